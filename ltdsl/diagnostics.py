@@ -1,0 +1,123 @@
+"""What every stage reports: a coded finding, with its place in the spec."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Source(NamedTuple):
+    """A spec's text, and the name under which it is shown."""
+
+    name: str
+    text: str
+
+    def __repr__(self) -> str:
+        return f"Source({self.name!r})"
+
+
+class Span(NamedTuple):
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+
+class Label(NamedTuple):
+    span: Span
+    text: str
+
+
+class Diagnostic(NamedTuple):
+    """One finding about a spec, its data or a run."""
+
+    code: str
+    message: str
+    span: Span | None = None
+    hint: str = ""
+    severity: Severity = "error"
+    label: str = ""
+    related: tuple[Label, ...] = ()
+    chain: tuple[str, ...] = ()  # from the reference, through features, to the variable
+    fix: str | None = None  # text that can replace the span
+
+    def as_json(self) -> dict[str, object]:
+        span = self.span
+        return {
+            "file": span.source.name if span else None,
+            "line": span.line if span else None,
+            "column": span.column if span else None,
+            "code": self.code,
+            "severity": self.severity,
+            "message": self.message,
+            "hint": self.hint or None,
+            "chain": list(self.chain),
+            "related": [
+                {"line": other.span.line, "column": other.span.column, "message": other.text} for other in self.related
+            ],
+        }
+
+    def __str__(self) -> str:
+        from ltdsl.lint.show import show
+
+        return show(self)
+
+
+class _DiagnosedError(ValueError):
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = list(diagnostics)
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+class SpecError(_DiagnosedError):
+    """The spec is wrong. `diagnostics` lists every finding."""
+
+
+class DataError(_DiagnosedError):
+    """The data cannot be read, or contradict the spec. `diagnostics` lists the findings."""
+
+
+def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(found.severity == "error" for found in diagnostics)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` most likely misspells."""
+    from difflib import get_close_matches
+
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
+def listing(items: Sequence[object], most: int = 8, quote: str = "`") -> str:
+    """`a`, `b` and `c`, with a count in place of a long tail."""
+    shown = [f"{quote}{item}{quote}" for item in items[:most]]
+    if len(items) > most:
+        shown.append(f"{len(items) - most:,} more")
+    return " and ".join([", ".join(shown[:-1]), shown[-1]] if len(shown) > 1 else shown)
+
+
+def counted(count: float, one: str = "person", many: str = "people") -> str:
+    return f"{count:,.0f} {one if count == 1 else many}"
+
+
+def literal(value: object) -> str:
+    """A number or a level as a person would write it: 3, not 3.0."""
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

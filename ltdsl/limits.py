@@ -1,0 +1,15 @@
+"""Sizes beyond which input is refused. docs/limits.md lists them for users."""
+
+SPEC_CHARACTERS = 1_000_000
+NESTING = 60  # brackets and operators within one another, features included
+NAMES = 10_000  # in one range such as lab{1..35}
+TIMES = 5_000
+TIMELINE_VALUES = 50_000  # variables times the times at which they happen
+REGIMES = 1_000
+RULES = 200_000  # regimes times decisions times times
+FIT_COLUMNS = 5_000
+ALL_TERMS = 1_000_000  # over all of a study's fits
+OPERATIONS = 2_000_000  # with features and windows written out at every time
+SPLINE_DEGREE = 20
+SUBGROUPS = 100
+LEVELS_ALWAYS_ALLOWED = 50  # a category with more must average two people a level

@@ -1,0 +1,227 @@
+"""The syntax tree. Nodes compare by identity, so each can key what is learned about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import dataclass_transform
+
+from ltdsl.diagnostics import Span
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Syntax:
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Located(Syntax):
+    span: Span
+
+
+# Expressions and formulas
+
+
+class Constant(Located):
+    value: float | str
+
+
+class Name(Located):
+    name: str
+
+
+class NameRange(Located):
+    """`lab{1..35}`."""
+
+    names: tuple[Name, ...]
+
+
+class Subscript(Located):
+    name: Name
+    at: Expression
+
+
+class Window(Located):
+    name: Name
+    start: Expression | None
+    end: Expression | None
+
+
+class Call(Located):
+    function: Name
+    arguments: tuple[Expression, ...]
+    keywords: tuple[tuple[Name, Expression], ...]
+
+
+class Operation(Located):
+    """An operator, `if` or `in`. A chain such as `a + b + c` is one operation."""
+
+    operator: str
+    operands: tuple[Expression, ...]
+
+
+class Terms(Located):
+    """Formulas joined by R's operators: `operators[i]` stands before `operands[i + 1]`."""
+
+    operators: tuple[str, ...]
+    operands: tuple[Formula, ...]
+
+
+class Stretch(Located):
+    start: float
+    end: float
+    step: float | None
+
+
+class Times(Located):
+    parts: tuple[Constant | Stretch, ...]
+
+
+Reference = Name | Subscript | Window
+Expression = Constant | Reference | Call | Operation
+Formula = Expression | NameRange | Terms
+
+
+def operands(expression: Expression) -> tuple[Expression, ...]:
+    if isinstance(expression, Call):
+        return expression.arguments
+    return expression.operands if isinstance(expression, Operation) else ()
+
+
+def references(expression: Expression) -> Iterator[Reference]:
+    if isinstance(expression, Reference):
+        yield expression
+    for operand in operands(expression):
+        yield from references(operand)
+
+
+def name_of(reference: Reference) -> Name:
+    return reference if isinstance(reference, Name) else reference.name
+
+
+# Statements
+
+
+class Statement(Located):
+    pass
+
+
+class Title(Statement):
+    text: str
+
+
+class Data(Statement):
+    path: str | None
+    long: bool
+    keys: tuple[Name, ...]
+
+
+class Unit(Statement):
+    role: str  # cluster, weight or frequency
+    name: Name
+
+
+class Kind(Located):
+    name: Name
+    bounds: tuple[float, float] | None
+
+
+class Item(Located):
+    """One variable of a timeline line, or a range or group of them."""
+
+    names: tuple[Name, ...]
+    kind: Kind | None = None
+    definition: Expression | None = None
+    carried: bool = False
+    flagged: bool = False
+    initially: Name | Constant | None = None
+    dated: Name | None = None
+
+
+class Line(Statement):
+    role: str
+    items: tuple[Item, ...]
+    at: Times | None
+
+
+class Each(Statement):
+    name: Name
+    times: Times
+    statements: tuple[Statement, ...]
+
+
+class Include(Statement):
+    label: str | None
+    condition: Expression
+
+
+class Group(Statement):
+    name: Name
+    members: tuple[Name, ...]
+
+
+class Feature(Statement):
+    name: Name
+    expression: Expression
+
+
+class Model(Statement):
+    name: Name
+    formula: Formula
+    pooled: bool = False
+    after: Name | None = None
+    at: Times | None = None
+    by: tuple[Expression, ...] = ()
+    using: Name | Call | None = None
+
+
+class Learner(Statement):
+    name: Name
+    definition: Name | Call
+
+
+class Known(Statement):
+    name: Name
+    value: Expression
+    condition: Expression
+
+
+class Assume(Statement):
+    name: Name
+    ignored: tuple[Reference, ...]
+    reason: str | None
+
+
+class Regime(Statement):
+    name: Name
+    parameters: tuple[tuple[Name, Times], ...]
+    rules: tuple[tuple[Name, Expression | None], ...]
+
+
+class Estimate(Statement):
+    regimes: tuple[Name | Call, ...]
+    references: tuple[Name | Call, ...]
+    at: Times | None = None
+    by: tuple[Expression, ...] = ()
+
+
+class Msm(Statement):
+    response: Name | Call
+    formula: Formula
+    over: tuple[Name | Call, ...]
+
+
+class Numerator(Statement):
+    name: Name
+    pooled: bool
+    formula: Formula
+
+
+class Variant(Statement):
+    name: str
+    statements: tuple[Statement, ...]
+
+
+class Setting(Statement):
+    name: Name
+    values: tuple[Name | Constant, ...]

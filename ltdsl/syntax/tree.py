@@ -1,0 +1,146 @@
+"""Turn Lark's parse tree into nodes: one builder for each rule of the grammar."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+from lark import Token, Tree
+
+from ltdsl import limits
+from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
+from ltdsl.syntax import nodes as n
+
+_CHAINED = ("+", "and", "or")
+_FORMULA_LEVEL = {"+": 0, "-": 0, "*": 1, ":": 2, "^": 3}
+
+
+class Clause(NamedTuple):
+    """An optional part of a statement, under the name of its field."""
+
+    span: Span
+    field: str
+    value: Any
+
+
+def build(tree: Tree[Token], source: Source) -> tuple[n.Statement, ...]:
+    """Build bottom-up without recursion, as a long formula is a deep tree."""
+    built: dict[int, Any] = {}
+    for branch in tree.iter_subtrees():
+        children = [built.pop(id(child)) if isinstance(child, Tree) else child for child in branch.children]
+        if branch.data not in _BUILDERS:  # a plain list
+            built[id(branch)] = tuple(children)
+        else:
+            span = Span(source, branch.meta.start_pos, branch.meta.end_pos)
+            built[id(branch)] = _BUILDERS[branch.data](span, *children)
+    statements: tuple[n.Statement, ...] = built[id(tree)]
+    return statements
+
+
+def _fields(clauses: tuple[Clause, ...]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for clause in clauses:
+        if clause.field in fields:
+            raise SpecError(Diagnostic("syntax", "this clause is given twice", clause.span, "keep one"))
+        fields[clause.field] = clause.value
+    return fields
+
+
+def _spread(*parts: Any) -> tuple[Any, ...]:
+    return tuple(name for part in parts for name in (part.names if isinstance(part, n.NameRange) else [part]))
+
+
+def _text(constant: n.Constant | None) -> str | None:
+    return str(constant.value) if constant else None
+
+
+def _number(span: Span, digits: str, sign: int = 1) -> n.Constant:
+    if not math.isfinite(float(digits)):
+        raise SpecError(Diagnostic("syntax", "this number is too large", span, "rescale the variable"))
+    return n.Constant(span, sign * float(digits))
+
+
+def _name_range(span: Span, token: Token) -> n.NameRange:
+    stem, first, last, suffix = re.split(r"\{|\.\.(?=[0-9])|\}", token)
+    if max(len(first), len(last)) > 9 or not 0 <= int(last) - int(first) < limits.NAMES:
+        message = f"a range must rise, and stand for at most {limits.NAMES:,} names"
+        raise SpecError(Diagnostic("limit", message, span, "write it as in `lab{1..35}`"))
+    numbers = range(int(first), int(last) + 1)
+    return n.NameRange(span, tuple(n.Name(span, f"{stem}{i:0{len(first)}}{suffix}") for i in numbers))
+
+
+def _binary(span: Span, left: n.Expression, operator: Token, right: n.Expression) -> n.Operation:
+    if operator in _CHAINED and isinstance(left, n.Operation) and left.operator == operator:
+        return n.Operation(span, str(operator), (*left.operands, right))
+    return n.Operation(span, str(operator), (left, right))
+
+
+def _terms(span: Span, left: n.Formula, operator: Token, right: n.Formula) -> n.Terms:
+    if isinstance(left, n.Terms) and _FORMULA_LEVEL[left.operators[0]] == _FORMULA_LEVEL[operator]:
+        return n.Terms(span, (*left.operators, str(operator)), (*left.operands, right))
+    return n.Terms(span, (str(operator),), (left, right))
+
+
+def _membership(span: Span, item: n.Expression, negated: Token | None, choices: Any) -> n.Operation:
+    among = n.Operation(span, "in", (item, *choices))
+    return n.Operation(span, "not", (among,)) if negated else among
+
+
+def _call(span: Span, function: n.Name, *arguments: Any) -> n.Call:
+    keywords = tuple(argument for argument in arguments if isinstance(argument, tuple))
+    return n.Call(span, function, tuple(a for a in arguments if not isinstance(a, tuple)), keywords)
+
+
+_BUILDERS: dict[str, Any] = {
+    "name": lambda span, token: n.Name(span, token.strip("`")),
+    "name_range": _name_range,
+    "names": lambda span, *names: _spread(*names),
+    "ignored": lambda span, *names: _spread(*names),
+    "text": lambda span, token: n.Constant(span, token[1:-1]),
+    "number": _number,
+    "signed": lambda span, minus, digits: _number(span, digits, -1 if minus else 1),
+    "percent": lambda span, digits: n.Constant(span, f"{digits}%"),
+    "subscript": n.Subscript,
+    "window": n.Window,
+    "call": _call,
+    "bracketed": lambda span, inner: inner,
+    "binary": _binary,
+    "unary": lambda span, operator, x: n.Operation(span, "not" if operator == "not" else "negate", (x,)),
+    "conditional": lambda span, *parts: n.Operation(span, "if", parts),
+    "membership": _membership,
+    "terms": _terms,
+    "times": lambda span, *parts: n.Times(span, parts),
+    "choices": lambda span, *parts: n.Times(span, parts),
+    "stretch": lambda span, start, end, step: n.Stretch(span, start.value, end.value, step and step.value),
+    # Clauses
+    "kind": lambda span, name, low, high: Clause(span, "kind", n.Kind(span, name, low and (low.value, high.value))),
+    **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "pooled")},
+    **{
+        field: lambda span, value, field=field: Clause(span, field, value)
+        for field in ("definition", "initially", "dated", "after", "at", "by", "using")
+    },
+    # Statements
+    "title": lambda span, text: n.Title(span, text.value),
+    "data": lambda span, path, layout, keys: n.Data(span, _text(path), layout == "long", keys or ()),
+    "unit": lambda span, role, name: n.Unit(span, str(role), name),
+    "item": lambda span, names, *clauses: n.Item(span, _spread(names), **_fields(clauses)),
+    "line": lambda span, role, items, at: n.Line(span, str(role), items, at),
+    "each": n.Each,
+    "include": lambda span, label, condition: n.Include(span, _text(label), condition),
+    "group": n.Group,
+    "feature": n.Feature,
+    "model": lambda span, name, *parts: n.Model(
+        span,
+        name,
+        next(part for part in parts if not isinstance(part, Clause)),
+        **_fields(tuple(part for part in parts if isinstance(part, Clause))),
+    ),
+    "learner": n.Learner,
+    "known": n.Known,
+    "assume": lambda span, name, ignored, reason: n.Assume(span, name, ignored, _text(reason)),
+    "regime": lambda span, name, parameters, rules: n.Regime(span, name, parameters or (), rules),
+    "estimate": lambda span, regimes, against, *clauses: n.Estimate(span, regimes, against or (), **_fields(clauses)),
+    "msm": lambda span, response, formula, over: n.Msm(span, response, formula, over or ()),
+    "numerator": lambda span, name, *parts: n.Numerator(span, name, len(parts) > 1, parts[-1]),
+    "variant": lambda span, name, statements: n.Variant(span, name.value, statements),
+    "setting": n.Setting,
+}
