@@ -1,0 +1,115 @@
+"""Compile statements into a Program."""
+
+from ltdsl.compiler.availability import Availability
+from ltdsl.compiler.declarations import Groups, read_groups, read_timeline
+from ltdsl.compiler.estimands import at_entry, read_contrasts, read_msms
+from ltdsl.compiler.findings import Findings, TooLargeError, duplicate, refuse
+from ltdsl.compiler.formulas import Formulas
+from ltdsl.compiler.models import Models, read_assumptions
+from ltdsl.compiler.program import Layout, Program
+from ltdsl.compiler.regimes import read_regimes
+from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.settings import read_settings
+from ltdsl.compiler.sources import read_sources
+from ltdsl.compiler.spec import Spec
+from ltdsl.compiler.steps import Steps
+from ltdsl.compiler.timeline import Timeline
+from ltdsl.compiler.variants import varied
+from ltdsl.diagnostics import Diagnostic, Source, Span
+from ltdsl.syntax import nodes as n
+
+
+def build(
+    source: Source, statements: tuple[n.Statement, ...], overrides: tuple[n.Setting, ...] = ()
+) -> tuple[Program | None, list[Diagnostic]]:
+    """The program, as far as it can be built, and the errors other than look-aheads."""
+    findings = Findings()
+    spec, program = Spec(source, statements, findings), None
+    try:
+        with findings.collect():
+            program = _program(spec, overrides)
+            for variant in spec.named(n.Variant, lambda variant: variant.name).values():
+                with findings.collect():
+                    # A variant's own settings are its point, so overrides yield to them.
+                    own = {line.name.name for line in variant.statements if isinstance(line, n.Setting)}
+                    kept = tuple(setting for setting in overrides if setting.name.name not in own)
+                    program.variants[variant] = _program(Spec(source, varied(statements, variant), findings), kept)
+    except TooLargeError as error:
+        return None, [*findings, error.diagnostic._replace(span=error.diagnostic.span or Span(source, 0, 0))]
+    return program, list(findings)
+
+
+def _program(spec: Spec, overrides: tuple[n.Setting, ...]) -> Program:
+    given = spec.named(n.Setting, lambda setting: f"set {setting.name.name}").values()
+    settings, setting_spans = read_settings([*given, *overrides], spec.findings)
+    groups = read_groups(spec)
+    timeline = read_timeline(spec, groups)
+    layout = _layout(spec, timeline)
+    availability = Availability(_resolver(spec, timeline, groups))
+    sources = read_sources(availability, layout.long)
+    units = {
+        role: at_entry(availability, unit.name, f"`{role}`")
+        for role, unit in spec.named(n.Unit, lambda unit: unit.role).items()
+    }
+    eligibility = []
+    for line in spec.all(n.Include):
+        criterion = at_entry(availability, line.condition, "eligibility")
+        eligibility.append(criterion._replace(name=line.label or criterion.name))
+
+    formulas = Formulas(availability)
+    models = Models(spec, formulas)
+    denominators = models.denominators()
+    numerators = models.numerators(denominators)
+    regimes = read_regimes(spec, availability)
+    steps = Steps(models)
+    if not regimes:
+        steps.of(None)  # so that the outcome's model is checked all the same
+    title = spec.one(n.Title, "study")
+    return Program(
+        source=spec.source,
+        title=title.text if title else None,
+        layout=layout,
+        timeline=timeline,
+        resolver=availability.resolver,
+        sources=sources,
+        units=units,
+        eligibility=eligibility,
+        denominators=denominators,
+        numerators=numerators,
+        assumptions=read_assumptions(spec, availability.resolver),
+        regimes=regimes,
+        steps={regime: steps.of(regime) for regime in regimes.values()},
+        contrasts=read_contrasts(spec, availability, regimes),
+        msms=read_msms(spec, formulas, regimes, numerators),
+        settings=settings,
+        setting_spans=setting_spans,
+        leaks=list(availability.leaks.values()),
+    )
+
+
+def _resolver(spec: Spec, timeline: Timeline, groups: Groups) -> Resolver:
+    features = spec.named(n.Feature, lambda feature: feature.name.name)
+    taken = {name: variable.span for name, variable in timeline.variables.items()}
+    taken |= {block.name.name: block.name.span for block in spec.all(n.Each)}
+    for name in [*(feature.name for feature in features.values()), *(group.name for group in spec.all(n.Group))]:
+        if (first := taken.setdefault(name.name, name.span)) != name.span:
+            spec.findings.add(duplicate(f"`{name.name}`", name.span, first))
+    resolver = Resolver(timeline, features, groups, spec.findings)
+    # Check what no model happens to use, too.
+    for name in [*(feature.name for feature in features.values()), *(m for g in groups.values() for m in g)]:
+        resolver.resolve(name, Scope(len(timeline.times) - 1))
+    return resolver
+
+
+def _layout(spec: Spec, timeline: Timeline) -> Layout:
+    data = spec.one(n.Data, "data")
+    if data is None:
+        return Layout(None, False, None, None, spec.start)
+    if data.long and not timeline.has_block:
+        hint = "add an `each` block, or write `wide` for one row a person"
+        spec.findings.add(refuse("timeline", "long data need a grid of times", data.span, hint))
+    if len(data.keys) not in ((2,) if data.long else (0, 1)) or len({key.name for key in data.keys}) < len(data.keys):
+        hint = "write `long by id, visit` or `wide by id`"
+        spec.findings.add(refuse("timeline", "long data have two keys, and wide data one or none", data.span, hint))
+    person, time, *_ = *data.keys, None, None
+    return Layout(data.path, data.long, person, time, data.span)

@@ -1,0 +1,97 @@
+"""What the study asks for: its `estimate` and `msm` lines."""
+
+from ltdsl.compiler.availability import Availability, Site
+from ltdsl.compiler.findings import refuse
+from ltdsl.compiler.formulas import Formulas
+from ltdsl.compiler.models import declared, nodes_at
+from ltdsl.compiler.program import Contrast, Denominator, Msm, Named, Regime
+from ltdsl.compiler.regimes import members
+from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.spec import Spec
+from ltdsl.compiler.terms import inputs_of
+from ltdsl.compiler.timeline import OUTCOMES, before
+from ltdsl.diagnostics import Label, listing
+from ltdsl.syntax import nodes as n
+
+
+def at_entry(availability: Availability, expression: n.Expression, subject: str) -> Named:
+    """A value that describes a person, and so must be known before anything is decided."""
+    timeline = availability.resolver.timeline
+    advice = "use only what is known before the first decision or censoring line"
+    scope = Scope(timeline.entry.index, untreated_before=True)
+    value = availability.read(expression, scope, Site.before(subject, timeline.entry, advice))
+    return Named(" ".join(expression.span.text.split()).strip("`"), value, expression)
+
+
+def _listed(
+    spec: Spec, resolver: Resolver, regimes: dict[str, Regime], written: tuple[n.Name | n.Call, ...]
+) -> list[Regime]:
+    found: list[Regime] = []
+    for one in written:
+        with spec.findings.collect():
+            found += members(regimes, one, resolver)
+    return list(dict.fromkeys(found))
+
+
+def read_contrasts(spec: Spec, availability: Availability, regimes: dict[str, Regime]) -> list[Contrast]:
+    resolver, timeline = availability.resolver, availability.resolver.timeline
+    contrasts = []
+    for line in spec.all(n.Estimate):
+        by = tuple(at_entry(availability, expression, "`estimate … by`") for expression in line.by)
+        compared, references = (_listed(spec, resolver, regimes, side) for side in (line.regimes, line.references))
+        with spec.findings.collect():
+            horizons = tuple(nodes_at(timeline, timeline.outcome, line.at))
+            if compared == references and len(compared) == 1:
+                raise refuse("regime", "a regime is compared with itself", line.span, "name another after `vs`")
+            against: list[Regime | None] = [*references] or [None]
+            contrasts += [
+                Contrast(regime, reference, horizons, by, line.span)
+                for regime in compared
+                for reference in against
+                if regime is not reference
+            ]
+    return contrasts
+
+
+def read_msms(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], numerators: list[Denominator]) -> list[Msm]:
+    msms = []
+    for line in spec.all(n.Msm):
+        with spec.findings.collect():
+            msms.append(_msm(spec, formulas, regimes, line))
+            if not line.over:
+                _check_numerators(formulas, msms[-1], numerators)
+    return msms
+
+
+def _msm(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], line: n.Msm) -> Msm:
+    timeline = formulas.resolver.timeline
+    match line.response:
+        case n.Name() as name:
+            declared(timeline, name, OUTCOMES, "model", "the outcome")
+        case n.Call(function=n.Name(name="hazard"), arguments=[n.Name() as name]):
+            declared(timeline, name, ("event",), "model", "an event")
+        case other:
+            raise refuse("model", "an MSM describes the outcome", other.span, "write `y` or `hazard(y)`")
+
+    over = tuple(_listed(spec, formulas.resolver, regimes, line.over))
+    msm = Msm(line, isinstance(line.response, n.Call), over, {})
+    decisions = timeline.bits_where(lambda variable: variable.role == "decide")
+    advice = "an MSM may use decisions up to its own time, and covariates known before the first decision"
+    for horizon in timeline.outcome.nodes:
+        allowed = before(timeline.first_decision.position) | (decisions & before(horizon.position))
+        site = Site("the MSM", timeline.first_decision, allowed, advice)
+        for regime in over if line.over else [None]:
+            scope = Scope(horizon.index, parameters=regime.parameters if regime else ())
+            msm.terms[regime, horizon] = formulas.terms(line.formula, scope, site, pooled=True)
+    return msm
+
+
+def _check_numerators(formulas: Formulas, msm: Msm, numerators: list[Denominator]) -> None:
+    timeline = formulas.resolver.timeline
+    held = inputs_of(tuple(term for terms in msm.terms.values() for term in terms))
+    for fit in (fit for pool in numerators for fit in pool):
+        covariates = inputs_of(fit.terms) & before(timeline.first_decision.position)
+        if lacking := timeline.variables_in(covariates & ~held):
+            message = f"the MSM lacks {listing(lacking)}, which its weights' numerator uses"
+            hint = "such weights leave that confounding in place: add it to the MSM, or take it from the numerator"
+            raise refuse("model", message, msm.statement.span, hint, Label(fit.span, "the numerator"))

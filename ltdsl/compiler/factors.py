@@ -1,0 +1,129 @@
+"""Make factors: from a formula's atoms, from `history`, and for `else flagged` indicators."""
+
+from dataclasses import replace
+from functools import cache
+
+from ltdsl import limits
+from ltdsl.compiler import windows
+from ltdsl.compiler.findings import refuse
+from ltdsl.compiler.operators import ENCODINGS, TOLERANT
+from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.terms import Factor
+from ltdsl.compiler.timeline import COVARIATES, Node, Variable
+from ltdsl.compiler.values import ABSENT, Value
+from ltdsl.syntax import nodes as n
+
+
+class Factors:
+    def __init__(self, resolver: Resolver) -> None:
+        self.resolver, self.timeline = resolver, resolver.timeline
+        self._flagged = self.timeline.bits_where(lambda variable: variable.item.flagged)
+        # Equal factors are one object, so terms merge by identity.
+        self._make = cache(self._new)
+        self._at = cache(self._variable_at)
+
+    def _new(self, name: str, index: int | None, value: Value, encoding: str, degree: int, wrapper: str) -> Factor:
+        gap = self._gap(value)
+        return Factor(name, index, value, encoding, degree, None if gap.is_constant else gap, wrapper)
+
+    def _gap(self, value: Value) -> Value:
+        """Where a value is missing because a flagged variable is."""
+        values = self.resolver.values
+        if not value.inputs & self._flagged or value.op == "missing":
+            return values.zero
+        if value.op == "cell" or value.op in TOLERANT or value.is_stage:
+            return values.apply("missing", value)
+        gaps = [gap for gap in dict.fromkeys(map(self._gap, value.operands)) if not gap.is_constant]
+        return gaps[0] if len(gaps) == 1 else values.apply("or", *gaps)
+
+    def indicator(self, factor: Factor) -> Factor:
+        assert factor.gap
+        return self._make(f"missing({factor.name})", factor.index, factor.gap, "", 0, "{}")
+
+    def _variable_at(self, variable: Variable, index: int | None) -> Factor:
+        value = self.resolver.named(n.Name(variable.span, variable.name), index or 0, Scope(0))
+        return self._make(variable.name, index, value, "factor" * (variable.kind == "category"), 0, "{}")
+
+    def baseline(self) -> list[Variable]:
+        return [v for v in self.timeline.variables.values() if v.role == "baseline" and not v.implied]
+
+    def history(self, now: int, position: int, lags: float) -> list[Factor]:
+        """Every covariate, decision and repeated outcome known before a position, within some lags."""
+        once, repeated = [], []
+        for variable in self.timeline.variables.values():
+            if variable.implied or variable.role not in (*COVARIATES, "decide", "outcome"):
+                continue
+            if not variable.repeated:
+                once += [self._at(variable, None)] * (variable.nodes[0].position < position)
+                continue
+            if lags > now:
+                indices = [-1, *(node.index for node in variable.nodes if node.position < position)]
+            else:
+                indices = list(range(now - int(lags), now + 1))
+            factors = (self._at(variable, index) for index in indices)
+            repeated += [f for f in factors if f.value is not ABSENT and not f.value.inputs >> position]
+        return once + repeated
+
+    def of(self, atom: n.Expression, scope: Scope) -> list[tuple[Factor, n.Expression, Scope]]:
+        """An atom's factor, or one for each time of its window, with what it was resolved from."""
+        expression, encoding, degree, wrapper = atom, "", 0, "{}"
+        if isinstance(atom, n.Call) and atom.function.name in ENCODINGS:
+            encoding, degree = atom.function.name, _degree(atom)
+            expression, wrapper = atom.arguments[0], f"{encoding}({{}}{f', {degree}' * bool(degree)})"
+        elif isinstance(atom, n.Call) and atom.function.name == "I" and len(atom.arguments) == 1:
+            expression, wrapper = atom.arguments[0], "I({})"
+        scopes = [scope]
+        if any(windows.open_windows(expression)):
+            self.resolver.resolve(expression, scope._replace(back=0))  # checks the names of an empty window
+            scopes = [scope._replace(back=back) for back in windows.offsets(self.resolver, expression, scope)]
+
+        made = []
+        for within in scopes:
+            value = self.resolver.resolve(expression, within)
+            name, index = self._name(expression, within, value)
+            variable = self._variable(expression)
+            coding = encoding or "factor" * bool(variable and variable.kind == "category")
+            made.append((self._make(name, index, value, coding, degree, wrapper), expression, within))
+        return made
+
+    def _variable(self, expression: n.Expression) -> Variable | None:
+        if not isinstance(expression, n.Reference):
+            return None
+        return self.timeline.variables.get(n.name_of(expression).name)
+
+    def _name(self, expression: n.Expression, scope: Scope, value: Value) -> tuple[str, int | None]:
+        is_fixed = isinstance(expression, n.Subscript) and not self.resolver.is_relative(expression.at)
+        if isinstance(expression, n.Reference) and not is_fixed and value.op != "invalid":
+            name = n.name_of(expression).name
+            variable = self.timeline.variables.get(name)
+            return name, None if variable and not variable.repeated else self.resolver.index_of(expression, scope)
+        if isinstance(expression, n.Subscript):  # perhaps a group's member, under the group's span
+            return f"{expression.name.name}[{expression.at.span.text}]", None
+        return " ".join(expression.span.text.split()), None if scope.back is None else scope.now - scope.back
+
+    def given_way(self, factor: Factor, expression: n.Expression, scope: Scope, step_end: Node) -> Factor:
+        """The factor as it is known at the end of an earlier step."""
+        limit = step_end.position + 1
+        value = self.resolver.resolve(expression, scope._replace(limit=limit))
+        variable = self._variable(expression)
+        if variable:
+            latest = variable.latest_before(limit)
+            named = replace(factor, name=variable.name, index=latest.index if latest else -1)
+        else:
+            named = replace(factor, name=f"{factor.name} as of {step_end.name}")
+        return self._make(named.name, named.index, value, factor.encoding, factor.degree, factor.wrapper)
+
+
+def _degree(call: n.Call) -> int:
+    function = call.function.name
+    extra = [*call.arguments[1:], *(value for name, value in call.keywords if name.name in ("df", "degree"))]
+    well_formed = call.arguments and len(call.arguments) + len(call.keywords) == 1 + len(extra)
+    if well_formed and function == "factor" and not extra:
+        return 0
+    if well_formed and function != "factor" and len(extra) == 1 and isinstance(extra[0], n.Constant):  # noqa: SIM102
+        if extra[0].value in range(1, limits.SPLINE_DEGREE + 1):
+            return int(extra[0].value)
+    hint = f"write `{function}(x, 3)`, with a whole number from 1 to {limits.SPLINE_DEGREE}"
+    raise refuse(
+        "formula", f"`{function}` has other arguments", call.span, hint if function != "factor" else "write `factor(x)`"
+    )

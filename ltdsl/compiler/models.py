@@ -1,0 +1,179 @@
+"""Match `model`, `known`, `numerator` and `assume` lines to the nodes that they concern."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ltdsl.compiler import windows
+from ltdsl.compiler.availability import Site
+from ltdsl.compiler.findings import duplicate, refuse, unknown
+from ltdsl.compiler.formulas import Formulas, renamed
+from ltdsl.compiler.grid import indices_of
+from ltdsl.compiler.learners import LearnerChoice, Learners
+from ltdsl.compiler.program import Assumption, Certainty, Denominator, Fit, Named
+from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.spec import Spec
+from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES, Node, Timeline, Variable, before
+from ltdsl.diagnostics import Label
+from ltdsl.syntax import nodes as n
+
+
+def declared(timeline: Timeline, name: n.Name, roles: tuple[str, ...], code: str, wanted: str) -> Variable:
+    """The variable of this name, which must have one of the roles."""
+    variable = timeline.variables.get(name.name)
+    if variable is None:
+        raise unknown(name, wanted, [other.name for other in timeline.variables.values() if other.role in roles])
+    if variable.role not in roles:
+        there = Label(variable.span, f"declared by `{variable.role}`")
+        raise refuse(code, f"`{name.name}` is not {wanted}", name.span, "", there)
+    return variable
+
+
+def nodes_at(timeline: Timeline, variable: Variable, at: n.Times | None) -> list[Node]:
+    if at is None:
+        return variable.nodes
+    if not variable.repeated:
+        raise refuse("grid", f"`{variable.name}` happens once", at.span, "remove `at`")
+    indices = set(indices_of(timeline.times, at))
+    if not (nodes := [node for node in variable.nodes if node.index in indices]):
+        hint = f"it happens{timeline.at(*variable.nodes)}"
+        raise refuse("grid", f"`{variable.name}` does not happen at these times", at.span, hint)
+    return nodes
+
+
+class Models:
+    """Which `model` line serves each fit."""
+
+    def __init__(self, spec: Spec, formulas: Formulas) -> None:
+        self.spec, self.formulas = spec, formulas
+        self.timeline = formulas.resolver.timeline
+        self._learners = Learners(spec)
+        self._general: dict[Variable, n.Model] = {}
+        # Overrides, by the response, then the node; or by the time, for `model y at 3`.
+        self._single: dict[tuple[Variable, Node | int], n.Model] = {}
+        for model in spec.all(n.Model):
+            with spec.findings.collect():
+                self._register(model)
+
+    def _register(self, model: n.Model) -> None:
+        timeline, wanted = self.timeline, "a decision, a censoring line or the outcome"
+        variable = declared(timeline, model.name, (*INTERVENTIONS, *OUTCOMES), "model", wanted)
+        places: Iterable[Node | int] = ()
+        if variable.role in INTERVENTIONS:
+            if model.after:
+                raise refuse("model", "`after` names a step of the outcome's model", model.after.span, "use `at`")
+            places = nodes_at(timeline, variable, model.at) if model.at else ()
+        elif model.pooled or model.by:
+            hint = "the outcome has one regression at each step; write an interaction, such as `sex * (…)`"
+            raise refuse("model", "`pooled` and `by` are for decisions and censoring", model.name.span, hint)
+        elif model.after:
+            step = declared(timeline, model.after, INTERVENTIONS, "model", "a decision or a censoring line")
+            places = nodes_at(timeline, step, model.at)
+        elif model.at:
+            places = indices_of(timeline.times, model.at)
+        firsts = [self._single.setdefault((variable, place), model) for place in places]
+        for first in firsts or [self._general.setdefault(variable, model)]:
+            if first is not model:
+                hint = "keep one, or give them different times with `at`"
+                raise duplicate(f"this model for `{variable.name}`", model.name.span, first.name.span, hint)
+
+    def override(self, variable: Variable, *places: Node | int) -> n.Model | None:
+        found = [self._single[variable, place] for place in places if (variable, place) in self._single]
+        rivals = [model for model in found if model.after and model is not found[0]]
+        if rivals:
+            what, hint = f"the model for `{variable.name}` at one step", "these lines form one step: keep one"
+            self.spec.findings.add(duplicate(what, rivals[0].name.span, found[0].name.span, hint))
+        return found[0] if found else None
+
+    def general(self, variable: Variable) -> n.Model | None:
+        return self._general.get(variable)
+
+    def learner(self, model: n.Model | None) -> LearnerChoice:
+        with self.spec.findings.collect():
+            return self._learners.choose(model.using if model else None)
+        return LearnerChoice()
+
+    def formula(self, variable: Variable, model: n.Model | None) -> n.Formula:
+        if model:
+            return model.formula
+        every_time = n.Constant(variable.span, float("inf"))
+        return n.Call(variable.span, n.Name(variable.span, "history"), (every_time,), ())
+
+    def denominators(self) -> list[Denominator]:
+        known: dict[Variable, list[n.Known]] = defaultdict(list)
+        for line in self.spec.all(n.Known):
+            with self.spec.findings.collect():
+                known[declared(self.timeline, line.name, ("decide",), "model", "a decision")].append(line)
+        return _pool(self._denominator(node, known[node.variable]) for node in self.timeline.where(*INTERVENTIONS))
+
+    def _denominator(self, node: Node, known: list[n.Known]) -> Fit:
+        read = self.formulas.availability.read
+        model = self.override(node.variable, node) or self.general(node.variable)
+        pooled = bool(model and model.pooled)
+        site = Site.before(f"the model for `{node.name}`", node)
+        terms = self.formulas.terms(self.formula(node.variable, model), Scope(node.index), site, pooled)
+
+        scope = Scope(node.index, untreated_before=True)
+        by = []
+        for expression in model.by if model else ():
+            value = self.formulas.resolver.resolve(expression, scope)
+            self.formulas.availability.check(expression, scope, value, site)
+            by.append(Named(expression.span.text, value, expression))
+        site = Site.before(f"the `known` line for `{node.name}`", node)
+        certain = []
+        for line in known:
+            decision, condition = (Named(e.span.text, read(e, scope, site), e) for e in (line.value, line.condition))
+            certain.append(Certainty(decision, condition, line.span))
+        return Fit(node.variable, node, terms, model, self.learner(model), tuple(by), tuple(certain), pooled)
+
+    def numerators(self, denominators: list[Denominator]) -> list[Denominator]:
+        timeline, fits = self.timeline, []
+        known = {fit.node: fit.known for pool in denominators for fit in pool}
+        decisions = timeline.bits_where(lambda variable: variable.role == "decide")
+        advice = "a numerator may use earlier decisions, and covariates known before the first decision"
+        for line in self.spec.named(n.Numerator, lambda line: f"numerator {line.name.name}").values():
+            with self.spec.findings.collect():
+                variable = declared(timeline, line.name, INTERVENTIONS, "model", "a decision or a censoring line")
+                for node in variable.nodes:
+                    allowed = before(node.position) & (decisions | before(timeline.first_decision.position))
+                    site = Site(f"the numerator for `{node.name}`", timeline.first_decision, allowed, advice)
+                    terms = self.formulas.terms(line.formula, Scope(node.index), site, line.pooled)
+                    fits.append(Fit(variable, node, terms, line, known=known[node], pooled=line.pooled))
+        return _pool(fits)
+
+
+def _pool(fits: Iterable[Fit]) -> list[Denominator]:
+    pools: dict[object, list[Fit]] = defaultdict(list)
+    for fit in fits:
+        pools[fit.statement if fit.pooled else fit].append(fit)
+    return [tuple(pool) for pool in pools.values()]
+
+
+def read_assumptions(spec: Spec, resolver: Resolver) -> list[Assumption]:
+    assumptions = []
+    for line in spec.all(n.Assume):
+        with spec.findings.collect():
+            wanted = "a decision, a censoring line or the outcome"
+            variable = declared(resolver.timeline, line.name, (*INTERVENTIONS, *OUTCOMES), "model", wanted)
+            references = [
+                renamed(reference, member.name)
+                for reference in line.ignored
+                for member in resolver.groups.get(n.name_of(reference).name, [n.name_of(reference)])
+            ]
+            ignored = {node: _ignored(resolver, references, node) for node in variable.nodes}
+            assumptions.append(Assumption(line, variable, ignored))
+    return assumptions
+
+
+def _ignored(resolver: Resolver, references: list[n.Reference], node: Node) -> int:
+    """A bare name stands for the variable at every time."""
+    nodes, scope = 0, Scope(node.index)
+    for reference in references:
+        variable = resolver.timeline.variables.get(n.name_of(reference).name)
+        if variable and isinstance(reference, n.Name):
+            nodes |= variable.bits
+            continue
+        for back in windows.offsets(resolver, reference, scope) if isinstance(reference, n.Window) else [0]:
+            inputs = resolver.resolve(reference, scope._replace(back=back)).inputs
+            # A carried value is ignored at its own time, not at all those it may be filled from.
+            nodes |= 1 << inputs.bit_length() >> 1 if variable else inputs
+    return nodes

@@ -1,0 +1,152 @@
+"""The compiled study: everything that lint, the plan and the engine need, without any data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ltdsl.compiler.availability import Leak
+from ltdsl.compiler.learners import LearnerChoice
+from ltdsl.compiler.resolver import Resolver
+from ltdsl.compiler.settings import Settings
+from ltdsl.compiler.sources import Sources
+from ltdsl.compiler.terms import Term
+from ltdsl.compiler.timeline import Node, Timeline, Variable
+from ltdsl.compiler.values import Value, Values
+from ltdsl.diagnostics import Source, Span
+from ltdsl.syntax import nodes as n
+
+
+class Named(NamedTuple):
+    """A value, with its text and place in the spec."""
+
+    name: str
+    value: Value
+    expression: n.Expression
+
+    @property
+    def span(self) -> Span:
+        return self.expression.span
+
+
+class Certainty(NamedTuple):
+    """A `known` line at one node."""
+
+    decision: Named
+    condition: Named
+    span: Span
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A model at one node: a denominator's own, or the last of an outcome regression's step."""
+
+    variable: Variable  # the response
+    node: Node
+    terms: tuple[Term, ...]
+    statement: n.Model | n.Numerator | None  # None is the default, `history`
+    learner: LearnerChoice = LearnerChoice()  # noqa: RUF009
+    by: tuple[Named, ...] = ()
+    known: tuple[Certainty, ...] = ()
+    pooled: bool = False
+
+    @property
+    def span(self) -> Span:
+        return self.statement.name.span if self.statement else self.variable.span
+
+
+Denominator = tuple[Fit, ...]  # one fit, or the times that are pooled into one
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """A run of decision and censoring nodes, and its outcome regression."""
+
+    nodes: tuple[Node, ...]
+    regression: Fit
+
+    @property
+    def start(self) -> int:
+        return self.nodes[0].position
+
+    @property
+    def end(self) -> int:
+        """The position just after the step."""
+        return self.nodes[-1].position + 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Regime:
+    name: str  # a family's member is named `start_below(200)`
+    family: str
+    parameters: tuple[tuple[str, float | str], ...]
+    rules: dict[Node, Named]  # a decision without a rule takes its natural course
+    span: Span
+
+    def is_fixed(self, node: Node) -> bool:
+        """Whether the history alone decides what the regime does at a decision or censoring node."""
+        return node.role == "censor" or (node in self.rules and not self.rules[node].value.chance)
+
+
+class Contrast(NamedTuple):
+    """One thing asked for: a regime's mean, or its comparison with a reference."""
+
+    regime: Regime
+    reference: Regime | None
+    horizons: tuple[Node, ...]  # the outcome's nodes
+    by: tuple[Named, ...]
+    span: Span
+
+
+class Msm(NamedTuple):
+    statement: n.Msm
+    hazard: bool
+    over: tuple[Regime, ...]  # empty for a model of the observed history
+    terms: dict[tuple[Regime | None, Node], tuple[Term, ...]]  # at each horizon
+
+
+class Assumption(NamedTuple):
+    statement: n.Assume
+    variable: Variable
+    ignored: dict[Node, int]  # at each of the variable's nodes, the nodes that it is said to ignore
+
+
+class Layout(NamedTuple):
+    path: str | None
+    long: bool
+    id: n.Name | None
+    time: n.Name | None
+    span: Span
+
+
+@dataclass(eq=False, repr=False)
+class Program:
+    source: Source
+    title: str | None
+    layout: Layout
+    timeline: Timeline
+    resolver: Resolver
+    sources: Sources
+    units: dict[str, Named]  # cluster, weight, frequency
+    eligibility: list[Named]
+    denominators: list[Denominator]
+    numerators: list[Denominator]
+    assumptions: list[Assumption]
+    regimes: dict[str, Regime]
+    steps: dict[Regime, tuple[Step, ...]]  # regimes that cut the timeline alike share their steps
+    contrasts: list[Contrast]
+    msms: list[Msm]
+    settings: Settings
+    setting_spans: dict[str, Span]
+    leaks: list[Leak]
+    variants: dict[n.Variant, Program] = field(default_factory=dict)
+
+    @property
+    def values(self) -> Values:
+        return self.resolver.values
+
+    @property
+    def regressions(self) -> list[Fit]:
+        """Every outcome regression, in the order of the timeline."""
+        fits = {step.regression: None for steps in dict.fromkeys(self.steps.values()) for step in steps}
+        return sorted(fits, key=lambda fit: fit.node.position)

@@ -1,0 +1,100 @@
+"""Regimes, their families, and what each does at every decision."""
+
+from itertools import product
+from math import prod
+
+from ltdsl import limits
+from ltdsl.compiler.availability import Availability, Site
+from ltdsl.compiler.findings import TooLargeError, duplicate, refuse, unknown
+from ltdsl.compiler.grid import listed
+from ltdsl.compiler.models import declared
+from ltdsl.compiler.program import Named, Regime
+from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.spec import Spec
+from ltdsl.compiler.timeline import Node, Variable
+from ltdsl.compiler.values import Value
+from ltdsl.diagnostics import listing, literal
+from ltdsl.syntax import nodes as n
+
+
+def read_regimes(spec: Spec, availability: Availability) -> dict[str, Regime]:
+    regimes: dict[str, Regime] = {}
+    resolver = availability.resolver
+    decisions = len(resolver.timeline.where("decide"))
+    for family, statement in spec.named(n.Regime, lambda regime: regime.name.name).items():
+        rules = _rules(spec, resolver, statement)
+        choices: dict[str, list[float | str]] = {}
+        for name, values in statement.parameters:
+            choices[name.name] = [0.0]
+            with spec.findings.collect():
+                choices[name.name] = list(dict.fromkeys(listed(values)))
+                if name.name in (*resolver.timeline.variables, *resolver.features, resolver.timeline.clock):
+                    message = f"the parameter `{name.name}` hides another name"
+                    raise refuse("duplicate", message, name.span, "rename the parameter")
+        total = len(regimes) + prod(map(len, choices.values()))
+        if total > limits.REGIMES or total * decisions > limits.RULES:
+            message = f"a study holds at most {limits.REGIMES:,} regimes, with {limits.RULES:,} decisions in all"
+            raise TooLargeError(message, statement.name.span, "give the family fewer members")
+        for chosen in product(*choices.values()):
+            parameters = tuple(zip(choices, chosen, strict=True))
+            regime = Regime(_member_name(family, chosen), family, parameters, {}, statement.name.span)
+            for variable, rule in rules.items():
+                for node in variable.nodes:
+                    _add_rule(availability, regime, node, rule)
+            regimes[regime.name] = regime
+    return regimes
+
+
+def _member_name(family: str, chosen: tuple[object, ...]) -> str:
+    return f"{family}({', '.join(map(literal, chosen))})" if chosen else family
+
+
+def _rules(spec: Spec, resolver: Resolver, statement: n.Regime) -> dict[Variable, n.Expression]:
+    rules: dict[Variable, n.Expression] = {}
+    for name, expression in statement.rules:
+        with spec.findings.collect():
+            if expression is None and name.name == "natural" and len(statement.rules) == 1:
+                continue
+            variable = declared(resolver.timeline, name, ("decide",), "regime", "a decision")
+            if expression is None:
+                raise refuse("regime", f"`{name.name}` has no rule", name.span, f"write `{name.name} = 1`")
+            if variable in rules:
+                raise duplicate(f"the rule for `{name.name}`", name.span, rules[variable].span, "keep one")
+            rules[variable] = expression
+    return rules
+
+
+def _add_rule(availability: Availability, regime: Regime, node: Node, rule: n.Expression) -> None:
+    scope = Scope(node.index, untreated_before=True, parameters=regime.parameters, deciding=node)
+    value = availability.read(rule, scope, Site.before(f"the regime `{regime.family}`", node))
+    with availability.resolver.findings.collect():
+        _check_fits(value, node, rule)
+    if value.op != "natural":
+        regime.rules[node] = Named(rule.span.text, value, rule)
+
+
+def _check_fits(value: Value, node: Node, rule: n.Expression) -> None:
+    kind = node.variable.kind
+    if value.op == "if":
+        for branch in value.operands[1:]:
+            _check_fits(branch, node, rule)
+    elif (value.text and kind != "category") or (
+        kind == "binary" and value.is_constant and value.leaf not in (0, 1, None)
+    ):
+        hint = "a binary decision is 0 or 1; for a random one, write `bernoulli(0.5)`" if kind == "binary" else ""
+        raise refuse("type", f"`{node.name}` is {kind}, and this rule gives it another value", rule.span, hint)
+
+
+def members(regimes: dict[str, Regime], written: n.Name | n.Call, resolver: Resolver) -> list[Regime]:
+    """A regime, a whole family, or one of its members such as `start_below(200)`."""
+    name = written if isinstance(written, n.Name) else written.function
+    family = [regime for regime in regimes.values() if regime.family == name.name]
+    if not family:
+        raise unknown(name, "a regime", dict.fromkeys(regime.family for regime in regimes.values()))
+    if isinstance(written, n.Name):
+        return family
+    chosen = tuple(resolver.resolve(argument, Scope(0)).leaf for argument in written.arguments)
+    if written.keywords or _member_name(name.name, chosen) not in regimes:
+        hint = f"its members are {listing([regime.name for regime in family])}"
+        raise refuse("unknown-name", f"`{written.span.text}` is not in the family", written.span, hint)
+    return [regimes[_member_name(name.name, chosen)]]

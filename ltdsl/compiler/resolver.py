@@ -1,0 +1,223 @@
+"""Turn an expression, read at one time, into a value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ltdsl import limits
+from ltdsl.compiler import windows
+from ltdsl.compiler.declarations import Groups
+from ltdsl.compiler.findings import Findings, TooLargeError, refuse, unknown
+from ltdsl.compiler.grid import index_of
+from ltdsl.compiler.operators import CHANCE, ENCODINGS, FUNCTIONS, SUMMARIES
+from ltdsl.compiler.timeline import Node, Timeline, Variable
+from ltdsl.compiler.values import ABSENT, INVALID, Value, Values
+from ltdsl.diagnostics import Span, SpecError
+from ltdsl.syntax import nodes as n
+
+
+class Scope(NamedTuple):
+    """Where an expression is read."""
+
+    now: int  # the index of `t`
+    untreated_before: bool = False  # a binary decision is 0 before the first time
+    limit: int | None = None  # values from this position on give way to the latest before it
+    back: int | None = None  # within a window: how many times before its end
+    parameters: tuple[tuple[str, float | str], ...] = ()
+    deciding: Node | None = None  # in a regime's rule
+    column: Callable[[n.Name], Value | None] | None = None  # in a definition: the table's own columns
+
+
+class Resolver:
+    def __init__(self, timeline: Timeline, features: dict[str, n.Feature], groups: Groups, findings: Findings) -> None:
+        self.timeline, self.features, self.groups, self.findings = timeline, features, groups, findings
+        self.values = Values()
+        self.elements: dict[object, dict[int, Value]] = {}  # of windows that read the same at every time
+        self._features: dict[tuple[str, int, int | None], Value] = {}
+        self._within: list[str] = []  # the features being written out
+        self._depth = 0
+
+    def resolve(self, expression: n.Expression, scope: Scope) -> Value:
+        """The value; INVALID, with the error noted, where there is none."""
+        if self._depth > limits.NESTING:
+            message = f"expressions and features nest more than {limits.NESTING} deep"
+            raise TooLargeError(message, expression.span, "simplify the expression")
+        self._depth += 1
+        try:
+            return self._resolve(expression, scope)
+        except SpecError as error:
+            self.findings.add(error)
+        except TypeError as error:
+            hint = "text can be compared with other text, by `==`, `!=` or `in`"
+            self.findings.add(refuse("type", str(error), expression.span, hint))
+        except ArithmeticError:
+            # Undefined at this time only, as in the unused branch of `if t > 0 then log(t) else 0`.
+            return self.values.missing
+        finally:
+            self._depth -= 1
+        return INVALID
+
+    def _resolve(self, expression: n.Expression, scope: Scope) -> Value:
+        if isinstance(expression, n.Constant):
+            return self.values.constant(expression.value)
+        if isinstance(expression, n.Call):
+            return self._call(expression, scope)
+        if isinstance(expression, n.Operation):
+            first, *rest = (self.resolve(operand, scope) for operand in expression.operands)
+            if expression.operator == "in":
+                return self.values.apply("or", *(self.values.apply("==", first, choice) for choice in rest))
+            return self.values.apply(expression.operator, first, *rest)
+        if isinstance(expression, n.Name) and (special := self._special(expression, scope)):
+            return special
+        return self.named(n.name_of(expression), self.index_of(expression, scope), scope)
+
+    def _special(self, name: n.Name, scope: Scope) -> Value | None:
+        for parameter, value in scope.parameters:
+            if parameter == name.name:
+                return self.values.constant(value)
+        if name.name == self.timeline.clock and self.timeline.has_block:
+            return self.time(scope.now)
+        if name.name == "natural" and scope.deciding:
+            return self.values.natural(scope.deciding)
+        return scope.column(name) if scope.column else None
+
+    def time(self, index: int) -> Value:
+        if index >= len(self.timeline.times):
+            return self._future()
+        return ABSENT if index < 0 else self.values.constant(self.timeline.times[index])
+
+    def _future(self) -> Value:
+        return self.values.leaf("future", None, inputs=self.timeline.future)
+
+    def index_of(self, reference: n.Reference, scope: Scope) -> int:
+        """The time that a reference reads."""
+        if isinstance(reference, n.Name):
+            return scope.now
+        name = reference.name.name
+        variable = self.timeline.variables.get(name)
+        if (variable and not variable.repeated) or not self.timeline.has_block:
+            message = f"`{name}` has one value, so it takes no subscript"
+            raise refuse("type", message, reference.span, f"write `{name}`")
+        if isinstance(reference, n.Subscript):
+            return self.subscript(reference.at, scope)
+        if scope.back is None:
+            hint = f"summarise it, as in `mean({reference.span.text})`"
+            raise refuse("type", "a window holds several values", reference.span, hint)
+        return windows.ends(self, reference, scope)[1] - scope.back
+
+    def subscript(self, at: n.Expression, scope: Scope) -> int:
+        """`t - 1` counts grid times back; a number is a time on the grid."""
+        if self.is_relative(at):
+            if isinstance(at, n.Name):
+                return scope.now
+            if isinstance(at, n.Operation) and at.operator in "+-" and self.is_relative(at.operands[0]):
+                shift = sum(self._number(operand, scope) for operand in at.operands[1:])
+                if shift % 1 == 0:
+                    return self.subscript(at.operands[0], scope) + int(shift if at.operator == "+" else -shift)
+            raise self._not_a_time(at.span)
+        return index_of(self.timeline.times, self._number(at, scope), at.span)
+
+    def is_relative(self, at: n.Expression) -> bool:
+        return any(n.name_of(reference).name == self.timeline.clock for reference in n.references(at))
+
+    def _number(self, expression: n.Expression, scope: Scope) -> float:
+        value = self.resolve(expression, scope._replace(column=None))
+        if value is INVALID:
+            raise SpecError
+        if not isinstance(value.leaf, float) or self.is_relative(expression):
+            raise self._not_a_time(expression.span)
+        return value.leaf
+
+    def _not_a_time(self, span: Span) -> SpecError:
+        clock = self.timeline.clock
+        hint = f"write a time such as `3`, or whole steps from now such as `{clock}-1`"
+        return refuse("grid", "this subscript is not a time on the grid", span, hint)
+
+    def named(self, name: n.Name, index: int, scope: Scope) -> Value:
+        """A variable or a feature at a time."""
+        if variable := self.timeline.variables.get(name.name):
+            return self._variable(variable, index, scope)
+        if name.name in self.features:
+            value = self._feature(name, index, None)
+            if scope.limit is not None and value.inputs >> scope.limit:
+                value = self._feature(name, index, scope.limit)
+            # Before the first time a feature has no history to read, so a formula leaves it out.
+            return ABSENT if index < 0 and value.is_constant and not scope.untreated_before else value
+        if name.name in (*self.groups, "baseline", "history"):
+            message = f"`{name.name}` stands for several variables"
+            raise refuse("type", message, name.span, "it can be a term of a formula, but not part of a value")
+        hint = "declare it on a timeline line, or as a feature"
+        if name.name == "natural":
+            hint = "`natural` belongs in a regime's rule"
+        known = [*self.timeline.variables, *self.features, *self.groups, *dict(scope.parameters)]
+        raise unknown(name, "declared", [*known, "baseline", "history"], hint)
+
+    def _variable(self, variable: Variable, index: int, scope: Scope, carry: bool = True) -> Value:
+        node = variable.latest(index) if variable.repeated else variable.nodes[0]
+        if scope.limit is not None and node and node.position >= scope.limit:
+            node = variable.latest_before(scope.limit)
+        elif scope.limit is None and variable.repeated and index >= len(self.timeline.times):
+            return self._future()
+        if node is None:
+            initial = self.initial(variable) if index >= -1 else ABSENT
+            untreated = scope.untreated_before and variable.role == "decide" and variable.kind == "binary"
+            return self.values.zero if initial is ABSENT and untreated else initial
+        if not (variable.item.carried and carry):
+            return self.values.cell(node)
+        earlier = [self.values.cell(other) for other in variable.nodes if other.position <= node.position]
+        return self.values.fold("carry", [self.initial(variable), *earlier])
+
+    def initial(self, variable: Variable) -> Value:
+        """The value before the first time."""
+        initially = variable.item.initially
+        if initially is None:
+            return ABSENT
+        if isinstance(initially, n.Name) and (other := self.timeline.variables.get(initially.name)):
+            return self.values.cell(other.nodes[0])
+        return self.resolve(initially, Scope(0))
+
+    def _feature(self, name: n.Name, index: int, limit: int | None) -> Value:
+        key = (name.name, index, limit)
+        if key not in self._features:
+            if name.name in self._within:
+                cycle = " -> ".join([*self._within[self._within.index(name.name) :], name.name])
+                hint = "a running value is a summary of a window, such as `sum(x[..t])`"
+                raise refuse("cycle", f"a feature is defined by itself: {cycle}", name.span, hint)
+            self._within.append(name.name)
+            self._features[key] = self.resolve(self.features[name.name].expression, Scope(index, True, limit))
+            self._within.pop()
+        return self._features[key]
+
+    def _call(self, call: n.Call, scope: Scope) -> Value:
+        function, arguments = call.function.name, call.arguments
+        if function in ENCODINGS:
+            message = f"`{function}` makes a model's columns, so it cannot be part of a value"
+            raise refuse("type", message, call.span, "use it as a term of a formula")
+        if function not in FUNCTIONS:
+            raise unknown(call.function, "a function", [*FUNCTIONS, *ENCODINGS])
+        fewest, most = FUNCTIONS[function]
+        if call.keywords or not fewest <= len(arguments) <= most:
+            wanted = "one argument" if most == 1 else "one or more arguments"
+            raise refuse("type", f"`{function}` takes {wanted}, without names", call.span)
+        if function in CHANCE and not (scope.deciding and scope.deciding.variable.kind == "binary"):
+            raise refuse("regime", f"`{function}` belongs in the rule for a binary decision", call.span)
+        if function in ("since", "since_last"):
+            return windows.since(self, call, scope)
+        if function in SUMMARIES and len(arguments) == 1:
+            return windows.summary(self, call, scope)
+        if function == "missing" and (gap := self._uncarried(arguments[0], scope)):
+            return self.values.apply("missing", gap)
+        operands = [self.resolve(argument, scope) for argument in arguments]
+        if function == "coalesce":
+            return self.values.apply("first", *operands)
+        return operands[0] if function == "I" else self.values.apply(function, *operands)
+
+    def _uncarried(self, argument: n.Expression, scope: Scope) -> Value | None:
+        """`missing(x)` sees the gap that `carried` fills."""
+        if not isinstance(argument, n.Reference) or (scope.column and isinstance(argument, n.Name)):
+            return None
+        variable = self.timeline.variables.get(n.name_of(argument).name)
+        if not (variable and variable.item.carried):
+            return None
+        return self._variable(variable, self.index_of(argument, scope), scope, carry=False)

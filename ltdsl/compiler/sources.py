@@ -1,0 +1,167 @@
+"""Where each node's value comes from: the table's columns, and when each of those is known."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from ltdsl.compiler.availability import Availability, Leak, Site
+from ltdsl.compiler.findings import duplicate, refuse
+from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.timeline import COVARIATES, EXITS, OUTCOMES, Node, Timeline, Variable
+from ltdsl.compiler.values import Value, leaves
+from ltdsl.diagnostics import Span, literal
+from ltdsl.syntax import nodes as n
+
+
+class Column(NamedTuple):
+    """A column of the user's table, as one line reads it."""
+
+    name: str  # as written
+    candidates: tuple[str, ...]  # exactly one of these must exist
+    row: int | None  # in long data, the index of the row's time; None for one value a person
+    fallback: str | None = None  # in wide data, a column without times that a definition may read
+
+
+class Reading(NamedTuple):
+    node: Node
+    column: Column
+    span: Span
+    only_if_missing: bool  # read through `missing(…)` alone
+
+
+class Sources(NamedTuple):
+    definitions: list[Value]  # for each node
+    readings: list[Reading]
+
+
+def read_sources(availability: Availability, long: bool) -> Sources:
+    resolver = availability.resolver
+    sources = Sources([], [])
+    for node in resolver.timeline.nodes:
+        item, spans = node.variable.item, dict[Value, Span]()
+        scope = Scope(node.index, True, column=partial(_read, resolver, long, node, node.variable, spans))
+        expression = item.definition or n.Name(node.variable.span, node.name)
+        value = availability.read(expression, scope, Site.before(f"the definition of `{node.name}`", node))
+        sources.definitions.append(value)
+        direct = _read_directly(value)
+        sources.readings.extend(
+            Reading(node, read.leaf, spans[read], read not in direct) for read in leaves(value, "read")
+        )
+    _check_sharing(availability, sources, long)
+    return sources
+
+
+def _read_directly(value: Value) -> set[Value]:
+    """The columns of which a definition sees more than whether they are missing."""
+    if value.op == "missing" and not leaves(value, "if", "/", "^", "log", "sqrt"):
+        return set()
+    parts = [
+        set(leaves(operand, "read")) if operand.is_stage else _read_directly(operand) for operand in value.operands
+    ]
+    return {value}.union(*parts)
+
+
+def _read(
+    resolver: Resolver, long: bool, node: Node, owner: Variable, spans: dict[Value, Span], name: n.Name
+) -> Value | None:
+    """A bare name in `owner`'s definition is a column, unless the spec itself derives that name."""
+    values, timeline = resolver.values, resolver.timeline
+    other = timeline.variables.get(name.name)
+    if name.name in resolver.features:
+        return None
+    if other and other is not owner and other.item.definition:
+        if node.role != "censor" or owner is not node.variable or other.nodes[0] < owner.nodes[0]:
+            return None
+        # `censor lost when missing(y)` reads the columns from which a later `y` is made.
+        value = resolver.resolve(
+            other.item.definition, Scope(node.index, column=partial(_read, resolver, long, node, other, {}))
+        )
+        spans.update(dict.fromkeys(leaves(value, "read"), name.span))
+        return value
+    if name.name == "last_row" and owner.item.definition:
+        return _last_row(resolver, long, node, name)
+    read = values.leaf("read", _column(timeline, long, node, name))
+    spans.setdefault(read, name.span)
+    return read
+
+
+def _last_row(resolver: Resolver, long: bool, node: Node, name: n.Name) -> Value:
+    following = resolver.timeline.nodes[node.position + 1 : node.position + 2]
+    is_last = not any(other.variable.repeated and other.index == node.index for other in following)
+    if not (long and node.role == "censor" and node.variable.repeated and is_last):
+        message = "`last_row` belongs on a `censor` line that ends the block, with long data"
+        raise refuse("timeline", message, name.span, "whether another row follows is known only then")
+    if node.index + 1 == len(resolver.timeline.times):
+        return resolver.values.zero
+    return resolver.values.apply("not", resolver.values.leaf("present", node.index + 1, False))
+
+
+def _column(timeline: Timeline, long: bool, node: Node, name: n.Name) -> Column:
+    written, variable = name.name, node.variable
+    if pattern := re.search(rf"\{{\s*{re.escape(timeline.clock)}\s*(?:([+-])\s*([0-9]{{1,9}})\s*)?\}}", written):
+        if long or not variable.repeated:
+            message = "a pattern names the columns of a repeated variable in wide data"
+            raise refuse("timeline", message, name.span, "name the column itself")
+        shift = int(pattern[1] + pattern[2]) if pattern[1] else 0
+        if shift > 0 and variable.role not in (*EXITS, *OUTCOMES):
+            hint = "only an outcome, event or censoring line may read a column that is numbered higher"
+            raise refuse("look-ahead", f"`{variable.name}` is read from a later time's column", name.span, hint)
+        number = literal(round(timeline.times[node.index] + shift, 12))
+        return Column(written, (written.replace(pattern[0], number),), None)
+    if long:
+        return Column(written, (written,), None if variable.role == "baseline" else node.index)
+    if not variable.repeated:
+        return Column(written, (written,), None)
+    time = literal(timeline.times[node.index])
+    computed = not isinstance(variable.item.definition, n.Name | None)
+    candidates = (f"{written}_{time}", f"{written}.{time}", f"{written}{time}")
+    return Column(written, candidates, None, written if computed else None)
+
+
+def early_readers(timeline: Timeline, readers: Mapping[Hashable, list[Reading]]) -> Iterator[tuple[Reading, Reading]]:
+    """A column is known only from the last line that reads it: each earlier reader, with that one.
+
+    Neighbouring covariates may share a column, as may neighbouring exits, and `missing(y)` with `y`.
+    """
+    kinds = ["covariate" if x.role in COVARIATES else "exit" if x.role in EXITS else x for x in timeline.nodes]
+    run = [number for number, (_, members) in enumerate(groupby(kinds)) for _ in members]
+    for readings in readers.values():
+        last = max(readings, key=lambda reading: reading.node.position)
+        for reading in readings:
+            here, there = reading.node.position, last.node.position
+            if reading.node.variable is last.node.variable or run[here] == run[there]:
+                continue
+            if not (reading.only_if_missing and reading.node.role == "censor" and run[here] == run[there - 1]):
+                yield reading, last
+
+
+def _check_sharing(availability: Availability, sources: Sources, long: bool) -> None:
+    timeline = availability.resolver.timeline
+    readers: dict[Hashable, list[Reading]] = defaultdict(list)
+    rows: dict[str, set[int | None]] = defaultdict(set)
+    for reading in sources.readings:
+        rows[reading.column.candidates[0]].add(reading.column.row)
+    for reading in sources.readings:
+        name, row = reading.column.candidates[0], reading.column.row
+        for shared in rows[name] if long and row is None else [row]:  # a baseline stands on every row
+            readers[name, shared].append(reading)
+
+    leaking = set()
+    for early, last in early_readers(timeline, readers):
+        leaking.add(early.span)
+        site = Site.before(
+            f"the {'column' if early.node.variable.implied else 'line for'} `{early.node.name}`", early.node
+        )
+        advice = "a column is known only from the last line that reads it"
+        if not early.node.variable.item.definition and last.node.variable.item.definition:
+            advice += f"; to use the declared variable there, write `{early.node.name}[{timeline.clock}]`"
+        chain = (n.Name(early.span, early.column.name),)
+        availability.add(Leak(site, early.span, chain, last.node, [early.node.index], advice))
+    for readings in readers.values():
+        bound = [r for r in readings if sources.definitions[r.node.position].op == "read" and r.span not in leaking]
+        if len({reading.node for reading in bound}) > 1:
+            what = f"the column `{bound[0].column.candidates[0]}`"
+            availability.resolver.findings.add(duplicate(what, bound[-1].span, bound[0].span, "bind it once"))

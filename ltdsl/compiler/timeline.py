@@ -1,0 +1,141 @@
+"""The timeline unrolled into one sequence of nodes. It alone decides when a value is known.
+
+A set of nodes is an integer with one bit for each position. A value's `inputs` is such a set,
+so "is it known here?" is `not inputs & ~before(position)`.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from ltdsl.diagnostics import Span, literal
+from ltdsl.syntax import nodes as n
+
+COVARIATES = ("baseline", "measure")
+INTERVENTIONS = ("decide", "censor")
+EXITS = ("censor", "competing", "event")
+OUTCOMES = ("event", "outcome")
+
+
+@dataclass(eq=False, repr=False)
+class Variable:
+    name: str
+    role: str  # the keyword of its line
+    span: Span
+    item: n.Item  # its clauses, as written
+    kind: str | None = None  # binary, category or continuous; None leaves it to the data
+    bounds: tuple[float, float] | None = None
+    repeated: bool = False
+    implied: bool = False  # a baseline column named only by `weight`, `cluster` or `initially`
+    nodes: list[Node] = field(default_factory=list)
+
+    def latest(self, index: int) -> Node | None:
+        """Its last node at or before a time."""
+        found = bisect_right(self.nodes, index, key=lambda node: node.index)
+        return self.nodes[found - 1] if found else None
+
+    def latest_before(self, position: int) -> Node | None:
+        found = bisect_right(self.nodes, position - 1, key=lambda node: node.position)
+        return self.nodes[found - 1] if found else None
+
+    @cached_property
+    def bits(self) -> int:
+        return bits(self.nodes)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Node(NamedTuple):
+    """A variable at one time. Lines before the block count as its first time, later ones as its last."""
+
+    position: int
+    variable: Variable
+    index: int  # type: ignore[assignment]  # into the grid
+
+    @property
+    def role(self) -> str:
+        return self.variable.role
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+
+def before(position: int) -> int:
+    """The nodes known just before a position."""
+    return (1 << position) - 1
+
+
+def bits(nodes: Iterable[Node]) -> int:
+    return sum(1 << node.position for node in nodes)
+
+
+@dataclass(eq=False, repr=False)
+class Timeline:
+    times: tuple[float, ...]  # the grid; one nominal time when there is no block
+    has_block: bool
+    clock: str  # the block's name for its time
+    variables: dict[str, Variable]
+    nodes: list[Node]
+
+    def where(self, *roles: str) -> list[Node]:
+        return [node for node in self.nodes if node.role in roles]
+
+    def bits_where(self, keep: Callable[[Variable], bool]) -> int:
+        return sum(variable.bits for variable in self.variables.values() if keep(variable))
+
+    def members(self, nodes: int) -> Iterator[Node]:
+        """The nodes of a set, the latest first."""
+        nodes &= before(len(self.nodes))
+        while nodes:
+            position = nodes.bit_length() - 1
+            yield self.nodes[position]
+            nodes ^= 1 << position
+
+    def variables_in(self, nodes: int) -> list[Variable]:
+        return [variable for variable in self.variables.values() if variable.bits & nodes]
+
+    @property
+    def future(self) -> int:
+        """Stands for any time past the grid's end, which is never known."""
+        return 1 << len(self.nodes)
+
+    @cached_property
+    def entry(self) -> Node:
+        """Eligibility is judged just before this node."""
+        return self.where(*INTERVENTIONS)[0]
+
+    @cached_property
+    def first_decision(self) -> Node:
+        return self.where("decide")[0]
+
+    @cached_property
+    def outcome(self) -> Variable:
+        return self.where(*OUTCOMES)[0].variable
+
+    def time_of(self, node: Node) -> float | None:
+        return self.times[node.index] if node.variable.repeated else None
+
+    def label(self, node: Node) -> str:
+        return f"{node.name}[{literal(self.times[node.index])}]" if node.variable.repeated else node.name
+
+    def when(self, indices: Iterable[int], joiner: str = " at ") -> str:
+        """Such as " at t = 1..4, 6", and nothing in a study without a grid."""
+        runs: list[list[int]] = []
+        for index in sorted(set(indices)):
+            if runs and runs[-1][1] == index - 1:
+                runs[-1][1] = index
+            else:
+                runs.append([index, index])
+        shown = ["..".join(dict.fromkeys(literal(self.times[end]) for end in run)) for run in runs]
+        if len(shown) > 8:
+            shown[7:] = ["…", shown[-1]]
+        return f"{joiner}{self.clock} = {', '.join(shown)}" if self.has_block and shown else ""
+
+    def at(self, *nodes: Node) -> str:
+        return self.when(node.index for node in nodes if node.variable.repeated)

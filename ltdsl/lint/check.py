@@ -1,0 +1,70 @@
+"""Parse, compile and lint a spec."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ltdsl.compiler.build import build
+from ltdsl.compiler.program import Program
+from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError, has_errors
+from ltdsl.lint import (
+    ignored_decision,
+    look_ahead,
+    omitted_confounder,
+    omitted_covariate,
+    reduced_history,
+    stale_covariate,
+)
+from ltdsl.syntax import nodes as n
+from ltdsl.syntax.parser import parse
+
+# These judge the models' terms, which mean little while a name in them is wrong.
+_MODEL_RULES = (ignored_decision, omitted_covariate, stale_covariate, reduced_history, omitted_confounder)
+
+
+class Checked(NamedTuple):
+    program: Program | None  # None where the spec is too broken to have a timeline
+    diagnostics: list[Diagnostic]
+
+
+def check(source: Source, settings: Mapping[str, object] | None = None) -> Checked:
+    """Every finding about a spec. `settings` override its `set` lines."""
+    statements, syntax_errors, skipped = parse(source)
+    program, errors = build(source, statements, parse_settings(settings or {}))
+    programs = [program, *program.variants.values()] if program else []
+    errors += [leak for one in programs for leak in look_ahead.check(one)]
+    if syntax_errors:
+        # Keep what cannot be an echo of a statement that was skipped.
+        lost = set(re.findall(r"[\w.]+", skipped))
+        errors = syntax_errors + [
+            error
+            for error in errors
+            if error.code == "look-ahead"
+            or (error.code == "unknown-name" and error.span and error.span.text not in lost and "{" not in skipped)
+        ]
+    else:
+        errors += [found for one in programs for found in _judge_models(one, errors)]
+    distinct = {(found.code, found.span, found.message): found for found in errors}.values()
+    return Checked(program, sorted(distinct, key=lambda found: found.span.start if found.span else 0))
+
+
+def _judge_models(program: Program, errors: list[Diagnostic]) -> Iterator[Diagnostic]:
+    fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
+    spans = [error.span for error in errors if error.span and error.code != "look-ahead"]
+    statements = [*{fit.statement for fit in fits if fit.statement}, *program.resolver.features.values()]
+    if not any(line.span.start <= span.start < line.span.end for line in statements for span in spans):
+        for rule in _MODEL_RULES:
+            yield from rule.check(program)
+
+
+def parse_settings(settings: Mapping[str, object]) -> tuple[n.Setting, ...]:
+    parsed = []
+    for name, value in settings.items():
+        written = ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
+        source = Source("the call", f"set {name} = {written}")
+        statements, errors, _ = parse(source)
+        if has_errors(errors) or len(statements) != 1 or not isinstance(statements[0], n.Setting):
+            span = Span(source, 4, len(source.text))
+            raise SpecError(Diagnostic("setting", "this is not a setting", span, "write it as `truncate=0.01`"))
+        parsed.append(statements[0])
+    return tuple(parsed)

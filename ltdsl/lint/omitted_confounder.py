@@ -1,0 +1,40 @@
+"""omitted-confounder: a variable in a decision's model is absent from that step's outcome regression.
+
+The estimate then rests on the denominator alone to adjust for it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ltdsl.compiler.program import Program
+from ltdsl.compiler.terms import inputs_of
+from ltdsl.compiler.timeline import Variable
+from ltdsl.diagnostics import Diagnostic, Label, Span, listing
+from ltdsl.lint.reach import assumed_away, values_of
+
+
+def check(program: Program) -> Iterator[Diagnostic]:
+    if not set(program.settings.methods) - {"ipw"}:
+        return
+    timeline = program.timeline
+    denominators = {fit.node: fit for pool in program.denominators for fit in pool}
+    absent: dict[Span, dict[Variable, Label]] = defaultdict(dict)
+    for step in {step: None for steps in program.steps.values() for step in steps}:
+        seen = inputs_of(step.regression.terms) | assumed_away(program, timeline.outcome, step.nodes[-1])
+        for fit in (denominators[node] for node in step.nodes if node.role == "decide"):
+            used = 0
+            for value in values_of(fit):
+                used |= value.inputs
+            for variable in timeline.variables_in(used):
+                if not variable.bits & seen and variable.role != "decide":
+                    absent[step.regression.span].setdefault(variable, Label(fit.span, f"uses `{variable.name}`"))
+    for span, variables in absent.items():
+        yield Diagnostic(
+            "omitted-confounder",
+            f"the model for `{timeline.outcome.name}` leaves out {listing(list(variables))}, "
+            "on which a decision depends",
+            span,
+            f"add what is missing, or state `assume {timeline.outcome.name} ignores …`",
+            "warning",
+            related=tuple(variables.values())[:1],
+        )

@@ -1,0 +1,91 @@
+"""How much of the known history reaches each denominator model. Three rules judge this."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from ltdsl.compiler.operators import FOLDS
+from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.timeline import COVARIATES, Node, Variable, before
+from ltdsl.compiler.values import Value
+from ltdsl.diagnostics import Span
+
+
+class Reach(NamedTuple):
+    """Sets of nodes, at one fit."""
+
+    fit: Fit
+    expected: int  # known, and not assumed away
+    reached: int  # in any form
+    whole: int  # other than through a summary
+
+
+class ModelReach(NamedTuple):
+    """One `model` line, over its times."""
+
+    name: str
+    span: Span
+    fits: list[Reach]
+    omitted: list[Variable]
+    stale: dict[Variable, list[Node]]  # the model's nodes that lack the variable's latest value
+
+
+def values_of(fit: Fit) -> list[Value]:
+    values = [factor.value for term in fit.terms for factor in term]
+    return values + [by.value for by in fit.by] + [certain.condition.value for certain in fit.known]
+
+
+def assumed_away(program: Program, variable: Variable, node: Node) -> int:
+    nodes = 0
+    for assumption in program.assumptions:
+        if assumption.variable is variable:
+            nodes |= assumption.ignored[variable.latest(node.index) or variable.nodes[0]]
+    return nodes
+
+
+def model_reaches(program: Program) -> Iterator[ModelReach]:
+    timeline = program.timeline
+    history = timeline.bits_where(lambda v: v.role in (*COVARIATES, "decide", "outcome") and not v.implied)
+
+    @cache
+    def unsummarised(value: Value) -> int:
+        if value.op == "carry":
+            return 1 << value.inputs.bit_length() >> 1
+        if value.op in FOLDS or not value.operands:
+            return 0 if value.operands and len(value.operands) > 1 else value.inputs
+        nodes = 0
+        for operand in value.operands:
+            nodes |= unsummarised(operand)
+        return nodes
+
+    by_line: dict[object, list[Reach]] = defaultdict(list)
+    for fit in (fit for pool in program.denominators for fit in pool if fit.statement):
+        reached = whole = 0
+        for value in values_of(fit):
+            reached, whole = reached | value.inputs, whole | unsummarised(value)
+        expected = history & before(fit.node.position) & ~assumed_away(program, fit.variable, fit.node)
+        by_line[fit.statement].append(Reach(fit, expected, reached, whole))
+
+    decisions = timeline.bits_where(lambda variable: variable.role == "decide")
+    for fits in by_line.values():
+        model = ModelReach(fits[0].fit.variable.name, fits[0].fit.span, fits, [], defaultdict(list))
+        ever_reached = 0
+        for reach in fits:
+            ever_reached |= reach.reached
+        for variable in timeline.variables.values():
+            lacking = [r.fit.node for r in fits if _lacks_latest(r, variable, decisions)]
+            if lacking and variable.bits & ever_reached:
+                model.stale[variable] = lacking
+            elif lacking:
+                model.omitted.append(variable)
+        yield model
+
+
+def _lacks_latest(reach: Reach, variable: Variable, decisions: int) -> bool:
+    known = before(reach.fit.node.position)
+    latest = 1 << (variable.bits & known).bit_length() >> 1
+    # Of decisions that are made once, only the last is "the previous decision".
+    if variable.role == "decide" and not variable.repeated and decisions & known >= 2 * latest:
+        return False
+    return bool(latest & reach.expected & ~reach.reached)
