@@ -1,0 +1,20 @@
+"""Names for the NumPy arrays that the stages pass on."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+Numbers = NDArray[Any]  # as narrow as the user's column
+Rows = slice | Integers  # a prefix of the people, which is a view; or rising indices
+
+
+def count(rows: Rows) -> int:
+    return int(rows.stop - (rows.start or 0)) if isinstance(rows, slice) else len(rows)
+
+
+def indices(rows: Rows) -> Integers:
+    return np.arange(rows.start or 0, rows.stop) if isinstance(rows, slice) else rows

@@ -1,0 +1,45 @@
+"""From a table to a checked cohort."""
+
+import numpy as np
+
+from ltdsl.cohort.checks import check_baselines, check_kinds, check_rows, unmatched_levels
+from ltdsl.cohort.cohort import Cohort
+from ltdsl.cohort.follow_up import follow
+from ltdsl.compiler.timeline import EXITS
+from ltdsl.data.binding import Binding
+from ltdsl.data.cells import Cells
+from ltdsl.data.people import find_people
+from ltdsl.diagnostics import DataError, has_errors
+from ltdsl.plan.columns import Columns
+from ltdsl.plan.expressions import Translator
+
+
+def assemble(binding: Binding) -> Cohort:
+    timeline = binding.program.timeline
+    people, translator = find_people(binding), Translator(binding)
+    everyone = len(people.ids)
+    check_rows(binding, people, np.zeros(everyone, int))
+    columns = Columns(
+        translator, Cells(binding, people, None, [everyone] * len(timeline.times)), [everyone] * len(timeline.nodes)
+    )
+    notes = list(unmatched_levels(columns))
+    if has_errors(notes):
+        raise DataError(*notes)
+    follow_up = follow(columns)
+    del columns
+
+    index_at = np.array([node.index for node in timeline.nodes] + [len(timeline.times) - 1], np.int16)
+    last_index = np.where(follow_up.eligible, index_at[follow_up.exit], -1)
+    check_rows(binding, people, last_index)
+    check_baselines(binding, people, last_index)
+
+    # The longest followed come first, so that every risk set is a prefix and every slice a view.
+    order = np.argsort(len(timeline.nodes) - follow_up.exit, kind="stable")
+    cohort = Cohort(
+        translator, people, follow_up._replace(notes=notes + follow_up.notes), order[follow_up.eligible[order]]
+    )
+    nodes = [node for node in timeline.nodes[: timeline.outcome.nodes[-1].position + 1] if node.role not in EXITS]
+    checked = set(nodes)
+    cohort.columns.cells.load(r.column for r in binding.program.sources.readings if r.node in checked)
+    check_kinds(cohort.columns, nodes)
+    return cohort

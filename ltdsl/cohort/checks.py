@@ -1,0 +1,176 @@
+"""Refuse data that contradict the spec. Only what stands within a person's follow-up counts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from ltdsl.arrays import Flags, Integers
+from ltdsl.cohort.missing import source_of
+from ltdsl.compiler.timeline import Node
+from ltdsl.compiler.values import leaves
+from ltdsl.data.binding import Binding
+from ltdsl.data.errors import examples, refuse, who
+from ltdsl.data.people import People
+from ltdsl.diagnostics import DataError, Diagnostic, listing, literal
+from ltdsl.plan.columns import Columns
+from ltdsl.threads import spread
+
+
+def check_kind(columns: Columns, node: Node, among: Flags | None = None) -> None:
+    """Every value that is there is finite, and within its variable's type."""
+    variable = node.variable
+    series = columns.series(columns.translator.program.values.cell(node))
+    if series.dtype == pl.String:
+        if variable.kind is None:
+            _check_not_numbers(columns, node, series)
+        if variable.kind in (None, "category"):
+            return
+        wrong, wanted = series.is_not_null(), "numbers"
+    else:
+        low, high = variable.bounds or ((0, 1) if variable.kind == "binary" else (-np.inf, np.inf))
+        if series.null_count() == len(series) or _plainly_within(series, variable.kind, low, high):
+            return
+        numbers = series.cast(pl.Float64)
+        within = numbers.is_in([0.0, 1.0]) if variable.kind == "binary" else numbers.is_between(low, high)
+        wrong = ~(within & numbers.is_finite())
+        wanted = f"numbers in {literal(low)}..{literal(high)}" if variable.bounds else "finite numbers"
+    people = wrong.fill_null(False).to_numpy() & (True if among is None else among)
+    if people.any():
+        hint = "correct the values, or make them missing"
+        if variable.kind == "binary":
+            wanted = "0 or 1"
+            hint = f"define it from the column, as in `{variable.role} {node.name} = column == …`"
+            hint += ", or give it another type" * (variable.role in ("decide", "outcome", "measure", "baseline"))
+        ids = columns.cells.ids.head(len(series)).filter(people)
+        message = (
+            f"{source_of(columns, node)} must hold {wanted}, but has {examples(series.filter(people))} for {who(ids)}"
+        )
+        raise refuse("wrong-value", message, variable.span, hint)
+
+
+def _plainly_within(series: pl.Series, kind: str | None, low: float, high: float) -> bool:
+    if series.dtype.is_integer():
+        return bool(low == -np.inf or (low <= series.min() and series.max() <= high))  # type: ignore[operator]
+    return low == -np.inf and abs(series.sum()) < np.inf
+
+
+def _check_not_numbers(columns: Columns, node: Node, series: pl.Series) -> None:
+    """One stray word must not turn a column of numbers into a category."""
+    if node.variable.implied or series.head(200).cast(pl.Float64, strict=False).null_count() == len(series.head(200)):
+        return
+    words = (series.is_not_null() & series.cast(pl.Float64, strict=False).is_null()).to_numpy()
+    if 2 * words.sum() < series.count():
+        stray = f", but {examples(series.filter(words))} for {who(columns.cells.ids.head(len(series)).filter(words))}"
+        message = f"{source_of(columns, node)} holds numbers{stray if words.any() else ' stored as text'}"
+        hint = f"make the column numeric or, if these are levels, declare `{node.name}: category`"
+        raise refuse("wrong-type", message, node.variable.span, hint)
+
+
+def check_kinds(columns: Columns, nodes: list[Node]) -> None:
+    """Raises one error for each variable that has wrong values."""
+    errors: dict[str, Diagnostic] = {}
+    for node in nodes:
+        try:
+            if node.name not in errors:
+                check_kind(columns, node)
+        except DataError as error:
+            errors[node.name] = error.diagnostics[0]
+    if errors:
+        raise DataError(*errors.values())
+
+
+def check_rows(binding: Binding, people: People, last_index: Integers) -> None:
+    """`last_index` is the last time at which each person is followed; -1 for the ineligible."""
+    span = binding.program.layout.span
+    for strays, code in ((people.repeated, "duplicate-row"), (people.between, "off-grid")):
+        if strays is None:
+            continue
+        # Which of two first rows is read could decide eligibility, so those matter for everyone.
+        limit = np.maximum(last_index, 0) if code == "duplicate-row" else last_index - 1
+        if (matters := strays.at <= limit[strays.person]).any():
+            ids = who(people.ids.gather(np.unique(strays.person[matters])))
+            times = f"`{binding.time}` = {examples(strays.time.filter(matters).sort()).replace('`', '')}"
+            if code == "duplicate-row":
+                raise refuse(
+                    code,
+                    f"there is more than one row at {times} for {ids}",
+                    span,
+                    "keep one row for each person and time",
+                )
+            raise refuse(
+                code,
+                f"rows at {times} lie between the grid's times, for {ids}",
+                span,
+                "add these times to the `each` line, or move the rows onto the grid",
+            )
+
+
+def check_baselines(binding: Binding, people: People, last_index: Integers) -> None:
+    """In long data, a baseline column is the same on all of a person's rows."""
+    readings = {binding.names[r.column]: r for r in binding.program.sources.readings if r.column.row is None}
+    if not binding.program.layout.long or not readings:
+        return
+    # Eligibility reads the first row alone, and the ineligible are not followed.
+    followed = np.arange(people.rows.shape[1]) <= last_index[:, None]
+    followed &= people.rows >= 0
+    rows = people.rows[followed]
+    visits = np.count_nonzero(followed, axis=1)
+    later = np.ones(len(rows), bool)
+    later[(np.cumsum(visits) - visits)[visits > 0]] = False
+    in_place = len(rows) == rows[-1] + 1 and bool((rows[1:] > rows[:-1]).all())
+    order, continues = pl.Series(rows).cast(pl.UInt32), pl.Series(later[1:])
+
+    def varying(name: str) -> Iterator[Diagnostic]:
+        column = binding.frame.column(name)
+        column = column.head(len(rows)) if in_place else column.rechunk().gather(order)
+        if not (column.slice(1).ne_missing(column.head(-1)) & continues).any():
+            return
+        # A value that is given on the first row alone does not vary.
+        column = column.to_frame().select(binding.conformed(name)).to_series()
+        person = np.repeat(np.arange(len(visits)), visits)
+        differs = (
+            column.ne_missing(column.gather((np.cumsum(visits) - visits)[person])) & column.is_not_null()
+        ).to_numpy()
+        if differs.any():
+            when = binding.program.timeline.when([int(np.nonzero(followed)[1][differs].min())], ", first at ")
+            message = (
+                f"the baseline column `{name}` varies within {who(people.ids.gather(np.unique(person[differs])))}{when}"
+            )
+            hint = "if it changes over time, `measure` it in the block; its first value is then `x[first time]`"
+            yield Diagnostic(
+                "baseline-varies",
+                message,
+                readings[name].span,
+                hint.replace("x[first time]", f"{name}[{literal(binding.program.timeline.times[0])}]"),
+            )
+
+    found = spread(lambda name: list(varying(name)), list(readings), worthwhile=len(rows) > 50_000)
+    if errors := [error for errors in found for error in errors]:
+        raise DataError(*errors)
+
+
+def unmatched_levels(columns: Columns) -> Iterator[Diagnostic]:
+    """A comparison with text that a column never holds is most often a misspelling."""
+    program, binding = columns.translator.program, columns.translator.binding
+    values = [*program.sources.definitions, *(criterion.value for criterion in program.eligibility)]
+    values += [rule.value for regime in program.regimes.values() for rule in regime.rules.values()]
+    compared: dict[tuple[str, str], None] = {}
+    for comparison in (part for value in dict.fromkeys(values) if value.operands for part in leaves(value, "==", "!=")):
+        levels = [part.leaf for part in comparison.operands if part.is_constant and part.text]
+        reads = [body for body in map(columns.translator.body, comparison.operands) if body.op == "read"]
+        compared |= {(binding.names[read.leaf], level): None for read in reads for level in levels}
+    for name, level in compared:
+        held = binding.frame.column(name).unique().drop_nulls().cast(pl.String).sort()
+        if level not in held:
+            span = next(r.span for r in program.sources.readings if binding.names[r.column] == name)
+            hint = f"it holds {listing(held.to_list())}"
+            # A near miss is a slip, and would silently change who is treated or has the event.
+            close = level.strip().casefold() in held.str.strip_chars().str.to_lowercase()
+            yield Diagnostic(
+                "unknown-level",
+                f'the column `{name}` never holds "{level}"',
+                span,
+                hint,
+                "error" if close else "warning",
+            )

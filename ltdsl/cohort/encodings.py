@@ -1,0 +1,116 @@
+"""Encodings that learn from a fit's own rows: levels, knots and scaling."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from ltdsl.arrays import Floats, Numbers
+
+
+class Encoding(Protocol):
+    @property
+    def suffixes(self) -> Sequence[str]:
+        """One for each column."""
+
+    def column(self, x: Numbers, which: int) -> Numbers: ...
+
+
+class Plain:
+    suffixes = ("",)
+
+    def column(self, x: Numbers, which: int) -> Numbers:
+        return x
+
+
+class Levels:
+    """An indicator for each level. The first is the reference, which most terms leave out."""
+
+    def __init__(self, x: Numbers, name: Callable[[float], str], is_text: bool) -> None:
+        small = x.dtype.kind == "i" and len(x) and x.min() >= 0 and x.max() < 4096
+        levels = (np.flatnonzero(np.bincount(x)) if small else np.unique(x)).tolist()
+        self._name = name
+        self._is_text = is_text
+        self._levels = levels
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    @cached_property
+    def _named(self) -> list[tuple[str, float]]:
+        named = [(self._name(level), level) for level in self._levels]
+        return sorted(named) if self._is_text else named
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [f"[{name}]" for name, _ in self._named]
+
+    def column(self, x: Numbers, which: int) -> Numbers:
+        return np.equal(x, self._named[which][1])
+
+    def unseen(self, x: Numbers) -> Numbers:
+        return np.isin(x, self._levels, invert=True)
+
+
+class Polynomial:
+    """Powers of the standardised value, each centred: the same model as R's `poly`."""
+
+    def __init__(self, x: Numbers, degree: int, frequency: Floats | None) -> None:
+        self.suffixes = [f"[{power}]" for power in range(1, degree + 1)]
+        x = x.astype(float)
+        self._centre = np.average(x, weights=frequency)
+        self._scale = np.sqrt(np.average((x - self._centre) ** 2, weights=frequency)) if np.ptp(x) else np.inf
+        self._means = [np.average(self._power(x, which), weights=frequency) for which in range(degree)]
+
+    def _power(self, x: Numbers, which: int) -> Floats:
+        standard: Floats = (x - self._centre) / self._scale
+        power = standard
+        for _ in range(which):
+            power = power * standard
+        return power
+
+    def column(self, x: Numbers, which: int) -> Numbers:
+        return np.subtract(self._power(x, which), self._means[which])
+
+
+class NaturalSpline:
+    """A natural cubic spline with knots at quantiles: the same model as R's `ns`.
+
+    The basis is that of Hastie, Tibshirani and Friedman (2009), section 5.2.1. Knots that
+    coincide count once.
+    """
+
+    def __init__(self, x: Numbers, degrees: int, frequency: Floats | None) -> None:
+        knots = np.unique(_quantiles(x.astype(float), np.linspace(0, 1, degrees + 1), frequency))
+        self._start, self._width = knots[0], knots[-1] - knots[0] or 1.0
+        self._knots = (knots - self._start) / self._width
+        self.suffixes = [f"[{which}]" for which in range(1, max(2, len(knots)))]
+
+    def column(self, x: Numbers, which: int) -> Numbers:
+        unit: Floats = (x - self._start) / self._width
+        if which == 0:
+            return unit
+        beyond = _positive_cube(unit - 1)
+        left, right = ((_positive_cube(unit - knot) - beyond) / (1 - knot) for knot in self._knots[[which - 1, -2]])
+        return np.asarray(left - right)
+
+
+def _positive_cube(x: Floats) -> Floats:
+    x = np.maximum(x, 0, out=x)
+    return x * x * x
+
+
+def _quantiles(x: Floats, shares: Floats, frequency: Floats | None) -> Floats:
+    """R's default quantiles, of the data with each row repeated `frequency` times."""
+    if frequency is None:
+        x, ends = np.sort(x), None
+    else:
+        order = np.argsort(x)
+        x, ends = x[order], np.cumsum(frequency[order])
+    rank = shares * ((len(x) if ends is None else ends[-1]) - 1)
+    below, above = (
+        x[whole.astype(int) if ends is None else np.searchsorted(ends, whole, side="right")]
+        for whole in (np.floor(rank), np.ceil(rank))
+    )
+    return np.asarray(below + (above - below) * (rank % 1))

@@ -1,0 +1,54 @@
+"""Say why a value that is needed is not there."""
+
+import numpy as np
+
+from ltdsl.arrays import Integers
+from ltdsl.compiler.timeline import COVARIATES, OUTCOMES, Node
+from ltdsl.compiler.values import Value, leaves
+from ltdsl.data.errors import refuse, who
+from ltdsl.diagnostics import DataError, Span, listing
+from ltdsl.plan.columns import Columns
+
+
+def source_of(columns: Columns, node: Node) -> str:
+    """Such as "`cd4` (column `cd4_3`) at t = 3"."""
+    program, names = columns.translator.program, columns.translator.binding.names
+    read = [names[part.leaf] for part in leaves(program.sources.definitions[node.position], "read")]
+    aside = f" (from {listing(read)})" if read and read != [node.name] else ""
+    return f"`{node.name}`{aside}{program.timeline.at(node)}"
+
+
+def missing_value(columns: Columns, node: Node, people: Integers, needed_by: str = "") -> DataError:
+    name = node.name
+    if node.role in OUTCOMES:
+        hint = f"if they were lost, add `censor lost when missing({name})` just before it"
+    elif node.role not in COVARIATES:
+        hint = "fill it in, or add a `censor` line before it for these people"
+    else:
+        declared = f"`{name} carried` or " * node.variable.repeated + f"`{name} else flagged`"
+        hint = f"fill it in, or declare {declared}; in a rule, test `missing({name})` first"
+        if node.variable.item.flagged:
+            hint = f"`else flagged` fills only a model's terms; here, test `missing({name})` first"
+        elif node.variable.item.carried:
+            hint = "there is no earlier value to carry: add `else flagged`, or `initially …`"
+    if node.variable.implied:
+        hint = "fill it in, or leave these people out with `include`"
+    message = f"{source_of(columns, node)} is missing for {who(columns.cells.ids.gather(people))}"
+    return refuse("missing-value", message + f", and {needed_by} needs it" * bool(needed_by), node.variable.span, hint)
+
+
+def unusable(columns: Columns, value: Value, people: Integers, what: str, needed_by: str, span: Span) -> DataError:
+    """The error for people whose value is missing or not finite: an input's, or the expression's own."""
+    program = columns.translator.program
+    for node in program.timeline.members(value.inputs):
+        cell = columns.series(program.values.cell(node))
+        absent = people[people < len(cell)]
+        absent = absent[cell.gather(absent).is_null().to_numpy()]
+        if len(absent):
+            return missing_value(columns, node, absent, needed_by)
+    last = next(program.timeline.members(value.inputs), None)
+    when = program.timeline.at(last) if last else ""
+    ids = columns.cells.ids.gather(np.unique(people))
+    message = f"`{what}` has no finite value{when} for {who(ids)}, and {needed_by} needs one"
+    hint = "look for a division by 0, the log of 0, or `since` or a summary of nothing; `coalesce` gives another value"
+    return refuse("undefined-value", message, span, hint)

@@ -1,0 +1,34 @@
+"""Refuse a design that cannot fit in memory, before the memory is taken."""
+
+import os
+from functools import cache
+
+from ltdsl import limits
+from ltdsl.data.errors import refuse
+from ltdsl.diagnostics import Span
+
+_BYTES_PER_ENTRY = 20  # the design, its single-precision copy, and a copy of its independent columns
+
+
+@cache
+def machine_memory() -> float:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else float("inf")
+
+
+def check_room(widths: dict[str, int], rows: int, subject: str, span: Span) -> None:
+    """`widths` gives each term's number of columns."""
+    columns = sum(widths.values())
+    needed = columns * rows * _BYTES_PER_ENTRY
+    if columns <= limits.FIT_COLUMNS and needed <= machine_memory():
+        return
+    widest = max(widths, key=widths.__getitem__)
+    excess = f"at most {limits.FIT_COLUMNS:,} are allowed"
+    if columns <= limits.FIT_COLUMNS:
+        excess = (
+            f"on {rows:,} rows they need {needed / 1e9:,.0f} GB, and this machine has {machine_memory() / 1e9:,.0f}"
+        )
+    cause = (
+        f"`{widest}` alone has {widths[widest]:,}" if widths[widest] > 1 else f"its formula has {len(widths):,} terms"
+    )
+    hint = "merge levels, drop an interaction, or shorten the history, as with `history(2)`"
+    raise refuse("limit", f"{subject} has {columns:,} columns ({cause}): {excess}", span, hint)

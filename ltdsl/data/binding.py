@@ -1,0 +1,106 @@
+"""Match the columns that a spec reads to those that the table has. Only the header is needed."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+import polars as pl
+
+from ltdsl.compiler.program import Program
+from ltdsl.compiler.sources import Column, Reading, early_readers
+from ltdsl.data.read import Frame
+from ltdsl.diagnostics import DataError, Diagnostic, Label, Span, listing, suggestion
+
+
+def wanted_columns(program: Program) -> set[str]:
+    columns = [reading.column for reading in program.sources.readings]
+    names = {name for column in columns for name in (*column.candidates, column.fallback) if name}
+    return names | {key.name for key in (program.layout.id, program.layout.time) if key}
+
+
+def column(name: str) -> pl.Expr:
+    """A column by its very name: `pl.col` would read `^…$` as a pattern and `*` as every column."""
+    return pl.selectors.by_name(name).as_expr()
+
+
+class Binding:
+    def __init__(self, program: Program, frame: Frame) -> None:
+        self.program, self.frame = program, frame
+        self.names: dict[Column, str] = {}
+        self._errors: dict[Span, Diagnostic] = {}
+        layout, readings = program.layout, program.sources.readings
+        self.id, self.time = (key and self._find((key.name,), key.span, "") for key in (layout.id, layout.time))
+        exact = {r.column.candidates[0] for r in readings if len(r.column.candidates) == 1}
+        for reading in readings:
+            read = reading.column
+            # A column that another line names in full is not a guess at this one's.
+            candidates = read.candidates[:1] + tuple(name for name in read.candidates[1:] if name not in exact)
+            if read.fallback in frame.schema and not any(name in frame.schema for name in candidates):
+                candidates = (read.fallback or "",)
+            self.names[read] = self._find(candidates, reading.span, program.timeline.at(reading.node))
+        if not self._errors:
+            self._check_types()
+            self._check_sharing()
+        if self._errors:
+            raise DataError(*self._errors.values())
+
+    def _find(self, candidates: tuple[str, ...], span: Span, when: str) -> str:
+        found = [name for name in candidates if name in self.frame.schema]
+        if len(found) > 1:
+            message = f"{listing(found)} could each be `{span.text}`{when}"
+            self._refuse("ambiguous-column", message, span, f"name the pattern: {span.text} = `{span.text}_{{t}}`")
+        elif not found:
+            close = suggestion(candidates[0], self.frame.header)
+            hint = f"did you mean `{close}`?" if close else f"its columns are {listing(self.frame.header, 12)}"
+            if len(candidates) > 1 and span.text in self.frame.header:
+                hint = "if it has one row for each person and time, write `data long by id, visit`"
+            elif len(candidates) > 1:
+                hint += f"; another pattern is written {span.text} = `{span.text} at {{t}}`"
+            names = " or ".join(f"`{name}`" for name in candidates)
+            self._refuse("missing-column", f"{self.frame.name} has no column {names}", span, hint)
+        return found[0] if found else ""
+
+    def _refuse(self, code: str, message: str, span: Span, hint: str, *related: Label) -> None:
+        self._errors.setdefault(span, Diagnostic(code, message, span, hint, related=related))
+
+    def _check_types(self) -> None:
+        for reading in self.program.sources.readings:
+            name = self.names[reading.column]
+            dtype = self.frame.schema[name]
+            if not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null) or self.is_text(name)):
+                message = f"the column `{name}` holds {dtype.base_type()} values, not numbers or text"
+                self._refuse("wrong-type", message, reading.span, "turn it into a number, such as days since entry")
+        time = self.program.layout.time
+        if time and self.time and not self.frame.schema[self.time].is_numeric():
+            message = f"the time column `{self.time}` does not hold numbers"
+            self._refuse("wrong-type", message, time.span, "it must hold the times of the `each` line")
+
+    def _check_sharing(self) -> None:
+        """Lint has done this by name. In wide data, two names can still lead to one column."""
+        if self.program.layout.long:
+            return
+        readers: dict[Hashable, list[Reading]] = defaultdict(list)
+        for reading in self.program.sources.readings:
+            readers[self.names[reading.column]].append(reading)
+        pairs = list(early_readers(self.program.timeline, readers))
+        for readings in readers.values():
+            bound = [r for r in readings if self.program.sources.definitions[r.node.position].op == "read"]
+            pairs += [(bound[0], other) for other in bound[1:]]
+        for early, last in pairs:
+            both = listing([self.program.timeline.label(reading.node) for reading in (early, last)])
+            message = f"the column `{self.names[early.column]}` is read for both {both}"
+            hint = "a column is known only from the last line that reads it, and is bound once"
+            self._refuse("ambiguous-column", message, early.span, hint, Label(last.span, "also read here"))
+
+    def is_text(self, name: str) -> bool:
+        return self.frame.schema[name].base_type() in (pl.String, pl.Categorical, pl.Enum)
+
+    def conformed(self, name: str) -> pl.Expr:
+        """A column as text or numbers, with null for missing. Narrow types stay narrow."""
+        dtype = self.frame.schema[name]
+        if self.is_text(name):
+            return column(name).cast(pl.String).replace("", None)
+        if dtype == pl.Boolean:
+            return column(name).cast(pl.Int8)
+        if dtype.is_integer():
+            return column(name)
+        return (column(name) if dtype == pl.Float32 else column(name).cast(pl.Float64)).fill_nan(None)

@@ -1,0 +1,67 @@
+"""The table cut into one series for each column and time, with the people in a chosen order."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+import polars as pl
+
+from ltdsl.arrays import Integers
+from ltdsl.compiler.sources import Column
+from ltdsl.data.binding import Binding
+from ltdsl.data.people import People
+from ltdsl.threads import spread
+
+
+class Cells:
+    """At each time, only the first `counts[index]` people are kept."""
+
+    def __init__(self, binding: Binding, people: People, order: Integers | None, counts: Sequence[int]) -> None:
+        self.binding, self.people = binding, people
+        self.order = order  # None is everyone, by id
+        self.counts = counts
+        self._starts = [0, *accumulate(counts)]
+        self._cut: dict[tuple[str, bool], pl.Series] = {}
+
+    @cached_property
+    def ids(self) -> pl.Series:
+        return self.people.ids if self.order is None else self.people.ids.gather(self.order)
+
+    @cached_property
+    def _first_rows(self) -> pl.Series:
+        first = self.people.first_row
+        return pl.Series(first if self.order is None else first[self.order]).cast(pl.UInt32)
+
+    @cached_property
+    def _rows(self) -> pl.Series:
+        """Every time's rows, end to end; null where there is none."""
+        rows = self.people.rows if self.order is None else self.people.rows.take(self.order, axis=0)
+        stacked = np.concatenate([rows[:count, index] for index, count in enumerate(self.counts)])
+        return pl.Series(stacked).cast(pl.UInt32, strict=False)
+
+    def _at(self, stacked: pl.Series, index: int) -> pl.Series:
+        return stacked.slice(self._starts[index], self.counts[index])
+
+    def present(self, index: int) -> pl.Series:
+        return self._at(self._rows, index).is_not_null()
+
+    def read(self, column: Column) -> pl.Series:
+        series = self._column((self.binding.names[column], column.row is not None))
+        return series if column.row is None else self._at(series, column.row)
+
+    def load(self, columns: Iterable[Column]) -> None:
+        """Cut these columns now, on every core."""
+        keys = list({(self.binding.names[column], column.row is not None): None for column in columns})
+        if any(repeated for _, repeated in keys):
+            self._rows  # noqa: B018  (built once, before the threads need it)
+        spread(self._column, keys, worthwhile=len(self.people.ids) > 5_000)
+
+    def _column(self, key: tuple[str, bool]) -> pl.Series:
+        if key not in self._cut:
+            name, repeated = key
+            series = self.binding.frame.column(name).rechunk().gather(self._rows if repeated else self._first_rows)
+            if not (series.dtype.is_integer() or (series.dtype == pl.Float64 and not series.is_nan().any())):
+                series = series.to_frame().select(self.binding.conformed(name)).to_series()
+            self._cut[key] = series
+        return self._cut[key]

@@ -1,0 +1,44 @@
+"""Write a file whole or not at all, and never over an input."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from ltdsl.data.errors import refuse
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise refuse("unwritable", f"{path} is an input, and would be lost", None, "choose another name")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, which takes the place of `path` once it is complete."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        cause = error.strerror or str(error).partition(" (os error")[0]
+        raise refuse("unwritable", f"{path} cannot be written: {cause.lower()}", None, "check its folder") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def as_csv(table: pl.DataFrame) -> pl.DataFrame:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    risky = r"^([=@\t\r]|[+-].*[^0-9.eE+-])"
+    return table.with_columns(pl.col(pl.String).str.replace(risky, "'$1"))
+
+
+def write_table(table: pl.DataFrame, path: Path) -> None:
+    kind = path.suffix.lower()
+    if kind not in (".csv", ".parquet"):
+        raise refuse("unwritable", f"the format of {path} is not known", None, "end its name with .csv or .parquet")
+    with replacing(path) as partial:
+        as_csv(table).write_csv(partial) if kind == ".csv" else table.write_parquet(partial)

@@ -1,0 +1,40 @@
+"""Compute values as they are asked for, each once."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from ltdsl.compiler.values import Value
+from ltdsl.data.cells import Cells
+from ltdsl.plan.expressions import Translator
+
+
+class Columns:
+    """A value's series covers the people still followed when it becomes known: always the first ones."""
+
+    def __init__(self, translator: Translator, cells: Cells, followed: Sequence[int]) -> None:
+        self.translator, self.cells = translator, cells
+        self.followed = followed  # just before each position
+        self._computed: dict[Value, pl.Series] = {}
+
+    def series(self, value: Value) -> pl.Series:
+        if value not in self._computed:
+            for part in self.translator.in_order([value], self._computed.__contains__):
+                self._computed[part] = self._compute(part)
+        return self._computed[value]
+
+    def _compute(self, value: Value) -> pl.Series:
+        if value.op == "read":
+            return self.cells.read(value.leaf)
+        if value.op == "present":
+            return self.cells.present(value.leaf)
+        translator = self.translator
+        people = self.followed[value.leaf.position if value.op == "cell" else 0]
+        if translator.body(value).op == "read":
+            return self._computed[translator.body(value)].slice(0, people)
+        inputs = {translator.name(needed): self._computed[needed] for needed in translator.needs(value)}
+        people = min(people, *map(len, inputs.values()), people)
+        if not inputs:
+            return pl.select(translator.expression(value)).to_series().new_from_index(0, people)
+        table = pl.DataFrame({name: series.slice(0, people) for name, series in inputs.items()})
+        return table.select(translator.expression(value)).to_series().rechunk()
