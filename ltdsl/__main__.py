@@ -1,0 +1,3 @@
+from ltdsl.cli import main
+
+main(prog_name="ltdsl")

@@ -1,0 +1,39 @@
+"""The shell interface: a thin layer around `ltdsl.study`, with one file for each command."""
+
+import sys
+from importlib import import_module
+from io import TextIOWrapper
+from typing import Any
+
+import click
+
+from ltdsl import __version__
+from ltdsl.diagnostics import DataError, SpecError
+
+COMMANDS = ("lint", "explain", "features", "run")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"ltdsl.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from ltdsl.cli.common import echo_diagnostics
+
+        try:
+            return super().invoke(ctx)
+        except (SpecError, DataError) as error:
+            echo_diagnostics(error.diagnostics, err=True)
+            ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="ltdsl")
+def main() -> None:
+    """Longitudinal causal studies: check a spec for look-ahead, then estimate by TMLE."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")

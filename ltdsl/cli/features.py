@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import click
+
+from ltdsl.cli.common import data_option, spec_argument
+from ltdsl.study import load
+
+
+@click.command()
+@spec_argument
+@data_option
+@click.option(
+    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .csv or .parquet file."
+)
+def features(spec: Path, data: Path | None, output: Path) -> None:
+    """Write the history features: a row for each eligible person and time at risk."""
+    from ltdsl.data.write import check_output, write_table
+
+    study = load(spec)
+    check_output(output, [spec, data or study.data_path])
+    table = study.features(data)
+    write_table(table, output)
+    click.echo(f"Wrote {table.height:,} rows and {table.width:,} columns to {output}", err=True)

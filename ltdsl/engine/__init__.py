@@ -1,0 +1,1 @@
+"""Denominators, the backward pass, targeting and inference, on arrays. It knows no Polars."""

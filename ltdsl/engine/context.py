@@ -1,0 +1,44 @@
+"""What every part of one analysis shares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ltdsl.compiler.program import Fit, Program
+from ltdsl.engine.folds import Fold
+from ltdsl.engine.interface import Cohort, Sample
+from ltdsl.engine.notes import Notes
+from ltdsl.learners.interface import Summary
+
+# Called with what is being done, how much of it is done, and how much there is.
+Progress = Callable[[str, int, int], None]
+
+
+class Response(NamedTuple):
+    """Which of a batch's regressions this is. All None for a denominator."""
+
+    method: str | None = None
+    regime: str | None = None
+    horizon: float | None = None
+
+
+class Fitted(NamedTuple):
+    """The record of one fit."""
+
+    fit: Fit
+    stratum: str | None
+    fold: int
+    rows: int
+    responses: Sequence[Response]
+    summary: Summary
+
+
+@dataclass
+class Context:
+    program: Program
+    cohort: Cohort
+    sample: Sample
+    notes: Notes
+    progress: Progress
+    folds: Sequence[Fold] = (Fold(),)
+    fitted: list[Fitted] = field(default_factory=list)

@@ -1,0 +1,117 @@
+"""The textbook TMLE of one step, which targets a difference with one clever covariate."""
+
+import numpy as np
+
+from ltdsl.arrays import Floats, Numbers, indices
+from ltdsl.compiler.program import Fit, Regime, Step
+from ltdsl.compiler.timeline import Node
+from ltdsl.compiler.values import ABSENT
+from ltdsl.compiler.worlds import World, step_worlds
+from ltdsl.engine.context import Context, Response
+from ltdsl.engine.denominators import certain_decisions, known_decisions, observed, split
+from ltdsl.engine.fitting import Task, fit, predict
+from ltdsl.engine.interface import Block
+from ltdsl.engine.outcomes import outcomes, scale_of
+from ltdsl.engine.weights import Weights, largest_weight
+from ltdsl.learners.links import CERTAIN, Link, expit
+
+
+def clever_covariate_tmle(
+    context: Context, weights: dict[Regime, Weights], signs: dict[Regime, int], horizon: Node
+) -> tuple[float, Floats]:
+    """The estimate of Σ sign × mean, and its influence curve."""
+    program, sample = context.program, context.sample
+    link = scale_of(program.timeline.outcome).link
+    (step,) = (step for step in program.steps[next(iter(signs))] if step.start < horizon.position)
+    at_start, uncensored = slice(0, sample.followed[step.start]), slice(0, sample.followed[step.end])
+    worlds = {regime: step_worlds(program, regime)[step] for regime in signs}
+    y = outcomes(context, [horizon])[0].astype(float)
+
+    initial, decisions, inverse = {}, {}, {}
+    for regime, world in worlds.items():
+        rows = weights[regime][step].people if program.settings.fit_on == "followers" else uncensored
+        task = Task([Block(step.regression, at_start)], y[None, at_start], link, rows, [Response("tmle", regime.name)])
+        regression = fit(context, task)
+        assert regression  # the caller has seen followers
+        initial[regime] = predict(context, regression, world=world)[0]
+        if link is Link.LOGIT:
+            initial[regime] = initial[regime].clip(-CERTAIN, CERTAIN)
+        decisions[regime] = np.array([_decision(context, regime, node, world, at_start) for node in step.nodes])
+        g = np.prod([_probability(context, regime, step, node, world) for node in step.nodes], axis=0)
+        inverse[regime] = np.minimum(1 / np.maximum(g, 1e-300), largest_weight(context))
+
+    # H for everyone, as if they followed each regime; where two regimes agree, they follow both.
+    clever: dict[Regime, Floats] = {
+        regime: np.sum(
+            [
+                sign * inverse[other] * (decisions[other] == decisions[regime]).all(axis=0)
+                for other, sign in signs.items()
+            ],
+            axis=0,
+        )
+        for regime in signs
+    }
+    h, offset = np.zeros((2, at_start.stop))  # as observed; H is 0 for those who follow neither
+    for regime in signs:
+        people = weights[regime][step].people
+        h[people], offset[people] = clever[regime][people], initial[regime][people]
+    epsilon = _slope(
+        link, h, offset, y[at_start], np.ones(sample.rows) if sample.fit_weights is None else sample.fit_weights
+    )
+
+    influence = sum(signs.values()) * y  # whoever had an event before the step keeps it under every regime
+    influence[at_start] = sum(sign * link.inverse(initial[r] + epsilon * clever[r]) for r, sign in signs.items())
+    estimate = float(sample.mean(influence))
+    influence[at_start] += h * (y[at_start] - link.inverse(offset + epsilon * h))
+    return estimate, (influence - estimate) * (1 if sample.weight is None else sample.weight)
+
+
+def _decision(context: Context, regime: Regime, node: Node, world: World, rows: slice) -> Numbers:
+    if node not in regime.rules:
+        return np.zeros(rows.stop) if node.role == "censor" else observed(context, node)[rows]
+    rule = regime.rules[node]
+    return context.cohort.numbers(rule._replace(value=world.of(rule.value)), rows, f"the regime `{regime.name}`")
+
+
+def _probability(context: Context, regime: Regime, step: Step, node: Node, world: World) -> Floats:
+    """For everyone at the step's start: that of the regime's value at the node, had they followed it so far."""
+    everyone = slice(0, context.sample.followed[step.start])
+    if not regime.is_fixed(node):
+        return np.ones(everyone.stop)
+    model: Fit = next(one for pool in context.program.denominators for one in pool if one.node == node)
+    by = [named for named in model.by if named.value is not ABSENT]
+    strata = split(context, by, [named.value for named in by], Block(model, certain_decisions(context, model)[1]))
+    y = np.zeros((1, everyone.stop))
+    y[0, : context.sample.followed[node.position]] = observed(context, node)
+
+    one = np.full(everyone.stop, np.nan)
+    for stratum, rows in split(context, by, [world.of(named.value) for named in by], Block(model, everyone)).items():
+        task = Task([Block(model, everyone)], y, Link.LOGIT, strata.get(stratum, slice(0, 0)), stratum=stratum)
+        if regression := fit(context, task):
+            one[rows] = expit(predict(context, regression, world=world)[0][indices(rows)])
+    for certainty in model.known:
+        condition, decision = (
+            named._replace(value=world.of(named.value)) for named in (certainty.condition, certainty.decision)
+        )
+        people, certain = known_decisions(context, condition, decision, everyone)
+        one[people] = certain
+    # Nobody was seen in a stratum without a fit, so its probability is 0.
+    return np.nan_to_num(np.where(_decision(context, regime, node, world, everyone) == 1, one, 1 - one))
+
+
+def _slope(link: Link, h: Floats, offset: Floats, y: Floats, weights: Floats) -> float:
+    """The ε with Σ w H (Y − Q*) = 0, where link(Q*) = offset + ε H."""
+    weighted = weights[: len(h)] * h
+    if not weighted.any():
+        return 0.0
+    if link is Link.IDENTITY:
+        return float(weighted @ (y - offset) / (weighted @ h))
+    from scipy.optimize import brentq
+
+    def score(epsilon: float) -> float:
+        return float(weighted @ (y - expit(offset + epsilon * h)))
+
+    limit = 4 * CERTAIN
+    if score(limit) >= 0 or score(-limit) <= 0:
+        return limit if score(limit) >= 0 else -limit
+    return brentq(score, -limit, limit, xtol=1e-15)

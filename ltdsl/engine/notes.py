@@ -1,0 +1,26 @@
+"""What a run has to say about its fits, gathered so that each thing is said once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ltdsl.compiler.timeline import Node, Timeline
+from ltdsl.diagnostics import Diagnostic, listing
+
+
+class Notes:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._nodes: dict[Diagnostic, list[Node]] = defaultdict(list)
+        self._names: dict[Diagnostic, dict[str, None]] = defaultdict(dict)
+
+    def add(self, note: Diagnostic, nodes: Iterable[Node] = (), names: Iterable[str] = ()) -> None:
+        """In the message, `<when>` and `<names>` stand for all the nodes' times and all the names."""
+        self._nodes[note] += nodes
+        self._names[note] |= dict.fromkeys(names)
+
+    def diagnostics(self) -> list[Diagnostic]:
+        said = []
+        for note, nodes in self._nodes.items():
+            message = note.message.replace("<when>", self._timeline.at(*nodes))
+            said.append(note._replace(message=message.replace("<names>", listing(list(self._names[note])))))
+        return said

@@ -1,0 +1,40 @@
+"""Find the ε with Σ W (Z − Q*) = 0, where link(Q*) = link(Q) + ε."""
+
+import numpy as np
+
+from ltdsl.arrays import Floats
+from ltdsl.learners.links import CERTAIN, Link
+
+_BOUNDARY = 1e-13
+
+
+def target(link: Link, initial: Floats, response: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """ε (responses,) and Q* (responses, followers), from link(Q) and Z of that shape."""
+    shares = weights / weights.sum()
+    goal = response @ shares
+    if link is Link.IDENTITY:
+        epsilon = goal - initial @ shares
+        return epsilon, initial + epsilon[:, None]
+
+    # Q* = 1 / (1 + exp(−ε) · odds against Q), so the search needs no further exponential.
+    against = np.exp(-initial)
+    # Where every follower's Z is 0, or 1, only an infinite ε solves the equation.
+    side = (goal > 1 - _BOUNDARY).astype(float) - (goal < _BOUNDARY)
+    epsilon, limit = 2 * CERTAIN * side, 2 * CERTAIN
+    low, high = np.full(len(goal), -limit), np.full(len(goal), limit)
+    updated = np.empty_like(against)
+    for _ in range(200):
+        np.multiply(against, np.exp(-epsilon)[:, None], out=updated)
+        updated += 1
+        np.reciprocal(updated, out=updated)
+        mean = updated @ shares
+        unsolved = (np.abs(goal - mean) > 1e-11 * np.minimum(goal, 1 - goal) + 1e-15) & (side == 0)
+        if not unsolved.any():
+            break
+        # Newton's method on logit(mean), which is nearly linear in ε; bisection if it leaves the bracket.
+        low, high = np.where(mean < goal, epsilon, low), np.where(mean > goal, epsilon, high)
+        with np.errstate(all="ignore"):
+            slope = (mean - np.einsum("ij,ij,j->i", updated, updated, shares)) / (mean * (1 - mean))
+            newton = epsilon + np.log(goal * (1 - mean) / (mean * (1 - goal))) / slope
+        epsilon = np.where(unsolved, np.where((low < newton) & (newton < high), newton, (low + high) / 2), epsilon)
+    return epsilon, updated

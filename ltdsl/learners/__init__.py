@@ -1,0 +1,1 @@
+"""Fit and predict, on arrays."""

@@ -1,0 +1,80 @@
+"""The default learner: logistic regression, or least squares."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Flags, Floats, Numbers
+from ltdsl.learners.basis import independent_basis
+from ltdsl.learners.interface import Change, Start, Summary, Training
+from ltdsl.learners.links import Link
+from ltdsl.learners.logistic import solve_logistic
+
+
+class LinearModel(NamedTuple):
+    beta: Floats  # (responses, columns), on the centred design
+    summary: Summary
+
+    def predict(self, x: Floats, responses: slice = slice(None), change: Change | None = None) -> Floats:
+        beta = self.beta[responses]
+        if not (change and change.columns):
+            return beta @ x
+        unchanged = beta.copy()
+        unchanged[:, change.columns] = 0
+        eta = unchanged @ x
+        eta += beta[:, change.columns] @ change.values
+        return eta
+
+
+class Glm:
+    def fit(self, training: Training, start: Start | None = None) -> LinearModel:
+        x, y, weights, link, columns, centres = training
+        beta = np.zeros((len(y), len(x)))
+        constant = constant_responses(y, link)
+        beta[constant, 0] = link.apply(y[constant, 0].astype(float))
+        separated = np.zeros(len(y), bool)
+        aliased: list[int] = []
+        if not constant.all():
+            varying = np.flatnonzero(~constant)
+            y = y[varying] if constant.any() else y
+            basis = independent_basis(x)
+            if link is Link.IDENTITY:
+                weighted = basis.x if weights is None else basis.x * weights
+                solved = np.linalg.solve(weighted @ basis.x.T, weighted @ y.T).T
+            else:
+                guess = _guess(training, start) if basis.mixing is None else None
+                guess = None if guess is None else guess[varying][:, basis.kept]
+                solved, separated[varying] = solve_logistic(basis.x, y, weights, basis.moments, guess)
+            beta[varying[:, None], basis.kept] = solved if basis.mixing is None else solved @ basis.mixing
+            aliased = sorted(set(range(len(x))) - set(basis.kept))
+        coefficients = beta.copy()
+        coefficients[:, 0] -= beta @ centres
+        coefficients[:, aliased] = np.nan
+        return LinearModel(beta, Summary(columns, coefficients, constant, separated, aliased))
+
+
+def constant_responses(y: Numbers, link: Link) -> Flags:
+    """Probabilities that stand for certainty may differ by rounding."""
+    tolerance = 1e-13 if link is Link.LOGIT else 0
+    ends = np.concatenate([y[:, :32], y[:, -32:]], axis=1)
+    constant: Flags = ends.max(axis=1) <= ends.min(axis=1) + tolerance
+    for response in np.flatnonzero(constant):
+        constant[response] = y[response].max() <= y[response].min() + tolerance
+    return constant
+
+
+def _guess(training: Training, start: Start | None) -> Floats | None:
+    """The neighbour's coefficients, matched by the columns' names."""
+    if start is None or (neighbour := start.model.summary).coefficients is None:
+        return None
+    if (neighbour.separated | neighbour.constant).any():
+        return None
+    place = {name: number for number, name in enumerate(neighbour.columns)}
+    if not set(place) <= set(training.columns) and len(training.columns) < len(place) * 0.8:
+        return None
+    padded = np.nan_to_num(np.pad(neighbour.coefficients, [(0, 0), (0, 1)]))
+    guess: Floats = padded[np.ix_(start.responses, [place.get(name, -1) for name in training.columns])]
+    guess[:, 0] += guess @ training.centres
+    return guess

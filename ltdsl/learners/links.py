@@ -1,0 +1,36 @@
+"""The two scales on which regressions are fitted and targeted."""
+
+from enum import Enum
+
+import numpy as np
+
+from ltdsl.arrays import Floats
+
+# A probability within 3e-16 of 0 or 1. It stands for certainty, and keeps every sum finite.
+CERTAIN = 36.0
+
+
+def expit(eta: Floats, out: Floats | None = None) -> Floats:
+    # Four passes in place are quicker than scipy.special.expit.
+    out = np.negative(eta, out=out)
+    with np.errstate(over="ignore"):
+        np.exp(out, out=out)
+    out += 1
+    return np.reciprocal(out, out=out)
+
+
+def logit(probability: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        eta: Floats = np.log(probability) - np.log1p(-probability)
+    return eta.clip(-CERTAIN, CERTAIN)
+
+
+class Link(Enum):
+    LOGIT = "logit"
+    IDENTITY = "identity"
+
+    def apply(self, mean: Floats) -> Floats:
+        return logit(mean) if self is Link.LOGIT else mean
+
+    def inverse(self, eta: Floats, out: Floats | None = None) -> Floats:
+        return expit(eta, out) if self is Link.LOGIT else np.positive(eta, out=out)

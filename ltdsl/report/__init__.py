@@ -1,0 +1,1 @@
+"""Showing studies and results to people."""

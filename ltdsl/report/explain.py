@@ -1,0 +1,154 @@
+"""`ltdsl explain`: the timeline, what each decision may know, every fit's terms, and the Polars plan."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from textwrap import fill, indent
+
+import polars as pl
+
+from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.terms import Term, term_label
+from ltdsl.compiler.timeline import COVARIATES, INTERVENTIONS, Node, Variable
+from ltdsl.compiler.values import leaves
+from ltdsl.data.binding import Binding
+from ltdsl.data.read import Frame
+from ltdsl.diagnostics import literal
+from ltdsl.lint.show import printable
+from ltdsl.plan.lazy import lazy_plan
+
+_PLAN_LINES = 120
+_PLANNED_NODES = 2_000
+
+
+def explain(program: Program) -> str:
+    sections = {
+        "Timeline": _timeline(program),
+        "Known at each decision and censoring line": _availability(program),
+        "Denominators": _fits(program, (fit for pool in program.denominators for fit in pool)),
+        "Numerators": _fits(program, (fit for pool in program.numerators for fit in pool)),
+        "Outcome regressions, in the order of the backward pass": _fits(program, reversed(program.regressions)),
+        "Regimes": _regimes(program),
+        "Polars plan": _plan(program),
+    }
+    parts = [printable(program.title)] if program.title else []
+    for title, lines in sections.items():
+        if body := "\n".join(printable(line) for entry in lines for line in entry.split("\n")):
+            parts.append(f"{title}\n{indent(body, '  ')}")
+    return "\n\n".join(parts)
+
+
+def _wrapped(text: str) -> str:
+    return fill(text, 108, subsequent_indent="      ", break_long_words=False, break_on_hyphens=False)
+
+
+def _timeline(program: Program) -> Iterator[str]:
+    timeline = program.timeline
+    variables = sorted(timeline.variables.values(), key=lambda variable: not variable.implied)
+    width = max(len(variable.name) for variable in variables)
+    for repeated, run in groupby(variables, lambda variable: variable.repeated):
+        if repeated:
+            yield timeline.when(range(len(timeline.times)), "each ")
+        for variable in run:
+            facts = [variable.kind or "type from the data", _binding(program, variable)]
+            if variable.bounds:
+                facts[0] += f" in {literal(variable.bounds[0])}..{literal(variable.bounds[1])}"
+            if variable.repeated and len(variable.nodes) < len(timeline.times):
+                facts.append("only" + timeline.at(*variable.nodes))
+            facts += ["carried"] * variable.item.carried + ["else flagged"] * variable.item.flagged
+            yield f"{'  ' * repeated + variable.role:<12}{variable.name:<{width}}  {'; '.join(facts)}"
+    for criterion in program.eligibility:
+        yield f"include, judged just before {timeline.label(timeline.entry)}: {criterion.span.text}"
+
+
+def _binding(program: Program, variable: Variable) -> str:
+    def columns(node: Node) -> str:
+        reads = [read.leaf for read in leaves(program.sources.definitions[node.position], "read")]
+        return ", ".join(" or ".join(column.candidates) for column in reads)
+
+    ends = list(dict.fromkeys(columns(node) for node in (variable.nodes[0], variable.nodes[-1])))
+    source = f"column {' … '.join(ends)}" if ends[0] else "no column"
+    definition = variable.item.definition
+    return f"{definition.span.text}, from {source}" if definition else source
+
+
+def _grouped(program: Program, nodes: Iterable[Node], describe: Callable[[Node], tuple[str, str]]) -> Iterator[str]:
+    """One line for all the times that are described alike."""
+    alike: dict[tuple[str, str], list[Node]] = {}
+    for node in nodes:
+        alike.setdefault(describe(node), []).append(node)
+    for (head, body), members in alike.items():
+        yield _wrapped(f"{head}{program.timeline.at(*members)}{body}")
+
+
+def _availability(program: Program) -> Iterator[str]:
+    timeline = program.timeline
+    history = [v for v in timeline.variables.values() if v.role in (*COVARIATES, "decide", "outcome")]
+
+    def known(node: Node) -> tuple[str, str]:
+        names = []
+        for variable in history:
+            if latest := variable.latest_before(node.position):
+                lag = "" if latest == variable.latest(node.index) else "-1"
+                names.append(f"{variable.name}[..t{lag}]" if variable.repeated else variable.name)
+        return node.name, f": {', '.join(names) or 'nothing'}"
+
+    return _grouped(program, sorted(timeline.where(*INTERVENTIONS), key=lambda node: node.variable.nodes[0]), known)
+
+
+def _fits(program: Program, fits: Iterable[Fit]) -> Iterator[str]:
+    by_node = {fit.node: fit for fit in fits}
+
+    def formula(node: Node) -> tuple[str, str]:
+        fit = by_node[node]
+        head = fit.variable.name + " pooled" * fit.pooled + f" after {node.name}" * (node.variable is not fit.variable)
+        body = " ~ " + (" + ".join(_compressed(fit.terms, node.index)) or "1")
+        body += f" by {', '.join(by.name for by in fit.by)}" * bool(fit.by)
+        body += f" using {fit.learner.name}" * (fit.learner.name != "glm")
+        return head, body + "".join(f", except where {' '.join(known.condition.name.split())}" for known in fit.known)
+
+    first = {variable: number for number, variable in enumerate(dict.fromkeys(f.variable for f in by_node.values()))}
+    return _grouped(program, sorted(by_node, key=lambda node: first[by_node[node].variable]), formula)
+
+
+def _compressed(terms: tuple[Term, ...], now: int) -> Iterator[str]:
+    """The terms' labels, with three or more consecutive lags of a name as one window."""
+
+    def run(numbered: tuple[int, Term]) -> object:
+        number, (factor, *others) = numbered
+        return number if others or factor.index is None else (factor.name, factor.wrapper, factor.index - number)
+
+    for _, members in groupby(enumerate(terms), run):
+        lags = [term for _, term in members]
+        if len(lags) < 3:
+            yield from (term_label(term, now) for term in lags)
+        else:
+            (first,), (last,) = lags[0], lags[-1]
+            start, end = (f"t{(f.index or 0) - now:+}".removesuffix("+0") for f in (first, last))
+            yield first.wrapper.format(f"{first.name}[{start * ((first.index or 0) > 0)}..{end}]")
+
+
+def _regimes(program: Program) -> Iterator[str]:
+    for _, family in groupby(program.regimes.values(), lambda regime: regime.family):
+        members = list(family)
+        rules = {
+            f"{node.name} = {' '.join(rule.name.split())}": None for m in members for node, rule in m.rules.items()
+        }
+        yield _wrapped(f"{', '.join(member.name for member in members)}: {', '.join(rules) or 'natural'}")
+
+
+def _plan(program: Program) -> list[str]:
+    if len(program.timeline.nodes) > _PLANNED_NODES:
+        return ["It is too long to show. In Python: study.plan(table).explain()"]
+    lines = lazy_plan(Binding(program, _stand_in(program))).explain(optimized=False).splitlines()
+    shown = [line if len(line) <= 200 else line[:199] + "…" for line in lines[:_PLAN_LINES]]
+    return shown + [f"… {len(lines) - _PLAN_LINES:,} more lines. In Python: study.plan(table).explain()"] * (
+        len(lines) > _PLAN_LINES
+    )
+
+
+def _stand_in(program: Program) -> Frame:
+    """An empty table with the columns that the spec reads, of no type, so that they pass for text or numbers."""
+    names = [reading.column.candidates[0] for reading in program.sources.readings]
+    schema: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.Null)
+    schema |= {key.name: pl.Int64 for key in (program.layout.id, program.layout.time) if key}
+    return Frame(pl.DataFrame(schema=schema), list(schema), "the table", stable=True)

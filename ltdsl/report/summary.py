@@ -1,0 +1,118 @@
+"""The result in words and formatted cells, for the terminal and the notebook alike."""
+
+from __future__ import annotations
+
+from math import floor, log10
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ltdsl.diagnostics import counted, literal
+from ltdsl.engine.weights import largest_weight
+
+if TYPE_CHECKING:
+    from ltdsl.result import Result
+
+NO_NUMBER = "–"
+
+
+class Cells(NamedTuple):
+    """A table of text."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int  # how many columns hold words; the rest hold numbers
+
+
+def estimand(result: Result) -> str:
+    timeline = result.program.timeline
+    outcome = timeline.outcome
+    what = f"the {'risk' if outcome.kind == 'binary' else 'mean'} of {outcome.name}"
+    if outcome.role == "event":
+        what = f"the cumulative risk of {outcome.name}" + " by each time" * outcome.repeated
+    elif outcome.repeated:
+        what += " at each time"
+    said = f"Estimated: {what}, if everyone followed the regime" + " and nobody was censored" * bool(
+        timeline.where("censor")
+    )
+    competing = list({node.name: None for node in timeline.where("competing")})
+    return said + (f", with {' and '.join(competing)} still able to prevent it." if competing else ".")
+
+
+def overview(result: Result) -> list[str]:
+    sample, settings = result.cohort.sample, result.program.settings
+    people = counted(sample.people)
+    if sample.frequency is not None:
+        people += f" in {sample.rows:,} rows"
+    if sample.cluster is not None:
+        people += f" in {counted(sample.cluster.max() + 1, 'cluster', 'clusters')}"
+    if sample.weight is not None:
+        people += f", weighted by {result.program.units['weight'].name}"
+    unit = ("person", "people") if sample.frequency is None else ("row", "rows")
+    left_out = [f"{counted(count, *unit)} left out by: {name}." for name, count, _ in result.flow.rows()[1:]]
+    how = []
+    if set(settings.methods) - {"gcomp"}:
+        caps = {largest_weight(part.analysis.context) for part in result.parts}
+        shown = " to ".join(
+            dict.fromkeys(f"{cap:,.0f}" if cap >= 10 else f"{cap:.2g}" for cap in (min(caps), max(caps)))
+        )
+        how.append("Weights are not truncated." if "inf" in shown else f"Weights are truncated at {shown}.")
+        how.append(f"Variance: {settings.variance}.")
+    return [estimand(result), " ".join([f"{people}.", *left_out, *how])]
+
+
+def tables(result: Result) -> list[Cells]:
+    is_risk = result.program.timeline.outcome.kind == "binary"
+    names = {
+        "mean": "risk" if is_risk else "mean",
+        "difference": "risk difference" if is_risk else "difference",
+        "ratio": "risk ratio",
+        "odds_ratio": "odds ratio",
+    }
+    support = {(row["regime"], row["time"], row["subgroup"]): row for row in result.followers.to_dicts()}
+    interval = f"{literal(100 * result.program.settings.level)}% interval"
+    means, contrasts = [], []
+    for row in result.estimates.to_dicts():
+        keys = {"subgroup": row["subgroup"], "method": row["method"], result.program.timeline.clock: row["time"]}
+        estimate, se, limits = _numbers(row)
+        if row["measure"] == "mean":
+            behind = support[row["regime"], row["time"], row["subgroup"]]
+            counts = {
+                "followers": f"{behind['followers']:,}",
+                "events": None if behind["events"] is None else f"{behind['events']:,}",
+                "truncated": None if behind["truncated"] is None else f"{behind['truncated']:.1%}",
+            }
+            means.append(
+                (keys | {"regime": row["regime"]}, {names["mean"]: estimate, "se": se, interval: limits} | counts)
+            )
+        else:
+            keys |= {"contrast": f"{row['regime']} vs {row['reference']}", "measure": names[row["measure"]]}
+            contrasts.append((keys, {"estimate": estimate, interval: limits}))
+    shown = [_cells("Under each regime", means), _cells("Compared", contrasts)]
+    if not means:
+        counts_only = [
+            ({"regime": regime}, {"followers": f"{row['followers']:,}", "truncated": f"{row['truncated']:.1%}"})
+            for (regime, *_), row in support.items()
+        ]
+        shown[0] = _cells("Under each regime", counts_only)
+    return [table for table in shown if table.rows]
+
+
+def _cells(title: str, rows: list[tuple[dict[str, Any], dict[str, Any]]]) -> Cells:
+    """Columns that apply to no row are left out."""
+    merged = [labels | numbers for labels, numbers in rows]
+    header = [name for name in (merged[0] if rows else ()) if any(row[name] is not None for row in merged)]
+    cells = [["" if row[name] is None else literal(row[name]) for name in header] for row in merged]
+    return Cells(title, header, cells, sum(name in rows[0][0] for name in header))
+
+
+def _numbers(row: dict[str, Any]) -> tuple[str, str, str]:
+    """The estimate, its standard error and its interval, with enough digits to show the uncertainty."""
+    estimate, se = row["estimate"], row["se"]
+    if estimate is None:
+        return NO_NUMBER, NO_NUMBER, NO_NUMBER
+    scale = se or abs(estimate) / 10 or 1
+    usual = 3 if row["measure"] in ("ratio", "odds_ratio") or abs(estimate) >= 1 else 4
+    digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 else 1))
+    if se is None or row["upper"] is None:
+        return f"{estimate:,.{digits}f}", NO_NUMBER, NO_NUMBER
+    return f"{estimate:,.{digits}f}", f"{se:,.{digits}f}", f"{row['lower']:,.{digits}f} to {row['upper']:,.{digits}f}"

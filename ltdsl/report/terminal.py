@@ -1,0 +1,36 @@
+"""The result as text."""
+
+from __future__ import annotations
+
+from io import StringIO
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ltdsl.lint.show import printable
+from ltdsl.report.summary import Cells, overview, tables
+
+if TYPE_CHECKING:
+    from ltdsl.result import Result
+
+
+def as_text(result: Result, warnings: bool = True) -> str:
+    heading = [result.program.title] if result.program.title else []
+    sections = ["\n".join(map(printable, [*heading, *overview(result)])), *map(table_text, tables(result))]
+    said = [f"warning[{d.code}]: {printable(d.message)}" for d in result.diagnostics if d.severity == "warning"]
+    return "\n\n".join(sections + ["\n".join(said)] * bool(said and warnings))
+
+
+def table_text(cells: Cells) -> str:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, name in enumerate(cells.header):
+        table.add_column(Text(name), justify="left" if number < cells.labels else "right", no_wrap=True)
+    for row in cells.rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    # Wider than any table, so that no number is ever cut to fit a terminal.
+    text = StringIO()
+    Console(file=text, width=10_000, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

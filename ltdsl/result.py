@@ -1,0 +1,177 @@
+"""What a run gives back. Each table is built when it is first asked for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ltdsl.cohort.cohort import Cohort
+from ltdsl.diagnostics import Diagnostic
+from ltdsl.engine.analysis import Analysis
+from ltdsl.engine.contrasts import Row
+from ltdsl.engine.weights import at_horizons
+from ltdsl.plan.lazy import time_type
+
+_NUMBERS = ("estimate", "se", "lower", "upper")
+
+
+class Part(NamedTuple):
+    """The analysis of everyone, or of one subgroup."""
+
+    subgroup: str | None
+    cohort: Cohort
+    analysis: Analysis
+
+
+class Result:
+    def __init__(self, cohort: Cohort, parts: list[Part], lint: list[Diagnostic]) -> None:
+        self.program, self.cohort, self.parts = cohort.program, cohort, parts
+        self._lint = lint
+        self._time = time_type(self.program.timeline.times)
+        rows = [row._replace(subgroup=part.subgroup) for part in parts for row in part.analysis.rows]
+        types = {name: pl.Float64 if name in (*_NUMBERS, "time") else pl.String for name in Row._fields}
+        self.estimates: pl.DataFrame = self._table(rows, types)
+        """One row for each method, measure, regime and time."""
+
+    def _table(self, rows: Iterable[tuple[object, ...]], types: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
+        table = pl.DataFrame(list(map(tuple, rows)), schema=types, orient="row")
+        return table.cast({name: self._time for name in ("time", "horizon") if name in types})
+
+    @cached_property
+    def diagnostics(self) -> list[Diagnostic]:
+        """The warnings and notes: lint's, the data's, then the fits'."""
+        fits = [
+            note._replace(message=f"{note.message} (subgroup {part.subgroup})") if part.subgroup else note
+            for part in self.parts
+            for note in part.analysis.context.notes.diagnostics()
+        ]
+        return [*self._lint, *self.cohort.follow_up.notes, *fits]
+
+    @cached_property
+    def flow(self) -> pl.DataFrame:
+        """The table's people, and how many each `include` line leaves out, in turn."""
+        remaining = len(self.cohort.follow_up.eligible)
+        rows: list[tuple[str | None, int, int]] = [(None, 0, remaining)]
+        for criterion, excluded in self.cohort.follow_up.excluded:
+            remaining -= int(excluded.sum())
+            rows.append((criterion, int(excluded.sum()), remaining))
+        return self._table(rows, {"criterion": pl.String, "excluded": pl.Int64, "remaining": pl.Int64})
+
+    @cached_property
+    def followers(self) -> pl.DataFrame:
+        """How many kept to each regime until each time or their event, and the share of their weights truncated."""
+        weighted = bool(set(self.program.settings.methods) - {"gcomp"})
+        rows = [
+            (
+                regime.name,
+                self.program.timeline.time_of(horizon),
+                part.subgroup,
+                *behind[:2],
+                behind.truncated if weighted else None,
+            )
+            for part in self.parts
+            for regime, support in part.analysis.support.items()
+            for horizon, behind in zip(part.analysis.horizons, support, strict=True)
+        ]
+        keys = {"regime": pl.String, "time": pl.Float64, "subgroup": pl.String}
+        return self._table(rows, {**keys, "followers": pl.Int64, "events": pl.Int64, "truncated": pl.Float64})
+
+    @cached_property
+    def weights(self) -> pl.DataFrame:
+        """Each person's weight for each regime and time: 0 unless they followed it. It includes the sampling weight."""
+
+        def by_person() -> Iterator[pl.DataFrame]:
+            for part in self.parts:
+                context, horizons = part.analysis.context, part.analysis.horizons
+                sampling = 1.0 if context.sample.weight is None else context.sample.weight
+                for regime, weights in part.analysis.weights.items():
+                    for horizon, weight in zip(horizons, at_horizons(context, weights, horizons), strict=True):
+                        time = self.program.timeline.time_of(horizon)
+                        yield self._people(part, {"regime": regime.name}, time, "weight", weight * sampling)
+
+        weighted = set(self.program.settings.methods) - {"gcomp"}
+        return pl.concat(by_person()) if weighted else pl.DataFrame()
+
+    @cached_property
+    def influence(self) -> pl.DataFrame:
+        """Each person's influence curve for each method, regime and time. A difference's is the difference of two."""
+        tables = [
+            self._people(
+                part,
+                {"method": row.method, "regime": row.regime, "reference": row.reference},
+                row.time,
+                "influence",
+                curve,
+            )
+            for part in self.parts
+            for row, curve in part.analysis.influence.items()
+        ]
+        return pl.concat(tables) if tables else pl.DataFrame()
+
+    def _people(
+        self, part: Part, labels: dict[str, str | None], time: float | None, name: str, values: np.ndarray
+    ) -> pl.DataFrame:
+        by_id = np.argsort(part.cohort.order)
+        keys = {key: pl.lit(label, pl.String) for key, label in labels.items()}
+        keys |= {"time": pl.lit(time).cast(self._time), "subgroup": pl.lit(part.subgroup, pl.String)}
+        ids = part.cohort.ids.gather(by_id)
+        return (
+            ids.rename("id" if ids.name in (*keys, name) else ids.name)
+            .to_frame()
+            .with_columns(**keys, **{name: values[by_id]})
+        )
+
+    @cached_property
+    def coefficients(self) -> pl.DataFrame:
+        """Every fit's coefficients. An outcome regression has a set for each method, regime and horizon."""
+        timeline = self.program.timeline
+        rows = {
+            (
+                *(fit.variable.name, None if fit.node.variable is fit.variable else fit.node.name),
+                *(
+                    None if fit.pooled else timeline.time_of(fit.node),
+                    stratum,
+                    *response,
+                    part.subgroup,
+                    fold + 1,
+                    size,
+                ),
+                *(term, None if np.isnan(coefficient) else coefficient),
+            ): None
+            for part in self.parts
+            for fit, stratum, fold, size, responses, summary in part.analysis.context.fitted
+            if summary.coefficients is not None
+            for response, coefficients in zip(responses, summary.coefficients.tolist(), strict=True)
+            for term, coefficient in zip(summary.columns, coefficients, strict=True)
+        }
+        text, number = pl.String, pl.Float64
+        fit_keys = {"model": text, "after": text, "time": number, "stratum": text, "method": text, "regime": text}
+        others = {"horizon": number, "subgroup": text, "fold": pl.Int64, "rows": pl.Int64}
+        return self._table(rows, {**fit_keys, **others, "term": text, "coefficient": number})
+
+    def to_json(self) -> str:
+        """The estimates, the counts and the diagnostics. It names no person, unless a warning does."""
+        document = {
+            "study": self.program.title,
+            "people": round(self.cohort.sample.people),
+            "estimates": self.estimates.to_dicts(),
+            "followers": self.followers.to_dicts(),
+            "flow": self.flow.to_dicts(),
+            "diagnostics": [found.as_json() for found in self.diagnostics],
+        }
+        return json.dumps(document, indent=2, allow_nan=False)
+
+    def __repr__(self) -> str:
+        from ltdsl.report.terminal import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from ltdsl.report.notebook import result_html
+
+        return result_html(self)

@@ -1,0 +1,34 @@
+"""One run: check the data, then analyse everyone, and each subgroup that is asked for."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ltdsl.cohort.assemble import assemble
+from ltdsl.cohort.cohort import Cohort
+from ltdsl.compiler.program import Contrast
+from ltdsl.data.binding import Binding
+from ltdsl.diagnostics import Diagnostic
+from ltdsl.engine.analysis import analyse
+from ltdsl.engine.context import Context, Progress
+from ltdsl.engine.notes import Notes
+from ltdsl.result import Part, Result
+from ltdsl.threads import single_threaded_blas
+
+
+def run(binding: Binding, lint: list[Diagnostic], progress: Progress) -> Result:
+    with single_threaded_blas():
+        progress("Checking the data", 0, 1)
+        cohort = assemble(binding)
+        return Result(cohort, list(_parts(cohort, progress)), lint)
+
+
+def _parts(everyone: Cohort, progress: Progress) -> Iterator[Part]:
+    program = everyone.program
+    by_split: dict[object, list[Contrast]] = defaultdict(list)
+    for contrast in program.contrasts:
+        by_split[tuple(named.value for named in contrast.by)].append(contrast)
+    for contrasts in by_split.values():
+        by = contrasts[0].by
+        for subgroup, cohort in everyone.subgroups(by) if by else [(None, everyone)]:
+            context = Context(program, cohort, cohort.sample, Notes(program.timeline), progress)
+            yield Part(subgroup, cohort, analyse(context, contrasts))
