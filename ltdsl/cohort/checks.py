@@ -52,7 +52,7 @@ def check_kind(columns: Columns, node: Node, among: Flags | None = None) -> None
 def _plainly_within(series: pl.Series, kind: str | None, low: float, high: float) -> bool:
     if series.dtype.is_integer():
         return bool(low == -np.inf or (low <= series.min() and series.max() <= high))  # type: ignore[operator]
-    return low == -np.inf and abs(series.sum()) < np.inf
+    return low == -np.inf and bool(np.isfinite(float(series.sum())))
 
 
 def _check_not_numbers(columns: Columns, node: Node, series: pl.Series) -> None:
