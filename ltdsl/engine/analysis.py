@@ -35,8 +35,9 @@ class Analysis:
     influence: dict[Row, Floats] = field(default_factory=dict)  # by a row without its numbers: (people,)
 
 
-def analyse(context: Context, contrasts: Sequence[Contrast]) -> Analysis:
-    analysis = _prepare(context, contrasts)
+def analyse(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None = None) -> Analysis:
+    """Given `probabilities`, it fits no denominator."""
+    analysis = _prepare(context, contrasts, probabilities)
     settings = context.program.settings
     for method in settings.methods:
         if method == "tmle" and settings.targeting == "covariate":
@@ -46,7 +47,7 @@ def analyse(context: Context, contrasts: Sequence[Contrast]) -> Analysis:
     return analysis
 
 
-def _prepare(context: Context, contrasts: Sequence[Contrast]) -> Analysis:
+def _prepare(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None) -> Analysis:
     """Fit the denominators, and follow each regime."""
     program = context.program
     regimes = list({regime: None for one in contrasts for regime in (one.regime, one.reference) if regime})
@@ -54,7 +55,8 @@ def _prepare(context: Context, contrasts: Sequence[Contrast]) -> Analysis:
     steps = {r: tuple(step for step in program.steps[r] if step.start < horizons[-1].position) for r in regimes}
     acted_on = {node for r in regimes for step in steps[r] for node in step.nodes if r.is_fixed(node)}
     needed = acted_on if set(program.settings.methods) - {"gcomp"} else set()
-    probabilities = fit_denominators(context, program.denominators, needed)
+    if probabilities is None:
+        probabilities = fit_denominators(context, program.denominators, needed)
     weights = {regime: follow(context, regime, steps[regime], probabilities) for regime in regimes}
 
     y = outcomes(context, horizons)
