@@ -1,0 +1,31 @@
+import re
+from textwrap import indent
+
+import click
+
+from ltdsl import rules
+from ltdsl.diagnostics import suggestion
+
+
+@click.command()
+@click.argument("code", required=False)
+def rule(code: str | None) -> None:
+    """Explain a diagnostic's code, with a wrong and a right example.
+
+    Without a code, list them all.
+    """
+    known = rules.codes()
+    if code is None:
+        width = max(map(len, known))
+        click.echo("\n".join(f"{one:{width}}  {rules.summary(one)}" for one in known))
+    elif code in known:
+        click.echo(_for_terminal(rules.page(code)))
+    else:
+        close = suggestion(code, known)
+        hint = f"did you mean `{close}`?" if close else "`ltdsl rule` lists them"
+        raise click.UsageError(f"there is no code `{code}`; {hint}")
+
+
+def _for_terminal(markdown: str) -> str:
+    text = re.sub(r"(?ms)^```.*?\n(.*?)\n```$", lambda fence: indent(fence[1], "    "), markdown)
+    return re.sub(r"(?m)^#+ (.*)", lambda heading: click.style(heading[1], bold=True), text).rstrip()
