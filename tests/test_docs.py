@@ -1,0 +1,101 @@
+"""Every example in the README and the docs runs. Each page runs from top to bottom, in a folder of its own.
+
+| fence              | what is checked                                                                         |
+|--------------------|-----------------------------------------------------------------------------------------|
+| `ltm`              | a whole spec, without errors                                                            |
+| `ltm more`         | the same, after these lines are added to the page's last whole spec                     |
+| `ltm finds=A,B`    | it gives these codes, and no other error                                                |
+| `python`           | it runs; a page has one namespace                                                       |
+| `console`          | each `$` line succeeds, and its output holds the lines below it, in order; `...` skips  |
+| `sh`               | each line succeeds                                                                      |
+
+Any fence may add `file=NAME` to be saved as that file, `exit=1` for commands that fail, or `skip`.
+"""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from ltdsl import limits
+from ltdsl.cli import main
+from ltdsl.diagnostics import Source
+from ltdsl.lint.check import check
+
+ROOT = Path(__file__).parent.parent
+FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def check_spec(text, options):
+    found = check(Source("example.ltm", text)).diagnostics
+    expected = set(options["finds"].split(",")) if "finds" in options else set()
+    codes = {one.code for one in found if one.severity == "error" or one.code in expected}
+    assert codes == expected, "\n\n".join(map(str, found))
+
+
+def run_command(command):
+    words = shlex.split(command, comments=True)
+    if words[0] == "ltdsl" and not {"|", ">", "<", "&&"} & set(words):
+        done = CliRunner().invoke(main, words[1:], prog_name="ltdsl", catch_exceptions=False)
+        return done.exit_code, done.output
+    python = shlex.quote(sys.executable)
+    script = f'export PYTHONPATH={shlex.quote(str(ROOT))}; python() {{ {python} "$@"; }}\n'
+    script += f'ltdsl() {{ python -m ltdsl "$@"; }}; set -o pipefail\n{command}'
+    done = subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return done.returncode, done.stdout
+
+
+def check_session(text, options):
+    for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+        status, output = run_command(command.replace("\\\n", " "))
+        assert status == int(options.get("exit", 0)), f"{command}\n{output}"
+        rest = " ".join(output.split())
+        for piece in (" ".join(piece.split()) for line in shown.splitlines() for piece in line.split("...")):
+            assert piece in rest, f"`{command}` does not print `{piece}` there:\n{output}"
+            rest = rest[rest.index(piece) + len(piece) :]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_examples_run(page, tmp_path, monkeypatch):
+    for folder in ("examples", "specs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    spec, namespace = "", {"__name__": "__main__"}
+    for language, rest, text in FENCE.findall(page.read_text(encoding="utf-8")):
+        options = dict(option.partition("=")[::2] for option in rest.split())
+        if "skip" in options:
+            continue
+        if language == "ltm":
+            spec, text = (spec, spec + text) if "more" in options else (text, text)
+            check_spec(text, options)
+        if "file" in options:
+            Path(options["file"]).write_text(text, encoding="utf-8")
+        elif language == "python":
+            exec(compile(text, page.name, "exec"), namespace)
+        elif language == "console":
+            check_session(text, options)
+        elif language == "sh":
+            check_session(re.sub(r"(?m)(?<!\\\n)^(?=[^#\s])", "$ ", re.sub(r"(?m)^#.*\n", "", text)), options)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = FENCE.sub("", page.read_text(encoding="utf-8"))
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", re.sub(r"`[^`\n]*`", "", prose))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_readme_shows_the_spec_that_it_runs():
+    assert (ROOT / "specs" / "survival.ltm").read_text() in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_every_limit_is_listed():
+    page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
+    sizes = {name: size for name, size in vars(limits).items() if name.isupper() and isinstance(size, int)}
+    assert [name for name, size in sizes.items() if f"{size:,}" not in page] == []
