@@ -1,14 +1,20 @@
 """What every part of one analysis shares."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeVar
+
+from ltdsl.arrays import Integers
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.engine.folds import Fold
 from ltdsl.engine.interface import Cohort, Sample
 from ltdsl.engine.notes import Notes
 from ltdsl.learners.interface import Summary
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Called with what is being done, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]
@@ -33,6 +39,11 @@ class Fitted(NamedTuple):
     summary: Summary
 
 
+class Workers(Protocol):
+    def map(self, work: Callable[[Context, T], R], items: Sequence[T]) -> Iterator[R]:
+        """`work(context, item)` for each item in turn, done wherever the workers are."""
+
+
 @dataclass
 class Context:
     program: Program
@@ -42,3 +53,5 @@ class Context:
     progress: Progress
     folds: Sequence[Fold] = (Fold(),)
     fitted: list[Fitted] = field(default_factory=list)
+    unit: Integers | None = None  # (people,): each one's cluster, or their own number; set where chance plays a part
+    workers: Workers | None = None

@@ -1,18 +1,20 @@
 """Fit one model on one design, and note what went wrong. Every regression passes through here."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers, Rows, count, indices
+from ltdsl.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.compiler.worlds import World
-from ltdsl.diagnostics import Diagnostic
+from ltdsl.diagnostics import DataError, Diagnostic, Severity
 from ltdsl.engine.choose import choose
 from ltdsl.engine.context import Context, Fitted, Response
 from ltdsl.engine.interface import Block, Design
-from ltdsl.learners.interface import Model, Start, Training
+from ltdsl.learners.interface import LearnerError, Model, Start, Training
 from ltdsl.learners.links import Link
+from ltdsl.threads import spread
 
 
 class Task(NamedTuple):
@@ -32,78 +34,175 @@ class Regression(NamedTuple):
     model: Model
 
 
-def fit(context: Context, task: Task, fold: int = 0, start: Start | None = None) -> Regression | None:
-    """None where nobody is left to learn from."""
-    rows = sum(count(block.rows) for block in task.blocks)
-    fitted = slice(0, rows) if task.fitted is None else task.fitted
-    weights = _stacked(context.sample.fit_weights, task.blocks)
-    if weights is not None and not weights.all():
-        fitted = indices(fitted)[weights[fitted] > 0]
-    if (unseen := _stacked(context.folds[fold].held_out, task.blocks)) is not None:
-        fitted = indices(fitted)[~unseen[fitted]]
-    if not count(fitted):
-        return None
+class _Job(NamedTuple):
+    task: Task
+    rows: Rows  # of the design: those to learn from
+    start: Start | None
 
-    design = context.cohort.design(task.blocks, fitted)
-    x, y = (
-        array[:, fitted] if isinstance(fitted, slice) else array.take(fitted, 1) for array in (design.matrix, task.y)
+
+def fit(context: Context, task: Task, fold: int = 0, start: Start | None = None) -> Regression | None:
+    """One fold's regression. None where nobody is left to learn from."""
+    return _fit(context, {fold: task}, {fold: start})[0]
+
+
+def fit_folds(
+    context: Context, tasks: Task | Sequence[Task], starts: Sequence[Start | None] | None = None
+) -> list[Regression | None]:
+    """Every fold's regression, side by side. Either all are None, or none is."""
+    tasks = [tasks] * len(context.folds) if isinstance(tasks, Task) else tasks
+    return _fit(context, dict(enumerate(tasks)), dict(enumerate(starts or ())))
+
+
+def _fit(context: Context, tasks: dict[int, Task], starts: dict[int, Start | None]) -> list[Regression | None]:
+    jobs = []
+    for fold, task in tasks.items():
+        # Only a GLM gains from its neighbour, and other models are too large to send about.
+        start = starts.get(fold) if task.blocks[0].fit.learner.kind == "glm" else None
+        jobs.append(_Job(task, _training_rows(context, task, fold), start))
+    if not count(jobs[0].rows):
+        return [None] * len(jobs)
+
+    if context.workers and len(jobs) > 1:
+        models = context.workers.map(_model, jobs)
+        designs = [context.cohort.design(job.task.blocks, job.rows) for job in jobs]
+        regressions = list(map(Regression, tasks.values(), designs, models))
+    else:
+        heavy = jobs[0].task.blocks[0].fit.learner.kind != "glm" or count(jobs[0].rows) > 5_000
+        regressions = spread(partial(_regression, context), jobs, worthwhile=heavy)
+    for fold, (task, rows, _), regression in zip(tasks, jobs, regressions, strict=True):
+        summary = regression.model.summary
+        context.fitted.append(Fitted(task.blocks[0].fit, task.stratum, fold, count(rows), task.responses, summary))
+        _note_troubles(context, regression, rows)
+    return list(regressions)
+
+
+def _usable_rows(context: Context, task: Task) -> Rows:
+    rows = slice(0, sum(count(block.rows) for block in task.blocks)) if task.fitted is None else task.fitted
+    weights = _stacked(context.sample.fit_weights, task.blocks)
+    return rows if weights is None or weights.all() else indices(rows)[weights[rows] > 0]
+
+
+def _training_rows(context: Context, task: Task, fold: int) -> Rows:
+    rows = _usable_rows(context, task)
+    if (unseen := _stacked(context.folds[fold].held_out, task.blocks)) is None or not count(rows):
+        return rows
+    if not unseen[rows].all():
+        return indices(rows)[~unseen[rows]]
+    message = "has all its rows in one fold<when>, so it is not cross-fitted for them"
+    hint = "very few people or clusters are left there: use a `pooled` model, or ask for earlier times"
+    _note(context, task, Diagnostic("thin-fold", message, None, hint, "warning"))
+    return rows
+
+
+def _regression(context: Context, job: _Job) -> Regression:
+    (task, rows, start), first = job, job.task.blocks[0]
+    design = context.cohort.design(task.blocks, rows)
+    x, y = (array[:, rows] if isinstance(rows, slice) else array.take(rows, 1) for array in (design.matrix, task.y))
+    weights, units = (
+        None if values is None else values[rows]
+        for values in (_stacked(context.sample.fit_weights, task.blocks), _stacked(context.unit, task.blocks))
     )
-    training = Training(x, y, None if weights is None else weights[fitted], task.link, design.columns, design.centres)
-    first = task.blocks[0].fit
-    regression = Regression(task, design, choose(first.learner).fit(training, start))
-    context.fitted.append(Fitted(first, task.stratum, fold, count(fitted), task.responses, regression.model.summary))
-    _note_troubles(context, regression)
-    return regression
+    seed = context.program.settings.seed
+    training = Training(x, y, weights, task.link, design.columns, design.centres, units, seed)
+    try:
+        return Regression(task, design, choose(first.fit.learner).fit(training, start))
+    except LearnerError as error:
+        raise _failure(context, task, error) from error
+
+
+def _model(context: Context, job: _Job) -> Model:
+    return _regression(context, job).model
+
+
+def _failure(context: Context, task: Task, error: LearnerError) -> DataError:
+    first = task.blocks[0]
+    when = context.program.timeline.at(*(block.fit.node for block in task.blocks))
+    message = f"`{first.fit.learner.name}` cannot fit {first.subject}{when}: {error}"
+    return DataError(
+        Diagnostic("learner-failed", message, first.fit.span, "change its options, or use another learner")
+    )
 
 
 def predict(
-    context: Context, regression: Regression, responses: slice = slice(None), world: World | None = None
+    context: Context,
+    regression: Regression,
+    responses: slice = slice(None),
+    world: World | None = None,
+    rows: Integers | None = None,
 ) -> Floats:
     """(responses, rows) on the link's scale, as observed or in a world where decisions are set."""
-    design, summary = regression.design, regression.model.summary
+    task, design, model = regression
     change = design.under(world) if world else None
     blind = [
         design.columns[column]
         for column, values in (zip(*change, strict=True) if change else ())
-        if column in summary.aliased and not np.array_equal(values, design.matrix[column])
+        if column in model.summary.aliased and not np.array_equal(values, design.matrix[column])
     ]
     if blind:
         message = "cannot tell the effect of <names> from its other terms<when>, though a regime changes it"
         hint = "its predictions there ignore that change; if the decision is not a choice there, say so with `known`"
-        _note(context, regression, Diagnostic("aliased-decision", message, None, hint, "warning"), blind)
+        _note(context, task, Diagnostic("aliased-decision", message, None, hint, "warning"), blind)
     if design.unseen:
         message = "predicts for a level of <names> that is not among its rows<when>, as for the first level"
-        _note(
-            context,
-            regression,
-            Diagnostic("unseen-level", message, None, "merge rare levels", "warning"),
-            sorted(design.unseen),
-        )
-    return regression.model.predict(design.matrix, responses, change)
+        note = Diagnostic("unseen-level", message, None, "merge rare levels", "warning")
+        _note(context, task, note, sorted(design.unseen))
+    x = design.matrix
+    if rows is not None:
+        x, change = x.take(rows, 1), change and change._replace(values=change.values.take(rows, 1))
+    try:
+        return model.predict(x, responses, change)
+    except LearnerError as error:
+        raise _failure(context, task, error) from error
 
 
-def _stacked(values: Floats | Flags | None, blocks: Sequence[Block]) -> Numbers | None:
+def predict_held_out(context: Context, regressions: Sequence[Regression | None], world: World | None = None) -> Floats:
+    """As `predict`, with each row's prediction from the fold that did not learn from it."""
+    fitted = [regression for regression in regressions if regression]
+    if len(context.folds) == 1:
+        return predict(context, fitted[0], world=world)
+    merged = np.empty(fitted[0].task.y.shape)
+    for fold, regression in zip(context.folds, fitted, strict=True):
+        unseen = _stacked(fold.held_out, regression.task.blocks)
+        if unseen is not None and len(rows := np.flatnonzero(unseen)):
+            merged[:, rows] = predict(context, regression, world=world, rows=rows)
+    return merged
+
+
+def _stacked(values: Numbers | None, blocks: Sequence[Block]) -> Numbers | None:
     return None if values is None else np.concatenate([values[block.rows] for block in blocks])
 
 
-def _note_troubles(context: Context, regression: Regression) -> None:
-    summary = regression.model.summary
-    if summary.constant.any():
+def _note_troubles(context: Context, regression: Regression, rows: Rows) -> None:
+    task, summary = regression.task, regression.model.summary
+    for remark in summary.remarks:
+        _note(context, task, Diagnostic("learner-trouble", remark, severity="warning"))
+    if summary.constant.any() and len(context.folds) > 1 and _varies_elsewhere(context, regression, rows):
+        message = "has a response that varies in one fold alone<when>, and predicts a constant for that fold"
+        hint = "there are too few events there to cross-fit: use a `pooled` model, or a coarser grid"
+        severity: Severity = "note" if task.blocks[0].fit.variable.role == "censor" else "warning"
+        _note(context, task, Diagnostic("thin-fold", message, None, hint, severity))
+    elif summary.constant.any():
         message = "has the same response for everyone<when>, and predicts that constant"
-        _note(context, regression, Diagnostic("constant-response", message, severity="note"))
+        _note(context, task, Diagnostic("constant-response", message, severity="note"))
     if summary.aliased:
         message = "leaves out <names><when>: constant there, or a combination of earlier terms"
         names = [summary.columns[column] for column in summary.aliased]
-        _note(context, regression, Diagnostic("aliased-term", message, severity="note"), names)
+        _note(context, task, Diagnostic("aliased-term", message, severity="note"), names)
     if summary.separated.any():
         message = "predicts some people's response perfectly<when>; their probabilities are taken as 0 or 1"
         hint = "use fewer terms or a `pooled` model; if the decision is not a choice for them, say so with `known`"
-        if regression.task.blocks[0].fit.variable.role != "decide":
+        if task.blocks[0].fit.variable.role != "decide":
             hint = "there are few events for this many terms: use fewer, or merge rare levels"
-        _note(context, regression, Diagnostic("separation", message, None, hint, "warning"))
+        _note(context, task, Diagnostic("separation", message, None, hint, "warning"))
 
 
-def _note(context: Context, regression: Regression, note: Diagnostic, names: Sequence[str] = ()) -> None:
-    blocks = regression.task.blocks
+def _varies_elsewhere(context: Context, regression: Regression, rows: Rows) -> bool:
+    """Whether a response that is constant on these rows has another value on the held-out ones."""
+    y = regression.task.y[regression.model.summary.constant]
+    return not np.allclose(y[:, _usable_rows(context, regression.task)], y[:, indices(rows)[:1]], atol=1e-12)
+
+
+def _note(context: Context, task: Task, note: Diagnostic, names: Sequence[str] = ()) -> None:
+    blocks = task.blocks
     located = note._replace(message=f"{blocks[0].subject} {note.message}", span=blocks[0].fit.span)
     context.notes.add(located, (block.fit.node for block in blocks), names)

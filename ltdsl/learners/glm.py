@@ -30,7 +30,7 @@ class LinearModel(NamedTuple):
 
 class Glm:
     def fit(self, training: Training, start: Start | None = None) -> LinearModel:
-        x, y, weights, link, columns, centres = training
+        x, y, weights, link, columns, centres = training[:6]
         beta = np.zeros((len(y), len(x)))
         constant = constant_responses(y, link)
         beta[constant, 0] = link.apply(y[constant, 0].astype(float))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from ltdsl.arrays import Flags, Floats, Numbers
+from ltdsl.arrays import Flags, Floats, Integers, Numbers
 from ltdsl.learners.links import Link
 
 
@@ -18,6 +18,8 @@ class Training(NamedTuple):
     link: Link
     columns: Sequence[str]
     centres: Floats
+    units: Integers | None = None  # (rows,): each row's person or cluster, which validation keeps whole
+    seed: int = 0
 
 
 class Change(NamedTuple):
@@ -34,6 +36,14 @@ class Start(NamedTuple):
     responses: list[int]  # for each response, the most alike of the neighbour's
 
 
+class Blend(NamedTuple):
+    """How an ensemble weighs its members."""
+
+    members: Sequence[str]
+    weights: Floats  # (responses, members)
+    risks: Floats  # (responses, members + 1): cross-validated, and last the ensemble's own
+
+
 class Summary(NamedTuple):
     """What a fit says about itself."""
 
@@ -42,6 +52,12 @@ class Summary(NamedTuple):
     constant: Flags  # (responses,)
     separated: Flags  # (responses,)
     aliased: list[int]  # columns
+    blend: Blend | None = None
+    remarks: tuple[str, ...] = ()  # warnings, each to follow "the model for `y` "
+
+
+class LearnerError(Exception):
+    """A learner cannot fit these rows. The message says why."""
 
 
 class Model(Protocol):
