@@ -134,8 +134,9 @@ class BackwardPass:
         shares, response = [by_regime[r] for by_regime in by_fold], list(z[:, :, r])
         initial = [predict(context, *share, self.worlds[r][step]) for share in shares]
         for eta in initial if self.link is Link.LOGIT else ():
-            np.clip(eta, -CERTAIN, CERTAIN, out=eta)
+            eta.clip(-CERTAIN, CERTAIN, out=eta)
 
+        epsilon = np.zeros(len(response[0]))
         people, inverse = followers = self.batch.weights[r][step]
         if self.influence is not None and len(people):
             weights = context.sample.fit_weights
@@ -153,7 +154,5 @@ class BackwardPass:
                 )
             for curve, term in zip(self.influence[later, r], residual * inverse, strict=True):
                 np.add.at(curve, people, term)
-            for eta in initial:
-                eta += epsilon[:, None]
         for eta, out in zip(initial, response, strict=True):
-            self.link.inverse(eta, out=out)
+            self.link.shifted_inverse(eta, epsilon, out)

@@ -11,6 +11,8 @@ from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.interface import Change, Start, Summary, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.logistic import solve_logistic
+from ltdsl.learners.sums import product
+from ltdsl.threads import blocks, spread
 
 
 class LinearModel(NamedTuple):
@@ -19,12 +21,21 @@ class LinearModel(NamedTuple):
 
     def predict(self, x: Floats, responses: slice = slice(None), change: Change | None = None) -> Floats:
         beta = self.beta[responses]
-        if not (change and change.columns):
-            return beta @ x
-        unchanged = beta.copy()
-        unchanged[:, change.columns] = 0
-        eta = unchanged @ x
-        eta += beta[:, change.columns] @ change.values
+        eta = np.empty((len(beta), x.shape[1]))
+        unchanged, varying = beta.copy(), []
+        for column, values in zip(*change, strict=True) if change else ():
+            unchanged[:, column] = 0
+            if values.min() == values.max():  # the same for everyone, so it joins the intercept
+                unchanged[:, 0] += beta[:, column] * values[0]
+            else:
+                varying.append((beta[:, column, None], values))
+
+        def of_block(rows: slice) -> None:
+            product(unchanged, x[:, rows], out=eta[:, rows])
+            for slope, values in varying:
+                eta[:, rows] += slope * values[rows]
+
+        spread(of_block, blocks(x.shape[1], max(2_048, 2**17 // (len(beta) + len(x) // 8))))
         return eta
 
 

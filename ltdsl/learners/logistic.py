@@ -1,38 +1,24 @@
-"""Logistic regression of many fractional responses on one design, by Newton's method.
+"""Logistic regression of many fractional responses on one design.
 
 Each response's coefficients maximise  Σ w (y η − log(1 + exp η)),  η = β·x,  so that the gradient
 Σ w x (y − μ) is zero. That gradient, in double precision, decides the answer. The Hessian only
-steers, so a large fit first gets close in single precision, and then reuses its last Hessian.
+steers, so a large fit gets close in single precision, with one Hessian for all its responses.
 """
-
-from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Integers, Numbers
+from ltdsl.arrays import Flags, Floats, Numbers
 from ltdsl.learners.links import logit
-from ltdsl.threads import blocks, spread
+from ltdsl.learners.sums import Sums
+
+_LARGE = 40_000  # entries in the design and the responses, from which single precision pays
 
 # A step's size is the root mean square of the change that it makes in η.
-_CONVERGED = 1e-6  # after a full Newton step this small, the error is about its square
-_ERROR = 1e-9
-_CLOSE = 5e-3
-_LARGE = 50_000  # entries in the design, from which single precision pays
-_SEPARATED_GAIN = 1e-9  # what is left to gain bounds the distance of the probabilities from their limits
-_MOST_STEPS = 200
-
-
-class _Problem(NamedTuple):
-    x: Numbers  # (columns, rows)
-    y: Numbers  # (responses, rows)
-    weights: Numbers | None  # (rows,)
-
-
-class _Sums(NamedTuple):
-    gradient: Floats  # (responses, columns)
-    hessian: Floats  # (responses, columns, columns)
-    loss: Floats  # (responses,)
+_FAR = 0.2  # after a longer step, the Hessian is out of date
+_CLOSE = 2e-6  # about as near as single precision gets
+_ERROR = 2e-8
+_CONVERGED = 1e-5  # after a full Newton step this short, the error is about its square
+_SEPARATED_GAIN = 1e-8  # what is left to gain bounds the probabilities' distance from their limits
 
 
 def solve_logistic(
@@ -40,148 +26,107 @@ def solve_logistic(
 ) -> tuple[Floats, Flags]:
     """The coefficients (responses, columns), and which responses are separated.
 
-    The first row of `x` is the intercept, and its rows are independent.
+    The rows of `x` are independent, and the first is the intercept. `moments` is about `x @ x.T / people`.
     """
-    problem = _Problem(x, y, None if weights is None else weights / weights.mean())
-    beta = np.zeros((len(y), len(x)))
-    unsolved = np.arange(len(y))
-    if x.size >= _LARGE:
-        if start is None:
-            beta[:, 0] = logit(np.average(y, axis=1, weights=weights))
-        with np.errstate(all="ignore"):
-            beta, solved = _solve_quickly(problem, beta if start is None else start.copy(), moments)
-        unsolved = np.flatnonzero(~solved)
+    weights = None if weights is None else weights / weights.mean()
+    beta, solved = np.empty((len(y), len(x))), np.zeros(len(y), bool)
     separated = np.zeros(len(y), bool)
-    if len(unsolved):
-        beta[unsolved], separated[unsolved] = _solve_surely(problem._replace(y=y[unsolved]), moments)
+    with np.errstate(all="ignore"):
+        if x.size + y.size >= _LARGE:
+            beta, solved = _quasi_newton(Sums(x, y, weights), _cold(x, y, weights) if start is None else start, moments)
+        if not solved.all():
+            rest = y[~solved]
+            enough = _SEPARATED_GAIN * (1 if weights is None else max(1e-4, weights.min()))
+            beta[~solved], separated[~solved] = _newton(
+                Sums(x, rest, weights), _cold(x, rest, weights), moments, enough
+            )
     return beta, separated
 
 
-def _solve_quickly(problem: _Problem, beta: Floats, moments: Floats) -> tuple[Floats, Flags]:
-    """Plain Newton steps, for the responses that behave. The others are left unsolved."""
-    single = _Problem(*(None if array is None else array.astype(np.float32) for array in problem))  # type: ignore[arg-type]
-    hessian = np.empty((*beta.shape, beta.shape[1]))
-    size = np.full(len(beta), np.inf)
-    active = np.arange(len(beta))
-    for _ in range(10):
-        sums = _sum_over_people(single, active, beta[active].astype(np.float32), hessian=True)
-        hessian[active] = sums.hessian
-        step = _newton_step(sums.hessian, sums.gradient)
-        size[active] = _size(step, moments)
-        beta[active] += step / np.maximum(1, size[active, None] / 2)
-        if not len(active := np.flatnonzero((size > _CLOSE) & (size < 1e3))):
-            break
+def _cold(x: Floats, y: Numbers, weights: Floats | None) -> Floats:
+    beta = np.zeros((len(y), len(x)))
+    beta[:, 0] = logit((y.sum(axis=1, dtype=float) if weights is None else y @ weights) / y.shape[1])
+    return beta
 
-    # With an old Hessian, each step shrinks the error by about the same ratio.
-    solved = np.zeros(len(beta), bool)
-    active = np.flatnonzero(size <= _CLOSE)
-    while len(active):
-        step = _newton_step(hessian[active], _sum_over_people(problem, active, beta[active]).gradient)
-        beta[active] += step
-        previous, size[active] = size[active], _size(step, moments)
-        ratio = np.maximum(2 * size[active] / np.maximum(previous, 1e-5), 1e-4)
-        solved[active] = size[active] * np.minimum(ratio, 1) < _ERROR
-        active = active[~solved[active] & (size[active] < np.maximum(previous, 1e-4) / 4) & (ratio < 0.5)]
+
+def _quasi_newton(sums: Sums, start: Floats, moments: Floats) -> tuple[Floats, Flags]:
+    """BFGS from a shared Hessian. It gives up on responses that do not converge briskly, as under separation."""
+    beta, step, gradient = start.copy(), np.zeros_like(start), np.zeros_like(start)
+    inverse = np.empty((*beta.shape, beta.shape[1]))  # of each response's Hessian
+    size, solved = np.full(len(beta), np.inf), np.zeros(len(beta), bool)
+    for precision, enough, most_steps in ((np.float32, _CLOSE, 16), (np.float64, _ERROR, 6)):
+        active = np.flatnonzero(size < 1e-3) if precision is np.float64 else np.arange(len(beta))
+        for turn in range(most_steps):
+            if not len(active):
+                break
+            stale = size[active] > (_FAR if turn < 6 else 1e-3)
+            current, hessian, scales = sums.gradient(active, beta[active], precision, shared_hessian=stale)
+            if turn:
+                inverse[active] = _bfgs(inverse[active], step[active], gradient[active] - current)
+            if stale.any():
+                inverse[active[stale]] = _invert(hessian) / scales[:, None, None]
+            gradient[active] = current
+            proposed = np.matmul(inverse[active], current[..., None])[..., 0]
+            length = _size(proposed, moments)
+            # Each step shrinks the error by about the ratio of the last two, and rarely by more than 50.
+            left = length * np.clip(length / size[active], 0.02, 1) if turn or precision is np.float64 else length
+            size[active] = length
+            step[active] = proposed / np.maximum(1, length[:, None] / 2)
+            beta[active] += step[active]
+            if precision is np.float64:
+                left = np.minimum(left, length / 20)
+                solved[active] = left < enough
+            active = active[(left >= enough) & (length < 100)]
     return beta, solved
 
 
-def _solve_surely(problem: _Problem, moments: Floats) -> tuple[Floats, Flags]:
+def _bfgs(inverse: Floats, step: Floats, change: Floats) -> Floats:
+    """Correct each inverse Hessian, so that it maps the last change of the gradient to the last step."""
+    curvature = (step * change).sum(axis=1, keepdims=True)
+    mapped = np.matmul(inverse, change[..., None])[..., 0]
+    rho = np.where(curvature > 0, 1 / curvature, 0)
+    half = rho * (step * (1 + rho * (change * mapped).sum(axis=1, keepdims=True)) / 2 - mapped)
+    inverse += np.stack([half, step], axis=2) @ np.stack([step, half], axis=1)
+    return inverse
+
+
+def _invert(hessian: Floats) -> Floats:
+    try:
+        return np.asarray(np.linalg.inv(hessian))
+    except np.linalg.LinAlgError:
+        return hessian * np.nan
+
+
+def _newton(sums: Sums, beta: Floats, moments: Floats, enough: float) -> tuple[Floats, Flags]:
     """Newton's method with step halving. Under separation it goes on until the probabilities are at their limits."""
-    responses = len(problem.y)
-    beta = np.zeros((responses, len(problem.x)))
-    beta[:, 0] = logit(np.average(problem.y, axis=1, weights=problem.weights))
-    step = np.zeros_like(beta)
-    best = np.full(responses, np.inf)
-    separated = np.ones(responses, bool)
-    enough = _SEPARATED_GAIN * (1 if problem.weights is None else max(1e-4, problem.weights.min()))
-    active = np.arange(responses)
-    for _ in range(_MOST_STEPS):
-        sums = _sum_over_people(problem, active, beta[active] + step[active], hessian=True, loss=True)
-        better = sums.loss <= best[active] * (1 + 1e-12) + 1e-13
-        step[active[~better]] /= 2
-        moved = active[better]
-        beta[moved] += step[moved]
-        best[moved] = sums.loss[better]
-        step[moved] = proposed = _newton_step(sums.hessian[better], sums.gradient[better])
-        size, gain = _size(proposed, moments), (proposed * sums.gradient[better]).sum(axis=1)
+    found, separated = beta.copy(), np.ones(len(beta), bool)
+    active = np.arange(len(beta))
+    step, best, size = np.zeros_like(beta), np.full(len(beta), np.inf), np.full(len(beta), np.inf)
+    for _ in range(200):
+        gradient, hessian, loss = sums.everything(active, beta + step)
+        better = loss <= best * (1 + 1e-12) + 1e-13
+        # Under separation the Hessian is singular to rounding. This ridge is too weak to slow anything else.
+        diagonal = hessian.reshape(len(beta), -1)[:, :: beta.shape[1] + 1]
+        diagonal *= 1 + 1e-13
+        diagonal += 1e-200
+        proposed = np.asarray(np.linalg.solve(hessian, gradient[..., None])[..., 0])
+        size = _size(proposed, moments)
         # A separated fit has nothing left to gain while its steps stay long.
-        done = (size < _CONVERGED) | (gain < enough)
-        separated[moved] = size > 100 * _CONVERGED
-        beta[moved] += proposed * (done & ~separated[moved])[:, None]
-        better[better] = done
-        if not len(active := active[~better]):
-            break
-    return beta, separated
-
-
-def _newton_step(hessian: Floats, gradient: Floats) -> Floats:
-    # Under separation the Hessian is singular to rounding. This ridge is too weak to slow anything else.
-    ridged = hessian.copy()
-    diagonal = np.einsum("kii->ki", ridged)
-    diagonal *= 1 + 1e-13
-    diagonal += 1e-200
-    return np.asarray(np.linalg.solve(ridged, gradient[..., None])[..., 0])
+        done = better & ((size < _CONVERGED) | ((proposed * gradient).sum(axis=1) < enough))
+        if better.all():
+            beta, step, best = beta + step, proposed, loss
+        else:
+            moved = better[:, None]
+            beta, step, best = beta + step * moved, np.where(moved, proposed, step / 2), np.where(better, loss, best)
+        if done.any():
+            separated[active[done]] = long = size[done] > 1e-3
+            found[active[done]] = beta[done] + step[done] * ~long[:, None]
+            active, beta, step, best = active[~done], beta[~done], step[~done], best[~done]
+            if not len(active):
+                break
+    found[active] = beta
+    return found, separated
 
 
 def _size(step: Floats, moments: Floats) -> Floats:
     return np.asarray(np.abs(((step @ moments) * step).sum(axis=1)) ** 0.5)
-
-
-def _sum_over_people(
-    problem: _Problem, responses: Integers, beta: Numbers, hessian: bool = False, loss: bool = False
-) -> _Sums:
-    x, y, weights = problem
-    chosen = slice(None) if len(responses) == len(y) else responses
-    negated = -beta
-
-    def block_sums(rows: slice) -> tuple[Numbers, Numbers | float, Numbers | float]:
-        block, observed = x[:, rows], y[chosen, rows]
-        weight = None if weights is None else weights[rows]
-        mu = negated @ block  # −η, until it is turned into μ in place
-        losses: Numbers | float = 0.0
-        if loss:
-            each = np.logaddexp(0, mu) * observed + np.logaddexp(0, -mu) * (1 - observed)
-            losses = each.sum(axis=1) if weight is None else each @ weight
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.exp(mu, out=mu)
-            mu += 1
-            np.reciprocal(mu, out=mu)
-            curvature: Numbers | float = 0.0
-            if hessian:
-                variance = 1 - mu
-                variance *= mu
-                curvature = _weighted_grams(block, variance if weight is None else variance * weight)
-            residual = np.subtract(observed, mu, out=mu)
-            if weight is not None:
-                residual *= weight
-            return residual @ block.T, curvature, losses
-
-    # Blocks of about a megabyte stay in the cache between these passes.
-    rows = max(1_024, 4 * len(x), 2**17 // (len(beta) + len(x) // 4))
-    parts = spread(block_sums, blocks(x.shape[1], rows))
-    if len(parts) == 1:
-        return _Sums(*(np.asarray(part, float) for part in parts[0]))
-    return _Sums(*(np.sum(part, axis=0, dtype=float) for part in zip(*parts, strict=True)))
-
-
-def _weighted_grams(x: Numbers, weights: Numbers) -> Numbers:
-    """`(x * w) @ x.T` for each row `w` of the weights."""
-    columns = len(x)
-    if 2 * len(weights) < columns:
-        grams = np.empty((len(weights), columns, columns), x.dtype)
-        for gram, root in zip(grams, np.sqrt(weights), strict=True):
-            scaled = x * root
-            np.matmul(scaled, scaled.T, out=gram)
-        return grams
-    # With many responses, form the products of columns once, and weigh them all in one matrix product.
-    products = np.empty((columns * (columns + 1) // 2, x.shape[1]), x.dtype)
-    for i in range(columns):
-        np.multiply(x[: i + 1], x[i], out=products[i * (i + 1) // 2 :][: i + 1])
-    return (weights @ products.T)[:, _triangle_index(columns)]
-
-
-@cache
-def _triangle_index(columns: int) -> Integers:
-    i, j = np.indices((columns, columns))
-    high = np.maximum(i, j)
-    return np.asarray(high * (high + 1) // 2 + np.minimum(i, j))
