@@ -9,6 +9,7 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 SUMMARIES = ("sum", "mean", "min", "max", "first", "last", "any", "all", "count")
 ENCODINGS = ("factor", "poly", "ns")
 CHANCE = ("bernoulli", "odds")
+OF_RECORDS = ("covered", "happened", "days_since", "months_since", "years_since", "year")
 # The fewest and the most arguments.
 FUNCTIONS = {
     **dict.fromkeys(("log", "exp", "sqrt", "abs", "missing", "I", "since", "since_last"), (1, 1)),
@@ -37,6 +38,7 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+    "starts with": str.startswith,
     "log": math.log,
     "exp": math.exp,
     "sqrt": math.sqrt,
@@ -62,6 +64,10 @@ def gives_text(op: str, operands: Sequence[bool | None]) -> bool | None:
     Raises TypeError where text and numbers meet.
     """
     if op == "missing":
+        return False
+    if op == "starts with":
+        if False in operands:
+            raise TypeError("`starts with` compares text, not numbers")
         return False
     alike = operands[op == "if" :] if op in (*_CHOOSING, "==", "!=") else ()
     if True in alike and False in alike:

@@ -10,11 +10,13 @@ from ltdsl.compiler import windows
 from ltdsl.compiler.declarations import Groups
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse, unknown
 from ltdsl.compiler.grid import index_of
-from ltdsl.compiler.operators import CHANCE, ENCODINGS, FUNCTIONS, SUMMARIES
+from ltdsl.compiler.operators import CHANCE, ENCODINGS, FUNCTIONS, OF_RECORDS, SUMMARIES
 from ltdsl.compiler.timeline import Node, Timeline, Variable
 from ltdsl.compiler.values import ABSENT, INVALID, Value, Values
 from ltdsl.diagnostics import Span, SpecError
 from ltdsl.syntax import nodes as n
+
+_TESTS = {"in": "==", "starts with": "starts with"}  # each holds if it does for any of its choices
 
 
 class Scope(NamedTuple):
@@ -61,12 +63,15 @@ class Resolver:
     def _resolve(self, expression: n.Expression, scope: Scope) -> Value:
         if isinstance(expression, n.Constant):
             return self.values.constant(expression.value)
+        if isinstance(expression, n.Duration):
+            hint = "a span follows `within` or `gap =`, or is added to a date after `on` or `from`"
+            raise refuse("type", "a span of time is not a value", expression.span, hint)
         if isinstance(expression, n.Call):
             return self._call(expression, scope)
         if isinstance(expression, n.Operation):
             first, *rest = (self.resolve(operand, scope) for operand in expression.operands)
-            if expression.operator == "in":
-                return self.values.apply("or", *(self.values.apply("==", first, choice) for choice in rest))
+            if test := _TESTS.get(expression.operator):
+                return self.values.apply("or", *(self.values.apply(test, first, choice) for choice in rest))
             return self.values.apply(expression.operator, first, *rest)
         if isinstance(expression, n.Name) and (special := self._special(expression, scope)):
             return special
@@ -191,6 +196,9 @@ class Resolver:
 
     def _call(self, call: n.Call, scope: Scope) -> Value:
         function, arguments = call.function.name, call.arguments
+        if call.where or call.within or function in OF_RECORDS:
+            hint = "it needs a `clock`, and belongs on a timeline or `include` line: name it there, and use the name"
+            raise refuse("records", "dated records cannot be read here", call.span, hint)
         if function in ENCODINGS:
             message = f"`{function}` makes a model's columns, so it cannot be part of a value"
             raise refuse("type", message, call.span, "use it as a term of a formula")

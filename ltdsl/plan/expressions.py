@@ -40,13 +40,14 @@ _LOGIC: dict[str, Callable[..., pl.Expr]] = {
     "any": lambda *terms: pl.any_horizontal(term.fill_null(False) for term in terms),
     "all": lambda *terms: pl.all_horizontal(term.fill_null(True) for term in terms),
 }
-_COMPARISONS = {
+_COMPARISONS: dict[str, Callable[..., pl.Expr]] = {
     "==": pl.Expr.eq,
     "!=": pl.Expr.ne,
     "<": pl.Expr.lt,
     "<=": pl.Expr.le,
     ">": pl.Expr.gt,
     ">=": pl.Expr.ge,
+    "starts with": lambda text, prefix: text.str.starts_with(prefix),
 }
 _BOOLEAN = (*_LOGIC, *_COMPARISONS, "missing", "present")
 STORED = ("cell", "read", "present")
@@ -149,7 +150,7 @@ class Translator:
         if op in _LOGIC:
             return _LOGIC[op](*map(self._truth, operands))
         if op in _COMPARISONS:
-            if any(map(self.is_text, operands)):
+            if op == "starts with" or any(map(self.is_text, operands)):
                 return _COMPARISONS[op](*(self.operand(part).cast(pl.String) for part in operands))
             return _COMPARISONS[op](*map(self._comparable, operands))
         if op == "missing":

@@ -5,7 +5,9 @@ from itertools import pairwise
 
 _PIECE = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|`[^`\n]*`|[()\[\]\n]""")
 _ENDS_OPEN = re.compile(r"(?:[-+*/^~=<>:,]|(?<![\w.])(?:and|or|not|if|then|else))\Z")
-_STARTS_OPEN = re.compile(r"\s*(?:[-+*/^~=<>!:,]|(?:and|or|then|else|by|using|because|vs|over)(?![\w.]))")
+_STARTS_OPEN = re.compile(
+    r"\s*(?:[-+*/^~=<>!:,]|(?:and|or|then|else|by|using|because|vs|over|dated|lasting|same_day)(?![\w.]))"
+)
 
 
 def without_comments(text: str) -> str:

@@ -26,6 +26,13 @@ class Constant(Located):
     value: float | str
 
 
+class Duration(Located):
+    """`3 months`."""
+
+    amount: float
+    unit: str  # day, week, month or year
+
+
 class Name(Located):
     name: str
 
@@ -51,10 +58,12 @@ class Call(Located):
     function: Name
     arguments: tuple[Expression, ...]
     keywords: tuple[tuple[Name, Expression], ...]
+    where: Expression | None = None
+    within: Duration | None = None
 
 
 class Operation(Located):
-    """An operator, `if` or `in`. A chain such as `a + b + c` is one operation."""
+    """An operator, `if`, `in` or `starts with`. A chain such as `a + b + c` is one operation."""
 
     operator: str
     operands: tuple[Expression, ...]
@@ -78,7 +87,7 @@ class Times(Located):
 
 
 Reference = Name | Subscript | Window
-Expression = Constant | Reference | Call | Operation
+Expression = Constant | Duration | Reference | Call | Operation
 Formula = Expression | NameRange | Terms
 
 
@@ -116,6 +125,21 @@ class Data(Statement):
     keys: tuple[Name, ...]
 
 
+class Table(Statement):
+    name: Name
+    path: str | None
+    id: Name
+    dated: Name
+    lasting: Name | Duration | None = None
+    same_day: bool = False  # its records come before a decision of the same day
+
+
+class Clock(Statement):
+    every: Duration
+    zero: Expression
+    unit: str | None  # of dates that are plain numbers
+
+
 class Unit(Statement):
     role: str  # cluster, weight or frequency
     name: Name
@@ -136,6 +160,7 @@ class Item(Located):
     flagged: bool = False
     initially: Name | Constant | None = None
     dated: Name | None = None
+    on: Expression | None = None
 
 
 class Line(Statement):

@@ -19,6 +19,7 @@ _DESCRIPTIONS = {
     "NAME": "a name",
     "NUMBER": "a number",
     "TEXT": "text in quotes",
+    "TIME_UNIT": "a unit such as `days`",
     "COMPARE": "a comparison",
     "_NEWLINE": "the end of the line",
 }
@@ -109,7 +110,7 @@ def _explain(unexpected: UnexpectedInput, source: Source, text: str, unclosed: l
 
 
 def _is_keyword(terminal: str) -> bool:
-    return terminal != "$END" and _lark().get_terminal(terminal).pattern.value.endswith(r"(?![\w.])")
+    return terminal not in ("$END", "TIME_UNIT") and _lark().get_terminal(terminal).pattern.value.endswith(r"(?![\w.])")
 
 
 def _describe(terminals: set[str]) -> str:

@@ -11,6 +11,7 @@ from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
 
 _CHAINED = ("+", "and", "or")
+_OF_RECORDS = ("on", "where", "within", "lasting")
 _FORMULA_LEVEL = {"+": 0, "-": 0, "*": 1, ":": 2, "^": 3}
 
 
@@ -86,8 +87,17 @@ def _membership(span: Span, item: n.Expression, negated: Token | None, choices: 
 
 
 def _call(span: Span, function: n.Name, *arguments: Any) -> n.Call:
-    keywords = tuple(argument for argument in arguments if isinstance(argument, tuple))
-    return n.Call(span, function, tuple(a for a in arguments if not isinstance(a, tuple)), keywords)
+    clauses = tuple(argument for argument in arguments if isinstance(argument, Clause))
+    keywords = tuple(argument for argument in arguments if isinstance(argument, tuple) and argument not in clauses)
+    return n.Call(span, function, tuple(a for a in arguments if not isinstance(a, tuple)), keywords, **_fields(clauses))
+
+
+def _prefixed(span: Span, item: n.Expression, prefixes: Any) -> n.Operation:
+    return n.Operation(span, "starts with", (item, *(prefixes if isinstance(prefixes, tuple) else [prefixes])))
+
+
+def _time_unit(token: Token) -> str:
+    return token.removesuffix("s")
 
 
 _BUILDERS: dict[str, Any] = {
@@ -107,20 +117,26 @@ _BUILDERS: dict[str, Any] = {
     "unary": lambda span, operator, x: n.Operation(span, "not" if operator == "not" else "negate", (x,)),
     "conditional": lambda span, *parts: n.Operation(span, "if", parts),
     "membership": _membership,
+    "prefixed": _prefixed,
+    "duration": lambda span, digits, unit: n.Duration(span, float(digits), _time_unit(unit)),
     "terms": _terms,
     "times": lambda span, *parts: n.Times(span, parts),
     "choices": lambda span, *parts: n.Times(span, parts),
     "stretch": lambda span, start, end, step: n.Stretch(span, start.value, end.value, step and step.value),
     # Clauses
     "kind": lambda span, name, low, high: Clause(span, "kind", n.Kind(span, name, low and (low.value, high.value))),
-    **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "pooled")},
+    **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "pooled", "same_day")},
     **{
         field: lambda span, value, field=field: Clause(span, field, value)
-        for field in ("definition", "initially", "dated", "after", "at", "by", "using")
+        for field in ("definition", "initially", "dated", "after", "at", "by", "using", *_OF_RECORDS)
     },
     # Statements
     "title": lambda span, text: n.Title(span, text.value),
     "data": lambda span, path, layout, keys: n.Data(span, _text(path), layout == "long", keys or ()),
+    "table": lambda span, name, path, key, dated, *clauses: n.Table(
+        span, name, _text(path), key, dated, **_fields(clauses)
+    ),
+    "clock": lambda span, every, zero, unit: n.Clock(span, every, zero, unit and _time_unit(unit)),
     "unit": lambda span, role, name: n.Unit(span, str(role), name),
     "item": lambda span, names, *clauses: n.Item(span, _spread(names), **_fields(clauses)),
     "line": lambda span, role, items, at: n.Line(span, str(role), items, at),
