@@ -2,79 +2,148 @@
 
 from __future__ import annotations
 
+import csv
 import os
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from ltdsl.data.delimited import read_delimited
 from ltdsl.data.errors import refuse
+from ltdsl.data.header import match_columns
+from ltdsl.data.packages import Labels, extra, read_statistical, read_workbook
+from ltdsl.data.text import Use, with_types
+from ltdsl.diagnostics import literal
 
 Table = Any  # a path; a Polars DataFrame or LazyFrame; a pandas DataFrame; an Arrow table
 
+_EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_STATISTICAL = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt")
+
 
 class Frame:
-    """The columns that a spec may use. A Parquet file's are read one at a time, when asked for."""
+    """The columns that a spec may use, under its names. A Parquet file's are read one at a time, when asked for."""
 
-    def __init__(self, table: pl.DataFrame | pl.LazyFrame, header: list[str], name: str, stable: bool) -> None:
+    def __init__(
+        self,
+        table: pl.DataFrame | pl.LazyFrame,
+        header: list[str],
+        name: str,
+        stable: bool,
+        labels: Labels | None = None,
+    ) -> None:
         self._table = table
         self._stable = stable  # whether the rows come in the same order each time they are read
-        self.header = header  # every column, used or not
+        self.header = header  # every column, used or not, as the table spells it
         self.name = name
+        self.labels = labels or {}
         self.schema = table.collect_schema()
 
     def lazy(self) -> pl.LazyFrame:
         return self._table.lazy()
 
     def column(self, name: str) -> pl.Series:
+        self.compute()
+        if isinstance(self._table, pl.DataFrame):
+            return self._table.get_column(name)
         with _reading(self.name):
-            if isinstance(self._table, pl.DataFrame):
-                return self._table.get_column(name)
-            if self._stable:
-                return self._table.select(pl.selectors.by_name(name)).collect().to_series()
-            self._table = self._table.collect()
-        return self.column(name)
+            return self._table.select(pl.selectors.by_name(name)).collect().to_series()
+
+    def compute(self) -> None:
+        """Run the user's own lazy query, once."""
+        if isinstance(self._table, pl.LazyFrame) and not self._stable:
+            with _reading(self.name):
+                self._table = self._table.collect()
+
+    def head(self, name: str, rows: int) -> pl.Series:
+        """A column's first values; none, where they would take the user's own query to be run."""
+        if isinstance(self._table, pl.DataFrame):
+            return self._table.get_column(name).head(rows)
+        if not self._stable:
+            return pl.Series(name, [], self.schema[name])
+        with _reading(self.name):
+            return self._table.select(pl.selectors.by_name(name)).head(rows).collect().to_series()
+
+    def replace(self, columns: list[pl.Expr]) -> None:
+        self._table = self._table.with_columns(columns)
+        self.schema = self._table.collect_schema()
 
 
-def open_frame(table: Table, wanted: Collection[str]) -> Frame:
-    name = str(table) if isinstance(table, str | os.PathLike) else "the table"
-    stable = False
-    with _reading(name):
-        if isinstance(table, str | os.PathLike):
-            table, stable = _scan(Path(table))
+def open_frame(table: Table, wanted: Collection[str] | Mapping[str, Use] | None = None) -> Frame:
+    """The wanted columns that the table has, or all of them. A mapping says what each is used for."""
+    uses: Mapping[str, Use] | None = None
+    if wanted is not None:
+        uses = wanted if isinstance(wanted, Mapping) else dict.fromkeys(sorted(wanted), "any")
+    if isinstance(table, str | os.PathLike):
+        with _reading(str(table)):
+            return _open_file(Path(table), uses)
+    with _reading("the table"):
         if type(table).__module__.startswith("pandas") and hasattr(table, "columns"):
-            table = table.reset_index(drop=not any(table.index.names) or table.index.name in table.columns)
-            header = [str(column) for column in table.columns]
-            table = pl.from_pandas(table.loc[:, [column in wanted for column in header]])
-            return Frame(table, header, name, stable)
+            return _from_pandas(table, uses)
         if not isinstance(table, pl.DataFrame | pl.LazyFrame):
             if not hasattr(table, "__arrow_c_stream__"):
                 hint = "give a path, or a Polars, pandas or Arrow table"
                 raise refuse("unreadable", f"a {type(table).__name__} is not a table", None, hint)
             table = pl.DataFrame(table)
-        header = table.collect_schema().names()
-        table = table.select(pl.selectors.by_name(*(column for column in header if column in wanted)))
-        if name.lower().endswith(".csv"):
-            table = table.lazy().collect()
-            # A CSV gives no type to a column without values.
-            table = table.cast({column.name: pl.Null for column in table if column.null_count() == len(column) > 0})
-        return Frame(table, header, name, stable)
+        return _from_polars(table, uses, "the table", stable=False)
 
 
-def _scan(path: Path) -> tuple[pl.LazyFrame | pl.DataFrame, bool]:
-    if not path.is_file():
+def _open_file(path: Path, uses: Mapping[str, Use] | None) -> Frame:
+    name, kind = str(path), path.suffix.lower()
+    if path.is_dir() or not path.exists():
         raise refuse("unreadable", f"there is no file `{path}`", None, "a path in a spec is relative to the spec")
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return pl.scan_parquet(path, glob=False), True
-    return pl.scan_csv(path, null_values=["NA", ""], infer_schema_length=None, glob=False), False
+    if kind in (".parquet", ".pq"):
+        return _from_polars(pl.scan_parquet(path, glob=False), uses, name, stable=True)
+    if kind in (".arrow", ".feather", ".ipc", ".arrows"):
+        with path.open("rb") as file:
+            is_stream = file.read(6) != b"ARROW1"
+        return _from_polars(pl.read_ipc_stream(path) if is_stream else pl.scan_ipc(path, glob=False), uses, name, True)
+    if kind in (".rds", ".rda", ".rdata"):
+        hint = 'in R, save it with arrow::write_parquet(data, "cohort.parquet") or write.csv(data, "cohort.csv")'
+        raise refuse("unreadable", f"{path} is in R's own format", None, hint)
+    if kind in _STATISTICAL:
+        table, header, labels = read_statistical(path, uses)
+        return Frame(table, header, name, True, labels)
+    return Frame(*(read_workbook if kind in _EXCEL else read_delimited)(path, uses), name, True)
+
+
+def _from_polars(table: pl.DataFrame | pl.LazyFrame, uses: Mapping[str, Use] | None, name: str, stable: bool) -> Frame:
+    header = table.collect_schema().names()
+    places = match_columns(header, uses, name)
+    if isinstance(table, pl.DataFrame):
+        columns = table.get_columns()
+        return Frame(pl.DataFrame({new: columns[place] for new, place in places.items()}), header, name, stable)
+    return Frame(table.select(pl.nth(place).alias(new) for new, place in places.items()), header, name, stable)
+
+
+def _from_pandas(table: Any, uses: Mapping[str, Use] | None) -> Frame:
+    pandas, _ = (extra(module, "pandas", "a pandas table") for module in ("pandas", "pyarrow"))
+    if levels := [level for level in table.index.names if level is not None and level not in table.columns]:
+        table = table.reset_index(levels)
+    header = [str(column) for column in table.columns]
+    columns, labels = [], {}
+    for name, place in match_columns(header, uses, "the table").items():
+        column = table.iloc[:, place].rename(name)
+        if isinstance(column.dtype, pandas.CategoricalDtype) and column.cat.categories.dtype.kind in "iuf":
+            labels[name] = {float(code): literal(float(code)) for code in column.cat.categories}
+            column = column.astype(float)
+        if pandas.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
+            columns.append(with_types(pl.Series(name, column.astype("string")).to_frame(), uses or {}).to_series())
+        else:
+            columns.append(pl.Series(name, column))
+    return Frame(pl.DataFrame(columns), header, "the table", True, labels)
 
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
+    broken = (OSError, EOFError, RuntimeError, UnicodeError, csv.Error, zlib.error)
     try:
         yield
-    except (pl.exceptions.PolarsError, OSError) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, *broken) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise refuse("unreadable", f"{name} cannot be read: {cause}", None, "save it as CSV or Parquet") from None
+        hint = "check that it is whole, and that its name ends as its format does"
+        raise refuse("unreadable", f"{name} cannot be read: {cause}", None, hint) from None

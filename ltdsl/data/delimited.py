@@ -1,0 +1,157 @@
+"""CSV, TSV and their kin."""
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import polars as pl
+
+from ltdsl.data.errors import refuse
+from ltdsl.data.header import HEAD_ROWS, find_header, match_columns
+from ltdsl.data.text import MISSING, Use, with_types
+from ltdsl.diagnostics import counted
+from ltdsl.encoding import as_utf8
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_SEPARATORS = ",;\t| "
+
+
+class _Layout(NamedTuple):
+    separator: str
+    header: list[str]  # with an empty name for a column that has none
+    lines: int  # up to the end of the header
+    start: int  # of the first row, in bytes
+    sample: list[list[str]]
+
+
+def read_delimited(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.DataFrame, list[str]]:
+    """The wanted columns under the spec's names, and the whole header."""
+    raw = as_utf8(gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes())
+    if b"\0" in raw[:4096]:
+        hint = "a table's name ends as its format does: .csv, .tsv, .parquet, .arrow, .xlsx, .dta, .sav, .sas7bdat"
+        raise refuse("unreadable", f"{path} is not a text table", None, hint)
+    if b"\n" not in raw[:-1][:1_000_000]:
+        raw = raw.replace(b"\r", b"\n")  # Excel for Mac
+    layout = _find_layout(raw, uses, path)
+    places = match_columns(layout.header, uses, str(path))
+    if not places:
+        return pl.DataFrame(), layout.header
+    body = raw[layout.start :].rstrip(b"\r\n\x1a")
+    del raw
+    table = _parse(body, layout, places, uses or {}) if _is_regular(body, layout) else None
+    if table is None or _has_empty_row(table):
+        table = _parse(_made_regular(body, layout, path), layout, places, uses or {})
+    return table, layout.header
+
+
+def _rows(text: str, separator: str, strict: bool = False) -> "Reader":
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _find_layout(raw: bytes, uses: Mapping[str, Use] | None, path: Path) -> _Layout:
+    lines = list(islice(io.BytesIO(raw), HEAD_ROWS))
+    text = b"".join(lines).decode(errors="replace")
+    if not text.strip():
+        raise refuse("empty", f"{path} is empty", None, "check the file, or the step that made it")
+    tried = {separator: list(_rows(text, separator)) for separator in _SEPARATORS if separator in text}
+    headers = {separator: find_header(rows, uses) for separator, rows in tried.items()}
+    separator = max(headers, key=lambda one: (headers[one].matches, one != " " and headers[one].names), default=",")
+    if " " in headers and headers[separator][:2] == (0, 0):
+        separator = " "
+
+    reader = _rows(text, separator)
+    header = next(islice(reader, headers[separator].row if headers else 0, None))
+    above = reader.line_num
+    sample = [row for row in reader if any(row)]
+    if sample and all(len(row) == len(header) + 1 for row in sample):
+        if not any(row[-1] for row in sample):
+            header = [*header, ""]
+        elif lines[above].startswith(b'"') and len({row[0] for row in sample}) == len(sample):
+            header = ["", *header]  # R's write.table gives its row names no heading
+    return _Layout(separator, header, above, sum(map(len, lines[:above])), sample)
+
+
+def _is_regular(body: bytes, layout: _Layout) -> bool:
+    """Whether every line has the header's number of fields. Polars would pad or cut a row without a word."""
+    separator = layout.separator.encode()
+    if separator == b" " or separator + b' "' in body[:100_000]:
+        return False
+    marks = body.translate(None, bytes(set(range(256)) - set(separator + b'"\n'))).replace(b'""', b"")
+    if b'"' in marks:
+        marks = re.sub(rb'"[^"\n]*"', b"", marks)
+    line = separator * (len(layout.header) - 1) + b"\n"
+    return marks + b"\n" == line * ((len(marks) + 1) // len(line))
+
+
+def _has_empty_row(table: pl.DataFrame) -> bool:
+    if not all(column.has_nulls() for column in table):
+        return False
+    return bool(table.select(pl.all_horizontal(pl.all().is_null()).any()).item())
+
+
+def _made_regular(body: bytes, layout: _Layout, path: Path) -> bytes:
+    """The rows written again, without the empty ones. This is slow, and few files need it."""
+    width, regular = len(layout.header), io.StringIO()
+    named = max(place for place, name in enumerate(layout.header) if name.strip()) + 1
+    reader, writer = _rows(body.decode(), layout.separator, True), csv.writer(regular, delimiter=layout.separator)
+    done = 0
+    try:
+        for row in reader:
+            if "".join(row).strip():
+                if not (
+                    len(row) == width or (len(row) >= named and not "".join(row[named:]).strip() and named < width)
+                ):
+                    fields = counted(len(row), "field", "fields")
+                    message = f"line {layout.lines + done + 1:,} of {path} has {fields}, but its header has {width}"
+                    hint = "put quotes round a value that holds the separator, and remove notes below the header"
+                    raise refuse("ragged-row", message, None, hint)
+                writer.writerow([*row, *[""] * width][:width])
+            done = reader.line_num
+    except csv.Error:
+        message = f"a quotation mark on line {layout.lines + done + 1:,} of {path} is not closed at its field's end"
+        raise refuse("ragged-row", message, None, "close it, and double any that stands within a value") from None
+    return regular.getvalue().encode()
+
+
+def _parse(body: bytes, layout: _Layout, places: Mapping[str, int], uses: Mapping[str, Use]) -> pl.DataFrame:
+    """Polars reads the numbers itself if the first rows foretell their types; otherwise all is read as text."""
+    if not body:
+        return pl.DataFrame(schema=dict.fromkeys(places, pl.Null))
+
+    def read(types: Mapping[int, type[pl.DataType]]) -> pl.DataFrame:
+        schema = {str(place): types.get(place, pl.String) for place in range(len(layout.header))}
+        rows = pl.scan_csv(
+            body,
+            has_header=False,
+            separator=layout.separator,
+            new_columns=list(schema),
+            schema=schema,
+            null_values=MISSING,
+        )
+        table = rows.select(pl.col(str(place)).alias(name) for name, place in places.items()).collect()
+        return with_types(table, uses, "," if layout.separator == ";" else ".")
+
+    columns = list(zip(*(row for row in layout.sample if len(row) == len(layout.header)), strict=True))
+    if columns and layout.separator != ";":
+        plain = [place for name, place in places.items() if uses.get(name, "any") == "any"]
+        try:
+            return read({place: _foretold(columns[place]) for place in plain})
+        except pl.exceptions.ComputeError:
+            pass  # a decimal or a word stands further down
+    return read({})
+
+
+def _foretold(values: tuple[str, ...]) -> type[pl.DataType]:
+    written = "\n".join(set(values).difference(MISSING))
+    if re.fullmatch(r"[-0-9\n]+", written) and not re.search(r"\d-", written):
+        return pl.Int64
+    # A column such as 1.234, 2.500 could hold thousands, which the other columns' marks decide.
+    decimal = re.search(r"\.(\d{1,2}|\d{4,})\b|\b0\.", written)
+    return pl.Float64 if decimal and re.fullmatch(r"(-?\d*\.?\d+([eE][-+]?\d+)?(\n|\Z))+", written) else pl.String

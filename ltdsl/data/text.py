@@ -1,0 +1,71 @@
+"""Give a type to the columns of a file that holds only text."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import polars as pl
+
+# What the reader may do with a column of digits. An `id` is a number only where that changes no spelling;
+# `levels` only where it merges no two; `text` never; `any` always.
+Use = Literal["any", "id", "levels", "text"]
+
+MISSING = ["", "NA", "."]
+# Among numbers these mean missing too. Among words they could be levels.
+NO_NUMBER = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|\.[a-z_]?)$"
+THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_SAMPLE = 2_000
+
+
+def with_types(table: pl.DataFrame, uses: Mapping[str, Use], usual_mark: str = ".") -> pl.DataFrame:
+    """Its text columns as numbers, where every value is one. Otherwise they stay text, with points for decimals."""
+    names = [name for name, dtype in table.schema.items() if dtype == pl.String]
+    columns = [_stripped(table[name]) for name in names]
+    points = {column.name: _points_over_commas(column) for column in columns if uses.get(column.name) != "id"}
+    in_file = sum(points.values()) or (1 if usual_mark == "." else -1)
+    return table.with_columns(
+        _typed(column, uses.get(column.name, "any"), (points.get(column.name) or in_file) < 0) for column in columns
+    )
+
+
+def _stripped(column: pl.Series) -> pl.Series:
+    column = column.str.strip_chars()
+    missing = column.is_in(MISSING)
+    return column.set(missing.fill_null(False), None) if missing.any() else column
+
+
+def _points_over_commas(column: pl.Series) -> int:
+    """How many more values can only have a decimal point than can only have a decimal comma."""
+    sample = column.drop_nulls().head(_SAMPLE)
+    if not sample.str.contains("[.,]").any():
+        sample = column.filter(column.str.contains_any([".", ","])).head(_SAMPLE)
+    sample = sample.filter(sample.str.contains(r"^[-+−]?\d*[.,]\d+([eE][-+]?\d+)?$") & ~sample.str.contains(THOUSANDS))
+    return len(sample) - 2 * int(sample.str.contains(",", literal=True).sum())
+
+
+def _typed(column: pl.Series, use: Use, decimal_comma: bool) -> pl.Series:
+    if column.null_count() == len(column):
+        return column.cast(pl.Null)
+    if use == "text":
+        return column
+    whole = column.cast(pl.Int64, strict=False)
+    is_whole = whole.null_count() == column.null_count()
+    if use == "id":
+        return whole if is_whole and (whole.cast(pl.String) == column).all() else column
+    if is_whole:
+        return whole if use == "any" or whole.n_unique() == column.n_unique() else column
+    if not column.drop_nulls().head(_SAMPLE).str.contains(rf"\d|{NO_NUMBER}").any():
+        return column
+    written = column.str.replace("−", "-", literal=True)
+    if decimal_comma:
+        # The marks change places, so that 1.234 is no number here, as 1,234 is none beside decimal points.
+        written = written.str.replace_many([",", "."], [".", ","]).zip_with(column.str.contains(r"\d"), column)
+    numbers = written.cast(pl.Float64, strict=False)
+    words = column.filter(numbers.is_null()).drop_nulls()
+    if words.str.contains(NO_NUMBER).all():
+        merges = numbers.drop_nulls().n_unique() < column.filter(numbers.is_not_null()).n_unique()
+        return column if use == "levels" and merges else numbers
+    if use == "levels":
+        return column
+    # A value that did not pass must not pass later for another number once the decimal mark is forgotten.
+    doubtful = numbers.is_null() & column.cast(pl.Float64, strict=False).is_not_null()
+    return written.zip_with(numbers.is_not_null(), (column + " (a thousands mark?)").zip_with(doubtful, column))
