@@ -18,3 +18,18 @@ def count(rows: Rows) -> int:
 
 def indices(rows: Rows) -> Integers:
     return np.arange(rows.start or 0, rows.stop) if isinstance(rows, slice) else rows
+
+
+def quantiles(x: Floats, shares: Floats, frequency: Floats | None) -> Floats:
+    """R's default quantiles, of the data with each row repeated `frequency` times."""
+    if frequency is None:
+        x, ends = np.sort(x), None
+    else:
+        order = np.argsort(x)
+        x, ends = x[order], np.cumsum(frequency[order])
+    rank = shares * ((len(x) if ends is None else ends[-1]) - 1)
+    below, above = (
+        x[whole.astype(int) if ends is None else np.searchsorted(ends, whole, side="right")]
+        for whole in (np.floor(rank), np.ceil(rank))
+    )
+    return np.asarray(below + (above - below) * (rank % 1))

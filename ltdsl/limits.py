@@ -11,5 +11,7 @@ FIT_COLUMNS = 5_000
 ALL_TERMS = 1_000_000  # over all of a study's fits
 OPERATIONS = 2_000_000  # with features and windows written out at every time
 SPLINE_DEGREE = 20
+BRANCHES = 64  # the ways in which one rule's draws can fall
+DECISION_LEVELS = 50
 SUBGROUPS = 100
 LEVELS_ALWAYS_ALLOWED = 50  # a category with more must average two people a level

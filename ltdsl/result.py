@@ -151,7 +151,7 @@ class Result:
         }
         text, number = pl.String, pl.Float64
         fit_keys = {"model": text, "after": text, "time": number, "stratum": text, "method": text, "regime": text}
-        others = {"horizon": number, "subgroup": text, "fold": pl.Int64, "rows": pl.Int64}
+        others = {"horizon": number, "level": text, "subgroup": text, "fold": pl.Int64, "rows": pl.Int64}
         return self._table(rows, {**fit_keys, **others, "term": text, "coefficient": number})
 
     def to_json(self) -> str:

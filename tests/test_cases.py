@@ -9,7 +9,7 @@ import ltdsl
 
 CASES = Path(__file__).parent / "cases"
 KEY = ["method", "measure", "regime", "reference", "term", "time"]
-CANNOT_RUN = {"exact-regimes", "msm-start-time"}
+CANNOT_RUN = {"msm-start-time"}
 
 
 @pytest.mark.parametrize("case", sorted({path.name for path in CASES.iterdir()} - CANNOT_RUN))

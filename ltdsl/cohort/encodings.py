@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
+from ltdsl.arrays import Floats, Numbers, quantiles
 
 
 class Encoding(Protocol):
@@ -82,7 +82,7 @@ class NaturalSpline:
     """
 
     def __init__(self, x: Numbers, degrees: int, frequency: Floats | None) -> None:
-        knots = np.unique(_quantiles(x.astype(float), np.linspace(0, 1, degrees + 1), frequency))
+        knots = np.unique(quantiles(x.astype(float), np.linspace(0, 1, degrees + 1), frequency))
         self._start, self._width = knots[0], knots[-1] - knots[0] or 1.0
         self._knots = (knots - self._start) / self._width
         self.suffixes = [f"[{which}]" for which in range(1, max(2, len(knots)))]
@@ -99,18 +99,3 @@ class NaturalSpline:
 def _positive_cube(x: Floats) -> Floats:
     x = np.maximum(x, 0, out=x)
     return x * x * x
-
-
-def _quantiles(x: Floats, shares: Floats, frequency: Floats | None) -> Floats:
-    """R's default quantiles, of the data with each row repeated `frequency` times."""
-    if frequency is None:
-        x, ends = np.sort(x), None
-    else:
-        order = np.argsort(x)
-        x, ends = x[order], np.cumsum(frequency[order])
-    rank = shares * ((len(x) if ends is None else ends[-1]) - 1)
-    below, above = (
-        x[whole.astype(int) if ends is None else np.searchsorted(ends, whole, side="right")]
-        for whole in (np.floor(rank), np.ceil(rank))
-    )
-    return np.asarray(below + (above - below) * (rank % 1))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ltdsl.compiler.availability import Leak
 from ltdsl.compiler.learners import LearnerChoice
+from ltdsl.compiler.lotteries import Lottery
 from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.settings import Settings
 from ltdsl.compiler.sources import Sources
@@ -82,6 +83,7 @@ class Regime:
     parameters: tuple[tuple[str, float | str], ...]
     rules: dict[Node, Named]  # a decision without a rule takes its natural course
     span: Span
+    lotteries: dict[Node, Lottery] = field(default_factory=dict)  # the rules that read `natural` or draw
 
     def is_fixed(self, node: Node) -> bool:
         """Whether the history alone decides what the regime does at a decision or censoring node."""

@@ -7,6 +7,7 @@ from ltdsl import limits
 from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.findings import TooLargeError, duplicate, refuse, unknown
 from ltdsl.compiler.grid import listed
+from ltdsl.compiler.lotteries import lottery
 from ltdsl.compiler.models import declared
 from ltdsl.compiler.program import Named, Regime
 from ltdsl.compiler.resolver import Resolver, Scope
@@ -69,6 +70,8 @@ def _add_rule(availability: Availability, regime: Regime, node: Node, rule: n.Ex
     value = availability.read(rule, scope, Site.before(f"the regime `{regime.family}`", node))
     with availability.resolver.findings.collect():
         _check_fits(value, node, rule)
+        if value.chance and value.op != "natural":
+            regime.lotteries[node] = lottery(availability.resolver.values, value, rule.span)
     if value.op != "natural":
         regime.rules[node] = Named(rule.span.text, value, rule)
 

@@ -18,7 +18,7 @@ from ltdsl.engine.ipw import ipw
 from ltdsl.engine.outcomes import outcomes, scale_of
 from ltdsl.engine.support import Support, support
 from ltdsl.engine.variance import check_mean_zero, covariance
-from ltdsl.engine.weights import Weights, follow
+from ltdsl.engine.weights import Weights, follow, nodes_to_fit
 
 
 @dataclass
@@ -53,15 +53,14 @@ def _prepare(context: Context, contrasts: Sequence[Contrast], probabilities: Pro
     regimes = list({regime: None for one in contrasts for regime in (one.regime, one.reference) if regime})
     horizons = sorted({horizon for contrast in contrasts for horizon in contrast.horizons})
     steps = {r: tuple(step for step in program.steps[r] if step.start < horizons[-1].position) for r in regimes}
-    acted_on = {node for r in regimes for step in steps[r] for node in step.nodes if r.is_fixed(node)}
-    needed = acted_on if set(program.settings.methods) - {"gcomp"} else set()
+    needed = {node for regime in regimes for node in nodes_to_fit(program, regime, steps[regime])}
     if probabilities is None:
         probabilities = fit_denominators(context, program.denominators, needed)
     weights = {regime: follow(context, regime, steps[regime], probabilities) for regime in regimes}
 
     y = outcomes(context, horizons)
     groups = [[regime for regime in regimes if steps[regime] == cut] for cut in dict.fromkeys(steps.values())]
-    batches = [Batch(group, [weights[regime] for regime in group], horizons, y) for group in groups]
+    batches = [Batch(group, [weights[regime] for regime in group], horizons, y, probabilities) for group in groups]
     behind = {regime: support(context, regime, weights[regime], horizons, y) for regime in regimes}
     in_batches = [regime for group in groups for regime in group]
     return Analysis(context, contrasts, in_batches, horizons, probabilities, weights, batches, behind)

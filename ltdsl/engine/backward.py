@@ -1,4 +1,4 @@
-"""The backward pass: TMLE, and g-computation where it is not targeted.
+"""The backward pass: TMLE; g-computation, where it is not targeted; and `sdr`, which corrects Z instead.
 
 All of a batch's regimes and horizons share each step's design, and are fitted as one regression.
 """
@@ -9,19 +9,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
+from ltdsl.arrays import Floats, Integers, Numbers
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node
-from ltdsl.compiler.worlds import step_worlds
+from ltdsl.compiler.worlds import branch_worlds, step_worlds
 from ltdsl.engine.context import Context, Response
-from ltdsl.engine.fitting import Regression, Task, fit, predict
+from ltdsl.engine.denominators import Probabilities, observed
+from ltdsl.engine.draws import Rule
+from ltdsl.engine.fitting import Task, fit_folds
 from ltdsl.engine.folds import held_out
 from ltdsl.engine.interface import Block
 from ltdsl.engine.outcomes import scale_of
-from ltdsl.engine.targeting import target
+from ltdsl.engine.predictions import (
+    Fluctuation,
+    Prediction,
+    Share,
+    Targeting,
+    average_over_draws,
+    each_alone,
+    fluctuated,
+    linear_predictor,
+    untargeted,
+)
+from ltdsl.engine.sdr import Correction, carried_back, pseudo_outcome
 from ltdsl.engine.weights import Followers, Weights
 from ltdsl.learners.interface import Model, Start
-from ltdsl.learners.links import CERTAIN, Link
+from ltdsl.learners.links import Link
 from ltdsl.threads import spread
 
 
@@ -32,6 +45,7 @@ class Batch(NamedTuple):
     weights: Sequence[Weights]  # for each regime
     horizons: Sequence[Node]
     outcomes: Numbers  # (horizons, people)
+    probabilities: Probabilities  # what `odds` tilts
 
 
 class Estimates(NamedTuple):
@@ -39,22 +53,16 @@ class Estimates(NamedTuple):
     influence: Floats | None  # (horizons, regimes, people)
 
 
-class Share(NamedTuple):
-    """One regime's responses, within a regression that it may share with others."""
-
-    regression: Regression
-    responses: slice
-
-
 class Update(NamedTuple):
     """One regime's targeting at one step, for whoever watches the pass. Its arrays are reused afterwards."""
 
     step: Step
     regime: Regime
-    horizons: slice  # of the batch's: those after this step
+    horizons: slice  # of the batch's: those after this step, which `sdr` takes in two parts
+    link: Link
     shares: Sequence[Share]  # one for each fold
     response: Sequence[Floats]  # Z for each fold: (horizons, people at the step's start)
-    initial: Sequence[Floats]  # link(Q) under the regime, likewise
+    initial: Sequence[Floats]  # link(Q), likewise, with the regime's fixed decisions set: for a follower, their own
     followers: Followers
     epsilon: Floats  # (horizons,)
     residual: Floats  # Z − Q*: (horizons, followers)
@@ -64,33 +72,48 @@ Watcher = Callable[[Update], None]  # may be called from several threads, for di
 
 
 class BackwardPass:
-    def __init__(self, context: Context, batch: Batch, method: str, watchers: Sequence[Watcher] = ()) -> None:
-        self.context, self.batch, self.method, self.watchers = context, batch, method, watchers
+    def __init__(
+        self,
+        context: Context,
+        batch: Batch,
+        method: str,
+        watchers: Sequence[Watcher] = (),
+        joint: Targeting | None = None,
+    ) -> None:
+        """`joint` targets all the regimes at a step together, in place of one ε for each."""
+        self.context, self.batch, self.method, self.watchers, self.joint = context, batch, method, watchers, joint
         self.link = scale_of(context.program.timeline.outcome).link
         self.worlds = [step_worlds(context.program, regime) for regime in batch.regimes]
+        last, followed = batch.horizons[-1].position, context.sample.followed
+        self.steps = [step for step in batch.weights[0] if step.start < last and followed[step.start]]
         shape = (len(batch.horizons), len(batch.regimes), context.sample.rows)
         # Z starts as the outcome. A step overwrites it only for those followed at its start, so
         # whoever left before it keeps the 1 of their event, or the 0 of their competing event.
         self.z = np.empty((len(context.folds), *shape))
         self.z[:] = batch.outcomes[:, None]
-        self.influence = np.zeros(shape) if method == "tmle" else None
+        self.influence = None if method == "gcomp" else np.zeros(shape)
+        self._unsolved = np.zeros(shape[:2])  # the mean of the influence curve's terms that are not targeted
+        self._corrections: list[list[Correction]] = [[] for _ in batch.regimes]  # for `sdr`: from the later steps
+        self._fresh: list[list[Correction]] = [[] for _ in batch.regimes]  # and from this one
         self._neighbours: dict[tuple[int, int], Model] = {}
 
     def run(self) -> Estimates:
-        context, batch, sample = self.context, self.batch, self.context.sample
-        steps = [s for s in batch.weights[0] if s.start < batch.horizons[-1].position and sample.followed[s.start]]
-        for done, step in enumerate(reversed(steps)):
-            context.progress(f"Backward pass ({self.method})", done, len(steps))
-            later = slice(sum(horizon.position < step.start for horizon in batch.horizons), None)
-            z = self.z[:, later, :, : sample.followed[step.start]]
-            shares = [self._fit(step, later, z[fold], fold) for fold in range(len(z))]
-            # A regime that nobody follows this far may have no fit, and has no estimate.
-            fitted = [r for r in range(len(batch.regimes)) if all(r in by_regime for by_regime in shares)]
-            spread(partial(self._advance, step, later, z, shares), fitted, worthwhile=z.size > 20_000)
-            del shares  # hold one step's design at a time
+        context, sample = self.context, self.context.sample
+        for done, step in enumerate(reversed(self.steps)):
+            context.progress(f"Backward pass ({self.method})", done, len(self.steps))
+            for later, link in self._regressions(step):
+                shares = self._fit(step, later, link)
+                # A regime that nobody follows this far may have no fit, and has no estimate.
+                groups = [list(shares)] if self.joint else [[r] for r in shares]
+                large = self.z[:, later, :, : sample.followed[step.start]].size > 20_000
+                spread(partial(self._advance, step, later, link, shares), groups, worthwhile=large)
+                del shares  # hold one step's design at a time
+            for r, weights in enumerate(self.batch.weights if self.method == "sdr" else ()):
+                carried = carried_back(self._corrections[r], weights[step].alone or weights[step], sample.rows)
+                self._corrections[r], self._fresh[r] = carried + self._fresh[r], []
 
         first = held_out(context.folds, list(self.z), slice(None))
-        values = sample.mean(first)
+        values = sample.mean(first) + self._unsolved
         if self.influence is not None:
             first -= values[..., None]
             self.influence += first
@@ -98,27 +121,37 @@ class BackwardPass:
                 self.influence *= sample.weight
         return Estimates(values, self.influence)
 
-    def _fit(self, step: Step, later: slice, z: Floats, fold: int) -> dict[int, Share]:
-        """Regress Z (horizons, regimes, people) on the step's terms, among those uncensored at its end."""
-        context, regimes = self.context, self.batch.regimes
+    def _regressions(self, step: Step) -> list[tuple[slice, Link]]:
+        """The horizons after a step. A pseudo-outcome has no bounds, so it is fitted by least squares."""
+        positions = [horizon.position for horizon in self.batch.horizons]
+        first = sum(position < step.start for position in positions)
+        following = self.steps[self.steps.index(step) + 1 :] if self.method == "sdr" else []
+        pseudo = sum(position < following[0].start for position in positions) if following else len(positions)
+        parts = [(slice(first, pseudo), self.link), (slice(pseudo, len(positions)), Link.IDENTITY)]
+        return [(later, link) for later, link in parts if later.start < later.stop]
+
+    def _fit(self, step: Step, later: slice, link: Link) -> dict[int, list[Share]]:
+        """Regress Z on the step's terms, among those uncensored at its end. Each regime gets a share in each fold."""
+        context, regimes, followed = self.context, self.batch.regimes, self.context.sample.followed
+        z = self.z[:, later, :, : followed[step.start]]  # (folds, horizons, regimes, people)
+        if any(self._corrections):
+            horizons = range(later.start, later.stop)
+            z = np.stack([pseudo_outcome(z[:, :, r], horizons, own) for r, own in enumerate(self._corrections)], axis=2)
         times = [context.program.timeline.time_of(horizon) for horizon in self.batch.horizons[later]]
         blocks = [Block(step.regression, slice(0, z.shape[-1]))]
         followers_only = context.program.settings.fit_on == "followers"
-        shares: dict[int, Share] = {}
+        shares: dict[int, list[Share]] = {}
         for group in [[r] for r in range(len(regimes))] if followers_only else [list(range(len(regimes)))]:
-            y = z[:, group[0]] if followers_only else z.reshape(-1, z.shape[-1])
-            rows = (
-                self.batch.weights[group[0]][step].people
-                if followers_only
-                else slice(0, context.sample.followed[step.end])
-            )
+            ys = [own[:, group[0]] if followers_only else own.reshape(-1, z.shape[-1]) for own in z]
+            rows = self.batch.weights[group[0]][step].people if followers_only else slice(0, followed[step.end])
             responses = [Response(self.method, regimes[r].name, time) for time in times for r in group]
-            regression = fit(
-                context, Task(blocks, y, self.link, rows, responses), fold, self._start(fold, group, len(y))
-            )
-            if regression:
-                self._neighbours[fold, group[0]] = regression.model
-                shares |= {r: Share(regression, slice(i, None, len(group))) for i, r in enumerate(group)}
+            starts = [self._start(fold, group, len(responses)) for fold in range(len(z))]
+            tasks = [Task(blocks, y, link, rows, responses) for y in ys]
+            if regressions := [one for one in fit_folds(context, tasks, starts) if one]:
+                if link is self.link:
+                    self._neighbours |= {(fold, group[0]): one.model for fold, one in enumerate(regressions)}
+                for i, r in enumerate(group):
+                    shares[r] = [Share(regression, slice(i, None, len(group))) for regression in regressions]
         return shares
 
     def _start(self, fold: int, group: list[int], responses: int) -> Start | None:
@@ -128,31 +161,75 @@ class BackwardPass:
         farthest = len(model.summary.constant) - len(group)
         return Start(model, [min(i, farthest + i % len(group)) for i in range(responses)])
 
-    def _advance(self, step: Step, later: slice, z: Floats, by_fold: list[dict[int, Share]], r: int) -> None:
-        """Predict Q under the regime, target it on the followers, and make it the next Z."""
-        context, folds = self.context, self.context.folds
-        shares, response = [by_regime[r] for by_regime in by_fold], list(z[:, :, r])
-        initial = [predict(context, *share, self.worlds[r][step]) for share in shares]
-        for eta in initial if self.link is Link.LOGIT else ():
-            eta.clip(-CERTAIN, CERTAIN, out=eta)
+    def _advance(self, step: Step, later: slice, link: Link, shares: dict[int, list[Share]], group: list[int]) -> None:
+        """Predict Q, target it on the followers, and make Q* under the regime the next Z."""
+        context, batch, predictions = self.context, self.batch, []
+        for r in group:
+            response = list(self.z[:, later, r, : context.sample.followed[step.start]])
+            initial = [linear_predictor(context, share, self.worlds[r][step]) for share in shares[r]]
+            followers = batch.weights[r][step]
+            predictions.append(Prediction(step, batch.regimes[r], later, link, shares[r], response, initial, followers))
+        targeting = (self.joint or each_alone) if self.method == "tmle" else untargeted
+        for r, prediction, fluctuation in zip(group, predictions, targeting(context, predictions), strict=True):
+            if self.influence is not None:
+                self._add_residuals(r, prediction, fluctuation)
+            if step.nodes[0] in prediction.regime.lotteries:
+                self._draw(r, prediction, fluctuation.epsilon)
+            else:
+                for eta, out in zip(prediction.initial, prediction.response, strict=True):
+                    fluctuated(link, eta, fluctuation.epsilon, out)
 
-        epsilon = np.zeros(len(response[0]))
-        people, inverse = followers = self.batch.weights[r][step]
-        if self.influence is not None and len(people):
-            weights = context.sample.fit_weights
-            residual = held_out(folds, response, people)
-            epsilon, updated = target(
-                self.link,
-                held_out(folds, initial, people),
-                residual,
-                inverse if weights is None else inverse * weights[people],
-            )
-            residual -= updated
+    def _add_residuals(self, r: int, prediction: Prediction, fluctuation: Fluctuation) -> None:
+        """W (Z − Q*) joins the influence curve."""
+        later, followers = prediction.horizons, prediction.followers
+        if len(followers.people):
+            residual = held_out(self.context.folds, prediction.response, followers.people)
+            residual -= fluctuation.updated
             for watcher in self.watchers:
-                watcher(
-                    Update(step, self.batch.regimes[r], later, shares, response, initial, followers, epsilon, residual)
-                )
-            for curve, term in zip(self.influence[later, r], residual * inverse, strict=True):
-                np.add.at(curve, people, term)
-        for eta, out in zip(initial, response, strict=True):
-            self.link.shifted_inverse(eta, epsilon, out)
+                watcher(Update(*prediction, fluctuation.epsilon, residual))
+            self._add(r, later, followers.people, residual * followers.inverse, solved=self.method == "tmle")
+        if self.method == "sdr" and (alone := followers.alone):
+            pairs = zip(prediction.response, prediction.initial, strict=True)
+            residual = np.array([(z - prediction.link.inverse(eta)).take(alone.people, 1) for z, eta in pairs])
+            horizons = range(later.start, later.stop)
+            self._fresh[r].append(Correction(horizons, alone.people, residual, alone.inverse, followers.cap))
+
+    def _draw(self, r: int, prediction: Prediction, epsilon: Floats) -> None:
+        """The next Z, where the step's decision is drawn or set from `natural`."""
+        context, step, regime = self.context, prediction.step, prediction.regime
+        node, everyone = step.nodes[0], slice(0, context.sample.followed[step.start])
+        lottery, worlds = branch_worlds(context.program, regime, step, self.worlds[r][step])
+        draws = Rule(context, regime, node, self.batch.probabilities).draws(everyone, lottery)
+        slopes = [
+            average_over_draws(context, share, draws, worlds, epsilon, out)
+            for share, out in zip(prediction.shares, prediction.response, strict=True)
+        ]
+        if lottery.odds and self.influence is not None:
+            self._add_propensity_term(r, prediction, np.array(slopes))
+
+    def _add_propensity_term(self, r: int, prediction: Prediction, slopes: Floats) -> None:
+        """`odds` tilts the propensity g, which is estimated. That adds (A − g) ∂Z/∂g (Kennedy, JASA 2019).
+
+        It is weighted by the W of the step before. Its mean joins the estimate, as a one-step correction.
+        """
+        context, step, later = self.context, prediction.step, prediction.horizons
+        terms = slopes * (observed(context, step.nodes[0]) - self.batch.probabilities[step.nodes[0]])
+        before = everyone = Followers(np.arange(terms.shape[-1]), np.ones(terms.shape[-1]))
+        if earlier := self.steps[: self.steps.index(step)]:
+            before = self.batch.weights[r][earlier[-1]]
+        still = np.searchsorted(before.people, terms.shape[-1])
+        people = before.people[:still]
+        self._add(r, later, people, held_out(context.folds, list(terms), people) * before.inverse[:still], solved=False)
+        if self.method == "sdr":
+            horizons = range(later.start, later.stop)
+            self._fresh[r].append(Correction(horizons, everyone.people, terms, everyone.inverse, before.cap))
+
+    def _add(self, r: int, later: slice, people: Integers, terms: Floats, solved: bool) -> None:
+        """Add terms (horizons, people) to the influence curve."""
+        assert self.influence is not None
+        for curve, term in zip(self.influence[later, r], terms, strict=True):
+            np.add.at(curve, people, term)
+        if not solved:
+            sample, weights = self.context.sample, self.context.sample.fit_weights
+            total = terms.sum(axis=1) / sample.rows if weights is None else terms @ weights[people] / weights.sum()
+            self._unsolved[later, r] += total

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
-from ltdsl.arrays import Integers
+from ltdsl.arrays import Integers, Numbers
 from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.timeline import Variable
 from ltdsl.engine.folds import Fold
 from ltdsl.engine.interface import Cohort, Sample
 from ltdsl.engine.notes import Notes
@@ -21,11 +22,12 @@ Progress = Callable[[str, int, int], None]
 
 
 class Response(NamedTuple):
-    """Which of a batch's regressions this is. All None for a denominator."""
+    """Which of a batch's regressions this is. A denominator has no method or horizon."""
 
     method: str | None = None
     regime: str | None = None
     horizon: float | None = None
+    level: str | None = None  # of a categorical decision
 
 
 class Fitted(NamedTuple):
@@ -55,3 +57,4 @@ class Context:
     fitted: list[Fitted] = field(default_factory=list)
     unit: Integers | None = None  # (people,): each one's cluster, or their own number; set where chance plays a part
     workers: Workers | None = None
+    levels: dict[Variable, Numbers] = field(default_factory=dict)  # of the categorical decisions, once found

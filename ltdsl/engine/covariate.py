@@ -8,7 +8,7 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import ABSENT
 from ltdsl.compiler.worlds import World, step_worlds
 from ltdsl.engine.context import Context, Response
-from ltdsl.engine.denominators import certain_decisions, known_decisions, observed, split
+from ltdsl.engine.denominators import choosing, known_decisions, observed, split
 from ltdsl.engine.fitting import Task, fit, predict
 from ltdsl.engine.interface import Block
 from ltdsl.engine.outcomes import outcomes, scale_of
@@ -80,7 +80,7 @@ def _probability(context: Context, regime: Regime, step: Step, node: Node, world
         return np.ones(everyone.stop)
     model: Fit = next(one for pool in context.program.denominators for one in pool if one.node == node)
     by = [named for named in model.by if named.value is not ABSENT]
-    strata = split(context, by, [named.value for named in by], Block(model, certain_decisions(context, model)[1]))
+    strata = split(context, by, [named.value for named in by], Block(model, choosing(context, model)))
     y = np.zeros((1, everyone.stop))
     y[0, : context.sample.followed[node.position]] = observed(context, node)
 

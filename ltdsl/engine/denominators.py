@@ -4,53 +4,118 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from ltdsl import limits
 from ltdsl.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.compiler.program import Denominator, Fit, Named
-from ltdsl.compiler.timeline import Node
+from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.values import ABSENT, Value
 from ltdsl.diagnostics import DataError, Diagnostic, Label
-from ltdsl.engine.context import Context
-from ltdsl.engine.fitting import Task, fit, predict
+from ltdsl.engine.context import Context, Response
+from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
-from ltdsl.learners.interface import Model, Start
+from ltdsl.learners.interface import Start
 from ltdsl.learners.links import Link, expit
+from ltdsl.learners.multinomial import Multinomial
 
-Probabilities = dict[Node, Floats]  # that the node is 1, for those followed just before it
+# For those followed just before each node: the probability that it is 1; for a category, that of each
+# of its `levels`, as (levels, people); for a continuous decision, the normal density of the observed one.
+Probabilities = dict[Node, Floats]
 _MOST_STRATA = 100
 
 
 def fit_denominators(context: Context, denominators: Sequence[Denominator], nodes: Collection[Node]) -> Probabilities:
-    """Fits the models that cover any of `nodes`."""
+    """Fits the models that cover any of `nodes`. It serves numerators too."""
     last = context.program.timeline.outcome.nodes[-1]
     pools = [
         [one for one in pool if one.node < last] for pool in denominators if any(one.node in nodes for one in pool)
     ]
     probabilities: Probabilities = {}
-    neighbours: dict[object, Model] = {}
+    neighbours: dict[object, list[Start | None]] = {}
     for done, pool in enumerate(pools):
         context.progress("Fitting denominators", done, len(pools))
-        blocks = []
         for one in pool:
-            probabilities[one.node], choosing = certain_decisions(context, one)
-            blocks.append(Block(one, choosing))
-        for task in tasks(context, blocks):
-            for fold in range(len(context.folds)):
-                key = pool[0].variable, task.stratum, fold
-                start = Start(neighbours[key], [0]) if key in neighbours else None
-                if regression := fit(context, task, fold, start):
-                    neighbours[key] = regression.model
-                    _store(probabilities, task.blocks, expit(predict(context, regression)[0]), context, fold)
+            probabilities[one.node] = _as_certain(context, one.node)
+        for task in _tasks(context, [Block(one, choosing(context, one)) for one in pool]):
+            key = pool[0].variable, task.stratum
+            if any(regressions := fit_folds(context, task, neighbours.get(key))):
+                neighbours[key] = [one and Start(one.model, list(range(len(task.y)))) for one in regressions]
+                stacked, start = _probabilities(context, task, predict_held_out(context, regressions)), 0
+                for fit, rows in task.blocks:
+                    probabilities[fit.node][..., rows] = stacked[..., start : start + count(rows)]
+                    start += count(rows)
     return probabilities
 
 
-def _store(probabilities: Probabilities, blocks: Sequence[Block], stacked: Floats, context: Context, fold: int) -> None:
-    held_out, start = context.folds[fold].held_out, 0
-    for block in blocks:
-        values, rows = stacked[start : start + count(block.rows)], block.rows
-        start += len(values)
-        if held_out is not None:
-            values, rows = values[held_out[rows]], indices(rows)[held_out[rows]]
-        probabilities[block.fit.node][rows] = values
+def _as_certain(context: Context, node: Node) -> Floats:
+    """Where there is nothing to fit, what happened counts as certain."""
+    if node.variable.kind == "continuous":
+        return np.ones(context.sample.followed[node.position])
+    indicators = _responses(context, node).astype(float)
+    return indicators if node.variable.kind == "category" else indicators[0]
+
+
+def _tasks(context: Context, blocks: Sequence[Block]) -> Iterator[Task]:
+    """One regression, or one for each stratum of `by`."""
+    for stratum, members in strata(context, blocks).items():
+        model = members[0].fit
+        y = np.concatenate([_responses(context, fit.node)[:, rows] for fit, rows in members], axis=1)
+        task = Task(members, y, Link.IDENTITY if model.variable.kind == "continuous" else Link.LOGIT, stratum=stratum)
+        if model.variable.kind == "category":
+            cell = context.program.values.cell(model.node)
+            names = [Response(level=context.cohort.level(cell, level)) for level in levels(context, model.variable)]
+            task = task._replace(responses=names, learner=Multinomial() if model.learner.kind == "glm" else None)
+        yield task
+
+
+def _responses(context: Context, node: Node) -> Numbers:
+    """(responses, people): a category has an indicator for each level."""
+    if node.variable.kind == "category":
+        return np.equal.outer(levels(context, node.variable), observed(context, node)).view(np.int8)
+    return observed(context, node)[None]
+
+
+def _probabilities(context: Context, task: Task, eta: Floats) -> Floats:
+    kind = task.blocks[0].fit.variable.kind
+    if kind == "category":
+        # A learner other than `glm` fits each level against the rest, so its probabilities need not sum to 1.
+        each = expit(eta)
+        return np.asarray(each / each.sum(axis=0))
+    if kind != "continuous":
+        return expit(eta[0])
+    squares, weights = (task.y[0] - eta[0]) ** 2, context.sample.fit_weights
+    stacked = None if weights is None else np.concatenate([weights[block.rows] for block in task.blocks])
+    variance = max(np.average(squares, weights=stacked), 1e-300)
+    return np.asarray(np.exp(-squares / (2 * variance)) / np.sqrt(2 * np.pi * variance))
+
+
+def of_observed(context: Context, node: Node, probabilities: Probabilities, rows: Rows = slice(None)) -> Floats:
+    """The fitted probability of what each of these people did at a node; for a continuous decision, its density."""
+    fitted, taken = probabilities[node], observed(context, node)[rows]
+    if node.variable.kind == "category":
+        people = np.arange(fitted.shape[1])[rows]
+        return fitted[np.searchsorted(levels(context, node.variable), taken), people]
+    return fitted[rows] if node.variable.kind == "continuous" else np.abs(1 - taken - fitted[rows])
+
+
+def of_each_level(fitted: Floats) -> Floats:
+    """(levels, people), from a discrete node's probabilities."""
+    return fitted if fitted.ndim == 2 else np.stack([1 - fitted, fitted])
+
+
+def levels(context: Context, decision: Variable) -> Numbers:
+    """The values that a discrete decision takes at any time, rising."""
+    if decision.kind != "category":
+        return np.array([0, 1])
+    if decision not in context.levels:
+        last = context.program.timeline.outcome.nodes[-1]
+        found = np.unique(
+            np.concatenate([np.unique(observed(context, node)) for node in decision.nodes if node < last])
+        )
+        if len(found) > limits.DECISION_LEVELS:
+            message = f"`{decision.name}` has {len(found):,} levels, and a decision at most {limits.DECISION_LEVELS}"
+            raise DataError(Diagnostic("limit", message, decision.span, "merge levels, or declare it `continuous`"))
+        context.levels[decision] = found
+    return context.levels[decision]
 
 
 def observed(context: Context, node: Node) -> Numbers:
@@ -63,35 +128,23 @@ def observed(context: Context, node: Node) -> Numbers:
     return lost
 
 
-def certain_decisions(context: Context, model: Fit) -> tuple[Floats, Rows]:
-    """The probabilities that need no fit, and the rows that do need one."""
-    node, cohort = model.node, context.cohort
-    everyone = slice(0, context.sample.followed[node.position])
-    taken = observed(context, node)
-    # Until it is fitted, what happened counts as certain.
-    probabilities = taken.astype(float)
+def choosing(context: Context, model: Fit) -> Rows:
+    """Those for whom a node is a choice, and needs a fit."""
+    node, everyone = model.node, slice(0, context.sample.followed[model.node.position])
     if context.program.sources.definitions[node.position].is_constant:  # such as `last_row`, at the last time
-        return probabilities, slice(0, 0)
+        return slice(0, 0)
     if not model.known:
-        return probabilities, everyone
-    choosing = np.ones(everyone.stop, bool)
+        return everyone
+    free = np.ones(everyone.stop, bool)
     for certainty in model.known:
         people, decision = known_decisions(context, certainty.condition, certainty.decision, everyone)
-        if len(contrary := people[taken[people] != decision]):
+        if len(contrary := people[observed(context, node)[people] != decision]):
             when = context.program.timeline.at(node)
-            message = f"`{node.name}`{when} contradicts the `known` line for {cohort.who(contrary)}"
-            related = (Label(node.variable.span, "decided here"),)
-            raise DataError(
-                Diagnostic(
-                    "known-contradicted",
-                    message,
-                    certainty.span,
-                    "correct the data, or narrow the condition",
-                    related=related,
-                )
-            )
-        choosing[people] = False
-    return probabilities, np.flatnonzero(choosing)
+            message = f"`{node.name}`{when} contradicts the `known` line for {context.cohort.who(contrary)}"
+            hint, related = "correct the data, or narrow the condition", (Label(node.variable.span, "decided here"),)
+            raise DataError(Diagnostic("known-contradicted", message, certainty.span, hint, related=related))
+        free[people] = False
+    return np.flatnonzero(free)
 
 
 def known_decisions(context: Context, condition: Named, decision: Named, rows: Rows) -> tuple[Integers, Numbers]:
@@ -100,21 +153,14 @@ def known_decisions(context: Context, condition: Named, decision: Named, rows: R
     return people, context.cohort.numbers(decision, people, "the `known` line")
 
 
-def tasks(context: Context, blocks: Sequence[Block]) -> Iterator[Task]:
-    """One regression, or one for each stratum of `by`."""
-    blocks = [block for block in blocks if count(block.rows)]
-    for stratum, members in _strata(context, blocks).items() if blocks else ():
-        y = np.concatenate([observed(context, block.fit.node)[block.rows] for block in members])
-        yield Task(members, y[None], Link.LOGIT, stratum=stratum)
-
-
-def _strata(context: Context, blocks: Sequence[Block]) -> dict[str | None, list[Block]]:
-    strata: dict[str | None, list[Block]] = {}
-    for block in blocks:
+def strata(context: Context, blocks: Sequence[Block]) -> dict[str | None, list[Block]]:
+    """The blocks' rows in each stratum of `by`. Without `by`, there is one."""
+    found: dict[str | None, list[Block]] = {}
+    for block in (block for block in blocks if count(block.rows)):
         by = [named for named in block.fit.by if named.value is not ABSENT]
         for stratum, rows in split(context, by, [named.value for named in by], block).items():
-            strata.setdefault(stratum, []).append(Block(block.fit, rows))
-    return strata
+            found.setdefault(stratum, []).append(Block(block.fit, rows))
+    return found
 
 
 def split(context: Context, by: Sequence[Named], values: Sequence[Value], block: Block) -> dict[str | None, Rows]:

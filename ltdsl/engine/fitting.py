@@ -12,7 +12,7 @@ from ltdsl.diagnostics import DataError, Diagnostic, Severity
 from ltdsl.engine.choose import choose
 from ltdsl.engine.context import Context, Fitted, Response
 from ltdsl.engine.interface import Block, Design
-from ltdsl.learners.interface import LearnerError, Model, Start, Training
+from ltdsl.learners.interface import Learner, LearnerError, Model, Start, Training
 from ltdsl.learners.links import Link
 from ltdsl.threads import spread
 
@@ -26,6 +26,7 @@ class Task(NamedTuple):
     fitted: Rows | None = None  # of the design's rows; by default all
     responses: Sequence[Response] = (Response(),)
     stratum: str | None = None
+    learner: Learner | None = None  # in place of the model's own
 
 
 class Regression(NamedTuple):
@@ -105,7 +106,7 @@ def _regression(context: Context, job: _Job) -> Regression:
     seed = context.program.settings.seed
     training = Training(x, y, weights, task.link, design.columns, design.centres, units, seed)
     try:
-        return Regression(task, design, choose(first.fit.learner).fit(training, start))
+        return Regression(task, design, (task.learner or choose(first.fit.learner)).fit(training, start))
     except LearnerError as error:
         raise _failure(context, task, error) from error
 

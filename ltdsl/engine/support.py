@@ -10,7 +10,7 @@ from ltdsl.compiler.program import Regime
 from ltdsl.compiler.timeline import Node
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.weights import Weights, at_horizons, largest_weight
+from ltdsl.engine.weights import Weights, at_horizons
 
 
 class Support(NamedTuple):
@@ -26,16 +26,16 @@ class Support(NamedTuple):
 def support(
     context: Context, regime: Regime, weights: Weights, horizons: Sequence[Node], outcomes: Numbers
 ) -> list[Support]:
-    sample, cap = context.sample, largest_weight(context)
+    sample = context.sample
     is_risk = context.program.timeline.outcome.kind == "binary"
     deserted = [step.start for step, kept in weights.items() if sample.followed[step.start] and not len(kept.people)]
     found = []
-    for horizon, y, weight in zip(horizons, outcomes, at_horizons(context, weights, horizons), strict=True):
+    for horizon, y, weight in zip(horizons, outcomes, at_horizons(context, weights, horizons, True), strict=True):
         people = np.flatnonzero(weight > 0)
         followers, seen = sample.head_count(people), y[people]
         has_estimate = bool(followers) and not (deserted and deserted[0] < horizon.position)
         has_interval = has_estimate and bool(seen.min() < seen.max())
-        truncated = sample.head_count(people[weight[people] >= cap]) / max(followers, 1)
+        truncated = sample.head_count(people[np.isinf(weight[people])]) / max(followers, 1)
         events = sample.head_count(people[seen == 1]) if is_risk else None
         found.append(Support(followers, events, truncated, has_estimate, has_interval))
         if not has_estimate:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ltdsl.compiler.program import Program
-from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import Diagnostic, Span
+from ltdsl.engine.meaningless import meaningless
 
 
 def unsupported(program: Program) -> Iterator[Diagnostic]:
@@ -15,12 +15,8 @@ def unsupported(program: Program) -> Iterator[Diagnostic]:
     if not program.contrasts and not program.msms:
         hint = "add a regime and a line such as `estimate always vs never`"
         yield Diagnostic("nothing-to-estimate", "the spec asks for no estimate", Span(program.source, 0, 0), hint)
-    for variable in program.timeline.variables.values():
-        if variable.role == "decide" and variable.kind != "binary":
-            yield refusal(f"a {variable.kind} decision", variable.span, "define a binary decision from it")
     asked = {regime for contrast in program.contrasts for regime in (contrast.regime, contrast.reference) if regime}
-    for span in {rule.span: None for regime in asked for rule in regime.rules.values() if rule.value.chance}:
-        yield refusal("a rule with `natural`, `bernoulli` or `odds`", span)
+    yield from meaningless(program)
     for msm in program.msms:
         yield refusal("`msm`", msm.statement.span)
     for variant in program.variants:
@@ -28,12 +24,8 @@ def unsupported(program: Program) -> Iterator[Diagnostic]:
     fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
     for learner in {fit.learner: None for fit in fits if fit.learner.kind != "glm" or fit.learner.options}:
         yield refusal(f"the learner `{learner.name}`", learner.span, "use `glm`")
-    if "sdr" in settings.methods:
-        yield refusal("the method `sdr`", spans["methods"], "use `tmle`")
     if settings.variance != "influence":
         yield refusal(f"the {settings.variance} variance", spans["variance"], "use `influence`")
-    if isinstance(settings.truncate, Percentile):
-        yield refusal("truncation at a percentile", spans["truncate"], "give a bound, such as 0.01")
     if (settings.folds or 1) > 1:
         yield refusal("cross-fitting", spans["folds"])
     if settings.targeting == "covariate" and "tmle" in settings.methods:

@@ -1,87 +1,142 @@
 """Follow a regime forwards: who keeps to it at each step, and with what weight."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, Numbers
-from ltdsl.compiler.program import Fit, Regime, Step
+from ltdsl.arrays import Floats, Integers, quantiles
+from ltdsl.compiler.program import Program, Regime, Step
+from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Node
-from ltdsl.diagnostics import DataError, Diagnostic, Label
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import Probabilities, known_decisions, observed
+from ltdsl.engine.denominators import Probabilities, observed, of_observed
+from ltdsl.engine.density_ratios import density_ratios
+from ltdsl.engine.draws import Rule
+from ltdsl.engine.positivity import Positivity
 
 
 class Followers(NamedTuple):
-    """Those who took the regime's decisions and stayed uncensored through a step."""
+    """Those who took decisions that the regime can give, and stayed uncensored, through a step."""
 
     people: Integers  # rising
-    inverse: Floats  # 1 / G, after truncation
+    inverse: Floats  # 1 / G, or the product of the density ratios, after truncation
+    cap: float = np.inf  # where it was truncated
+    truncated: Integers = np.zeros(0, int)  # which of `people` were above it
+    alone: Followers | None = None  # for `sdr`: through this step alone, whatever went before; not truncated
 
 
 Weights = dict[Step, Followers]
 
 
 def largest_weight(context: Context) -> float:
-    """`1 / b`, where `b` is the bound on G."""
+    """`1 / b`, where `b` is the bound on G. A percentile sets no such bound."""
     bound, people = context.program.settings.truncate, context.sample.people
     if bound is None:
         bound = min(0.01, 5 / (sqrt(people) * log(max(people, 2))))
-    assert isinstance(bound, float)
-    return 1 / bound if bound else np.inf
+    return np.inf if isinstance(bound, Percentile) or not bound else 1 / bound
+
+
+def cap_of(context: Context, weights: Floats, people: Integers) -> float:
+    """Where these people's weights are truncated: at `1 / b`, or at their own percentile."""
+    bound, frequency = context.program.settings.truncate, context.sample.frequency
+    if not (isinstance(bound, Percentile) and len(people)):
+        return largest_weight(context)
+    repeats = None if frequency is None else frequency[people]
+    return float(quantiles(weights, np.array([bound.percent / 100]), repeats)[0])
+
+
+def needs_weights(program: Program) -> bool:
+    return bool(set(program.settings.methods) - {"gcomp"})
+
+
+def nodes_to_fit(program: Program, regime: Regime, steps: Iterable[Step]) -> set[Node]:
+    """Those whose probabilities a regime needs. A continuous decision has its density ratio instead."""
+    nodes = {node for step in steps for node in step.nodes if node.variable.kind != "continuous"}
+    if needs_weights(program):
+        return {node for node in nodes if node.role == "censor" or node in regime.rules}
+    return {node for node in nodes if node in regime.lotteries and regime.lotteries[node].odds}
 
 
 def follow(context: Context, regime: Regime, steps: Sequence[Step], probabilities: Probabilities) -> Weights:
     """A node without a fitted probability adds nothing to G, as when only `gcomp` is asked for."""
-    sample, cap = context.sample, largest_weight(context)
-    models = {fit.node: fit for pool in context.program.denominators for fit in pool}
-    people = np.arange(sample.rows) if sample.fit_weights is None else np.flatnonzero(sample.fit_weights)
-    g = np.ones(len(people))
+    sample, walk = context.sample, _Walk(context, regime, probabilities)
+    everyone: Integers = np.arange(sample.rows) if sample.fit_weights is None else np.flatnonzero(sample.fit_weights)
+    people, g = everyone, np.ones(len(everyone))
+    positivity = Positivity(context, regime)
     weights: Weights = {}
     for step in steps:
-        for node in step.nodes:
-            still = np.searchsorted(people, sample.followed[node.position + 1])
-            people, g = people[:still], g[:still]
-            if node in regime.rules:
-                decision = _decide(context, regime, models[node], people)
-                keeping = np.flatnonzero(observed(context, node)[people] == decision)
-                people, g = people[keeping], g[keeping]
-            if node in probabilities and regime.is_fixed(node):
-                probability = probabilities[node][people]
-                g = g * (
-                    1 - probability
-                    if node.role == "censor"
-                    else np.abs(1 - observed(context, node)[people] - probability)
-                )
-        weights[step] = Followers(people, np.minimum(1 / np.maximum(g, 1e-300), cap))
+        people, g = walk.through(step, people, g, positivity)
+        inverse = _inverse(g)
+        cap, alone = cap_of(context, inverse, people), None
+        if "sdr" in context.program.settings.methods:
+            keeping, own = walk.through(step, everyone, np.ones(len(everyone)))
+            alone = Followers(keeping, _inverse(own))
+        truncated = np.flatnonzero(inverse > cap)
+        inverse[truncated] = cap
+        weights[step] = Followers(people, inverse, cap, truncated, alone)
+    positivity.warn()
     return weights
 
 
-def _decide(context: Context, regime: Regime, model: Fit, people: Integers) -> Numbers:
-    """A follower's history is the one under the regime, so the rule reads it as observed."""
-    node, cohort, subject = model.node, context.cohort, f"the regime `{regime.name}`"
-    rule, when = regime.rules[node], context.program.timeline.at(node)
-    if not rule.value.is_constant and node.variable.kind == "binary":
-        everyone = cohort.array(rule.value)[0][: context.sample.followed[node.position]]
-        if len(wrong := np.flatnonzero((everyone != 0) & (everyone != 1) & np.isfinite(everyone))):
-            message = f"{subject} gives `{node.name}` a value other than 0 or 1{when}, for {cohort.who(wrong)}"
-            raise DataError(Diagnostic("wrong-value", message, rule.span, "compare it with something, as in `x > 0`"))
-    for certainty in model.known:
-        covered, certain = known_decisions(context, certainty.condition, certainty.decision, people)
-        if len(contrary := covered[cohort.numbers(rule, covered, subject) != certain]):
-            message = f"{subject} contradicts the `known` line{when}, for {cohort.who(contrary)} who follow it"
-            hint = "nobody could follow this regime: make its rule respect the `known` line"
-            related = (Label(certainty.span, "not a choice, by this line"),)
-            raise DataError(Diagnostic("known-contradicted", message, rule.span, hint, related=related))
-    return cohort.numbers(rule, people, subject)
+def _inverse(g: Floats) -> Floats:
+    return np.asarray(1 / g.clip(1e-300, 1e300))
 
 
-def at_horizons(context: Context, weights: Weights, horizons: Sequence[Node]) -> Iterator[Floats]:
+class _Walk:
+    def __init__(self, context: Context, regime: Regime, probabilities: Probabilities) -> None:
+        self.context, self.regime, self.probabilities = context, regime, probabilities
+        self._models = {fit.node: (fit, pool) for pool in context.program.denominators for fit in pool}
+        self._densities: dict[Node, Floats] = {}
+
+    def through(
+        self, step: Step, people: Integers, g: Floats, positivity: Positivity | None = None
+    ) -> tuple[Integers, Floats]:
+        """Those of the people who keep to the regime through a step, and their G at its end.
+
+        A follower's history is one that the regime can give, so its rules read it as observed.
+        """
+        context, regime = self.context, self.regime
+        for node in step.nodes:
+            still = np.searchsorted(people, context.sample.followed[node.position + 1])
+            people, g = people[:still], g[:still]
+            if node in regime.rules and context.sample.followed[node.position]:
+                rule = Rule(context, regime, node, self.probabilities)
+                if positivity:
+                    rule.check()
+                    positivity.check(rule, self._models[node][0], people)
+                if regime.is_fixed(node):
+                    keeping = np.flatnonzero(observed(context, node)[people] == rule.draws(people)[0].decision)
+                    people, g = people[keeping], g[keeping]
+                else:
+                    ratio = self._density(node)[people] if node.variable.kind == "continuous" else rule.ratio(people)
+                    keeping = np.flatnonzero(ratio)
+                    with np.errstate(over="ignore"):
+                        people, g = people[keeping], g[keeping] / ratio[keeping]
+            if node in self.probabilities and regime.is_fixed(node):
+                if node.role == "censor":
+                    g = g * (1 - self.probabilities[node][people])
+                else:
+                    g = g * of_observed(context, node, self.probabilities, people)
+        return people, g
+
+    def _density(self, node: Node) -> Floats:
+        context, last = self.context, self.context.program.timeline.outcome.nodes[-1]
+        if not needs_weights(context.program):
+            return np.ones(context.sample.followed[node.position])
+        if node not in self._densities:
+            pool = [one for one in self._models[node][1] if one.node in self.regime.lotteries and one.node < last]
+            self._densities |= density_ratios(context, self.regime, pool)
+        return self._densities[node]
+
+
+def at_horizons(context: Context, weights: Weights, horizons: Sequence[Node], marked: bool = False) -> Iterator[Floats]:
     """For each horizon, everyone's `follower / G` at their last step before the outcome or an event.
 
-    The same array is yielded each time, brought up to date.
+    The same array is yielded each time, brought up to date. With `marked`, a truncated weight is infinite.
     """
     sample = context.sample
     latest = np.ones(sample.rows) if sample.fit_weights is None else np.sign(sample.fit_weights)
@@ -91,4 +146,6 @@ def at_horizons(context: Context, weights: Weights, horizons: Sequence[Node]) ->
             step, followers = waiting.pop()
             latest[: sample.followed[step.start]] = 0
             latest[followers.people] = followers.inverse
+            if marked:
+                latest[followers.people[followers.truncated]] = np.inf
         yield latest

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import floor, log10
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import counted, literal
 from ltdsl.engine.weights import largest_weight
 
@@ -55,6 +56,8 @@ def overview(result: Result) -> list[str]:
         shown = " to ".join(
             dict.fromkeys(f"{cap:,.0f}" if cap >= 10 else f"{cap:.2g}" for cap in (min(caps), max(caps)))
         )
+        if isinstance(settings.truncate, Percentile):
+            shown = f"their percentile {settings.truncate.percent:g} at each step"
         how.append("Weights are not truncated." if "inf" in shown else f"Weights are truncated at {shown}.")
         how.append(f"Variance: {settings.variance}.")
     return [estimand(result), " ".join([f"{people}.", *left_out, *how])]

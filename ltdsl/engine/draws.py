@@ -1,0 +1,110 @@
+"""What a regime can decide for each person at a node, and with what probability."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Floats, Numbers, Rows, indices
+from ltdsl.compiler.lotteries import Lottery
+from ltdsl.compiler.program import Regime
+from ltdsl.compiler.timeline import Node
+from ltdsl.compiler.values import Value
+from ltdsl.diagnostics import DataError, Diagnostic
+from ltdsl.engine.context import Context
+from ltdsl.engine.denominators import Probabilities, levels, observed, of_each_level, of_observed
+
+_LEAST = 1e-16  # a fitted probability can round to 0, and 0 / 0 must be 1 for someone who is left alone
+
+
+class Draw(NamedTuple):
+    """One branch of a rule, for some people."""
+
+    decision: Numbers
+    probability: Floats | float = 1.0
+    slope: Floats | None = None  # of the probability, in the propensity: only `odds` has one
+
+
+class Rule(NamedTuple):
+    """A regime's rule at one node."""
+
+    context: Context
+    regime: Regime
+    node: Node
+    probabilities: Probabilities
+
+    def draws(self, rows: Rows, lottery: Lottery | None = None) -> list[Draw]:
+        """By default, on each person's observed history and natural decision."""
+        if lottery is None:
+            if self.regime.is_fixed(self.node):
+                return [Draw(self._numbers(self.regime.rules[self.node].value, rows))]
+            lottery = self.regime.lotteries[self.node].given(self.context.program.values, self.node)
+        treated, slope = self._tilted(lottery.odds, rows) if lottery.odds else (None, None)
+        draws = []
+        for chance, decision, tilt in lottery.branches:
+            p = self._numbers(chance, rows)
+            if (wrong := (p < 0) | (p > 1)).any():
+                raise self._wrong("`bernoulli` a probability outside 0..1", rows, wrong, "bound it by `min` and `max`")
+            draw = Draw(self._numbers(decision, rows), p)
+            if treated is not None and slope is not None:
+                draw = Draw(draw.decision, *((p * treated, p * slope) if tilt else (p * (1 - treated), -p * slope)))
+            draws.append(draw)
+        return draws
+
+    def ratio(self, rows: Rows) -> Floats:
+        """For a discrete decision: the probability of the observed one under the regime, over its fitted one."""
+        context, node, values = self.context, self.node, self.context.program.values
+        lottery, taken = self.regime.lotteries[node], observed(context, node)[rows]
+
+        def chance_of_taken(given: Lottery) -> Floats:
+            return np.asarray(sum(draw.probability * (draw.decision == taken) for draw in self.draws(rows, given)))
+
+        fitted = node in self.probabilities  # without a fit, only who can be a follower is asked
+        if lottery.reads_natural:
+            naturals = levels(context, node.variable)
+            shares = of_each_level(self.probabilities[node][..., rows]) if fitted else np.ones(len(naturals))
+            ratio = np.zeros(len(taken))
+            for natural, share in zip(naturals, shares, strict=True):
+                is_text = context.cohort.is_text(values.cell(node))
+                level = values.constant(context.cohort.level(values.cell(node), natural) if is_text else natural)
+                ratio += np.maximum(share, _LEAST) * chance_of_taken(lottery.given(values, node, level))
+        else:
+            ratio = chance_of_taken(lottery)
+        if not fitted:
+            return np.asarray(np.sign(ratio))
+        return np.asarray(ratio / np.maximum(of_observed(context, node, self.probabilities, rows), _LEAST))
+
+    def check(self) -> None:
+        """For everyone followed, the rule gives a value that the decision can have."""
+        context, node, rule = self.context, self.node, self.regime.rules[self.node]
+        values, everyone = context.program.values, slice(0, context.sample.followed[node.position])
+        decisions = [rule.value]
+        if rule.value.chance:
+            decisions = [branch.decision for branch in self.regime.lotteries[node].given(values, node).branches]
+        is_text = context.cohort.is_text(values.cell(node))
+        for decision in decisions:
+            if decision is not values.missing and context.cohort.is_text(decision) != is_text:
+                held, wanted = ("text", "numbers") if is_text else ("numbers", "text")
+                message = f"`{node.name}` holds {held}, but the regime `{self.regime.name}` gives it {wanted}"
+                raise DataError(Diagnostic("wrong-type", message, rule.span, "write its levels as the table does"))
+            if node.variable.kind == "binary" and not (decision.is_constant and decision.leaf in (0, 1)):
+                given = context.cohort.array(decision)[0][everyone]
+                if (wrong := (given != 0) & (given != 1) & np.isfinite(given)).any():
+                    what = f"`{node.name}` a value other than 0 or 1"
+                    raise self._wrong(what, everyone, wrong, "compare it with something, as in `x > 0`")
+
+    def _tilted(self, odds: Value, rows: Rows) -> tuple[Floats, Floats]:
+        """The probability of treatment with its odds multiplied by δ, and its slope in the propensity g."""
+        delta, g = self._numbers(odds, rows), self.probabilities[self.node][rows]
+        if (wrong := delta <= 0).any():
+            raise self._wrong("`odds` a number that is not positive", rows, wrong, "for no treatment, write 0")
+        scale = delta * g + (1 - g)
+        return delta * g / scale, delta / scale**2
+
+    def _numbers(self, value: Value, rows: Rows) -> Numbers:
+        named = self.regime.rules[self.node]._replace(value=value)
+        return self.context.cohort.numbers(named, rows, f"the regime `{self.regime.name}`")
+
+    def _wrong(self, what: str, rows: Rows, wrong: Numbers, hint: str) -> DataError:
+        when, who = self.context.program.timeline.at(self.node), self.context.cohort.who(indices(rows)[wrong])
+        message = f"the regime `{self.regime.name}` gives {what}{when}, for {who}"
+        return DataError(Diagnostic("wrong-value", message, self.regime.rules[self.node].span, hint))

@@ -1,0 +1,107 @@
+"""Find where a regime asks its followers for a decision that the data do not hold."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from ltdsl.arrays import Flags, Integers
+from ltdsl.compiler.program import Fit, Regime
+from ltdsl.compiler.timeline import Node, Variable
+from ltdsl.diagnostics import DataError, Diagnostic, Label, counted
+from ltdsl.engine.context import Context
+from ltdsl.engine.denominators import known_decisions, levels, observed, of_each_level
+from ltdsl.engine.draws import Draw, Rule
+
+_IMPOSSIBLE = 1e-6  # a separated fit's probabilities are this close to their limits
+_HEAP = 10  # people moved onto one value, for each who took it
+
+_TROUBLES = {
+    "unseen": (
+        "a level that nobody took",
+        "the data say nothing about that level: correct the rule, or let it keep `natural` there",
+    ),
+    "impossible": (
+        "a value that nobody with their history took",
+        "the estimate rests on the outcome model there: let the rule keep `natural` for such people",
+    ),
+    "beyond": (
+        "a value beyond the range that was observed",
+        "the estimate extrapolates there: bound the shift, as in `if natural + 1 <= 10 then natural + 1 else natural`",
+    ),
+    "heaped": (
+        "one value that few or none took",
+        "no weights can stand for that, so the estimate and its interval rest on the outcome model: "
+        "shift those people instead, or round the decision to a `category`",
+    ),
+}
+
+
+class Positivity:
+    """Checks one regime, node by node, and then says each thing once."""
+
+    def __init__(self, context: Context, regime: Regime) -> None:
+        self._context, self._regime = context, regime
+        self._found: dict[tuple[Variable, str], dict[Node, Integers]] = defaultdict(dict)
+
+    def check(self, rule: Rule, model: Fit, followers: Integers) -> None:
+        _check_known(rule, model, followers)
+        for trouble, flags in _troubles(rule, followers) if len(followers) else ():
+            if flags.any():
+                self._found[rule.node.variable, trouble][rule.node] = followers[flags]
+
+    def warn(self) -> None:
+        context, regime = self._context, self._regime
+        for (variable, trouble), by_node in self._found.items():
+            what, hint = _TROUBLES[trouble]
+            people = counted(context.sample.head_count(np.unique(np.concatenate(list(by_node.values())))))
+            message = f"`{regime.name}` sets `{variable.name}` to {what}, for {people}<when>"
+            span = regime.rules[next(iter(by_node))].span
+            context.notes.add(Diagnostic("outside-support", message, span, hint, "warning"), by_node)
+
+
+def _check_known(rule: Rule, model: Fit, followers: Integers) -> None:
+    context = rule.context
+    for certainty in model.known:
+        covered, certain = known_decisions(context, certainty.condition, certainty.decision, followers)
+        against = np.any([_leaves(draw, certain, 0) for draw in rule.draws(covered)], axis=0)
+        if against.any():
+            when, who = context.program.timeline.at(rule.node), context.cohort.who(covered[against])
+            message = f"the regime `{rule.regime.name}` contradicts the `known` line{when}, for {who} who follow it"
+            hint = "nobody could follow this regime: make its rule respect the `known` line"
+            related = (Label(certainty.span, "not a choice, by this line"),)
+            span = rule.regime.rules[rule.node].span
+            raise DataError(Diagnostic("known-contradicted", message, span, hint, related=related))
+
+
+def _leaves(draw: Draw, decision: object, least: float) -> Flags:
+    """Who may be given another decision than this one."""
+    return np.asarray((draw.decision != decision) & (draw.probability > least))
+
+
+def _troubles(rule: Rule, followers: Integers) -> Iterator[tuple[str, Flags]]:
+    context, node = rule.context, rule.node
+    kind, fitted = node.variable.kind, rule.probabilities.get(node)
+    if kind == "binary" and (fitted is None or _IMPOSSIBLE < fitted.min() <= fitted.max() < 1 - _IMPOSSIBLE):
+        return
+    everyone, draws = observed(context, node), rule.draws(followers)
+    if (weights := context.sample.fit_weights) is not None:
+        everyone = everyone[weights[: len(everyone)] > 0]
+    moved = [_leaves(draw, observed(context, node)[followers], 1e-3) for draw in draws]
+    if kind == "continuous":
+        given = draws[0].decision
+        yield "beyond", (given < everyone.min()) | (given > everyone.max())
+        targets, arrivals = np.unique(given[moved[0]], return_counts=True)
+        if len(targets) and arrivals.max() > _HEAP * max(1, (everyone == targets[arrivals.argmax()]).sum()):
+            yield "heaped", moved[0] & (given == targets[arrivals.argmax()])
+        return
+    unseen, impossible = np.zeros((2, len(followers)), bool)
+    for draw, moving in zip(draws, moved, strict=True):
+        unseen |= moving & ~np.isin(draw.decision, everyone) if kind == "category" else False
+        if fitted is not None:
+            for level, chance in zip(
+                levels(context, node.variable), of_each_level(fitted[..., followers]), strict=True
+            ):
+                impossible |= moving & (draw.decision == level) & (chance < _IMPOSSIBLE)
+    yield "unseen", unseen
+    yield "impossible", impossible & ~unseen

@@ -1,0 +1,97 @@
+"""What one step's outcome regression predicts under one regime, before and after targeting."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Floats
+from ltdsl.compiler.program import Regime, Step
+from ltdsl.compiler.worlds import World
+from ltdsl.engine.context import Context
+from ltdsl.engine.draws import Draw
+from ltdsl.engine.fitting import Regression, predict
+from ltdsl.engine.folds import held_out
+from ltdsl.engine.targeting import target
+from ltdsl.engine.weights import Followers
+from ltdsl.learners.links import CERTAIN, Link
+
+
+class Share(NamedTuple):
+    """One regime's responses, within a regression that it may share with others."""
+
+    regression: Regression
+    responses: slice
+
+
+class Prediction(NamedTuple):
+    """One regime at one step, before it is targeted. The sequences have one item for each fold."""
+
+    step: Step
+    regime: Regime
+    horizons: slice  # of the batch's
+    link: Link
+    shares: Sequence[Share]
+    response: Sequence[Floats]  # Z: (horizons, people at the step's start)
+    initial: Sequence[Floats]  # link(Q), likewise, with the regime's fixed decisions set: for a follower, their own
+    followers: Followers
+
+
+class Fluctuation(NamedTuple):
+    """link(Q*) = link(Q) + ε."""
+
+    epsilon: Floats  # (horizons,); or (horizons, people at the step's start), where it depends on their baseline
+    updated: Floats  # Q*: (horizons, followers)
+
+
+Targeting = Callable[[Context, Sequence[Prediction]], Sequence[Fluctuation]]
+
+
+def each_alone(context: Context, predictions: Sequence[Prediction]) -> list[Fluctuation]:
+    """One ε for each regime and horizon."""
+    folds, weights = context.folds, context.sample.fit_weights
+    found = []
+    for one in predictions:
+        people, inverse = one.followers.people, one.followers.inverse
+        initial, response = (held_out(folds, by_fold, people) for by_fold in (one.initial, one.response))
+        if len(people):
+            inverse = inverse if weights is None else inverse * weights[people]
+            found.append(Fluctuation(*target(one.link, initial, response, inverse)))
+        else:
+            found.append(Fluctuation(np.zeros(len(initial)), initial))
+    return found
+
+
+def untargeted(context: Context, predictions: Sequence[Prediction]) -> list[Fluctuation]:
+    chosen = [(one.link, held_out(context.folds, one.initial, one.followers.people)) for one in predictions]
+    return [Fluctuation(np.zeros(len(initial)), link.inverse(initial)) for link, initial in chosen]
+
+
+def linear_predictor(context: Context, share: Share, world: World) -> Floats:
+    eta = predict(context, *share, world)
+    return eta.clip(-CERTAIN, CERTAIN, out=eta) if share.regression.task.link is Link.LOGIT else eta
+
+
+def fluctuated(link: Link, eta: Floats, epsilon: Floats, out: Floats) -> None:
+    """Writes Q* into `out`."""
+    if epsilon.ndim == 1:
+        link.shifted_inverse(eta, epsilon, out)
+    else:
+        link.inverse(eta + epsilon, out=out)
+
+
+def average_over_draws(
+    context: Context, share: Share, draws: Sequence[Draw], worlds: Sequence[World], epsilon: Floats, out: Floats
+) -> Floats | None:
+    """Writes the mean of Q* over a rule's draws into `out`. Returns its slope in the propensity, if it has one."""
+    link, slope = share.regression.task.link, None
+    if len(draws) == 1:
+        fluctuated(link, linear_predictor(context, share, worlds[0]), epsilon, out)
+        return None
+    out[:], drawn = 0, np.empty(out.shape)
+    for draw, world in zip(draws, worlds, strict=True):
+        fluctuated(link, linear_predictor(context, share, world), epsilon, drawn)
+        if draw.slope is not None:
+            slope = draw.slope * drawn if slope is None else slope + draw.slope * drawn
+        out += np.multiply(drawn, draw.probability, out=drawn)
+    return slope
