@@ -7,6 +7,7 @@ import polars as pl
 
 from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.missing import source_of
+from ltdsl.compiler.sources import Reading
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import leaves
 from ltdsl.data.binding import Binding
@@ -14,7 +15,7 @@ from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.people import People
 from ltdsl.diagnostics import DataError, Diagnostic, listing, literal
 from ltdsl.plan.columns import Columns
-from ltdsl.threads import spread
+from ltdsl.threads import blocks, spread
 
 
 def check_kind(columns: Columns, node: Node, among: Flags | None = None) -> None:
@@ -111,43 +112,40 @@ def check_baselines(binding: Binding, people: People, last_index: Integers) -> N
     readings = {binding.names[r.column]: r for r in binding.program.sources.readings if r.column.row is None}
     if not binding.program.layout.long or not readings:
         return
-    # Eligibility reads the first row alone, and the ineligible are not followed.
-    followed = np.arange(people.rows.shape[1]) <= last_index[:, None]
-    followed &= people.rows >= 0
-    rows = people.rows[followed]
-    visits = np.count_nonzero(followed, axis=1)
-    later = np.ones(len(rows), bool)
-    later[(np.cumsum(visits) - visits)[visits > 0]] = False
-    in_place = len(rows) == rows[-1] + 1 and bool((rows[1:] > rows[:-1]).all())
-    order, continues = pl.Series(rows).cast(pl.UInt32), pl.Series(later[1:])
+    first_rows, person = pl.Series(people.first_row).cast(pl.UInt32), pl.Series(people.person)
 
-    def varying(name: str) -> Iterator[Diagnostic]:
+    def rows_that_differ(name: str) -> Integers:
         column = binding.frame.column(name)
-        column = column.head(len(rows)) if in_place else column.rechunk().gather(order)
-        if not (column.slice(1).ne_missing(column.head(-1)) & continues).any():
-            return
-        # A value that is given on the first row alone does not vary.
-        column = column.to_frame().select(binding.conformed(name)).to_series()
-        person = np.repeat(np.arange(len(visits)), visits)
-        differs = (
-            column.ne_missing(column.gather((np.cumsum(visits) - visits)[person])) & column.is_not_null()
-        ).to_numpy()
-        if differs.any():
-            when = binding.program.timeline.when([int(np.nonzero(followed)[1][differs].min())], ", first at ")
-            message = (
-                f"the baseline column `{name}` varies within {who(people.ids.gather(np.unique(person[differs])))}{when}"
-            )
-            hint = "if it changes over time, `measure` it in the block; its first value is then `x[first time]`"
-            yield Diagnostic(
-                "baseline-varies",
-                message,
-                readings[name].span,
-                hint.replace("x[first time]", f"{name}[{literal(binding.program.timeline.times[0])}]"),
-            )
+        first = column.gather(first_rows)
+        found = [np.empty(0, int)]
+        for piece in blocks(len(column), 2**20):
+            if (differs := column[piece].ne_missing(first.gather(person[piece]))).any():
+                found.append(differs.arg_true().to_numpy().astype(int) + piece.start)
+        return np.concatenate(found)
 
-    found = spread(lambda name: list(varying(name)), list(readings), worthwhile=len(rows) > 50_000)
-    if errors := [error for errors in found for error in errors]:
+    errors = []
+    for name, rows in zip(readings, spread(rows_that_differ, list(readings), len(person) > 50_000), strict=True):
+        if len(rows):
+            errors += _varying(binding, people, last_index, readings[name], rows)
+    if errors:
         raise DataError(*errors)
+
+
+def _varying(
+    binding: Binding, people: People, last_index: Integers, reading: Reading, rows: Integers
+) -> Iterator[Diagnostic]:
+    """Of the rows that differ from their person's first, only those in follow-up that hold a value count."""
+    name, timeline = binding.names[reading.column], binding.program.timeline
+    column = binding.frame.column(name).to_frame().select(binding.conformed(name)).to_series()
+    values, first = column.gather(rows), column.gather(people.first_row[people.person[rows]])
+    differs = np.zeros(len(column) + 1, bool)  # the last entry is for -1, no row
+    differs[rows] = (values.ne_missing(first) & values.is_not_null()).to_numpy()
+    varies = differs[people.rows] & (np.arange(len(timeline.times)) <= last_index[:, None])
+    if varies.any():
+        when = timeline.when([int(varies.any(axis=0).argmax())], ", first at ")
+        message = f"the baseline column `{name}` varies within {who(people.ids.filter(varies.any(axis=1)))}{when}"
+        hint = "if it changes over time, `measure` it in the block; its first value is then "
+        yield Diagnostic("baseline-varies", message, reading.span, f"{hint}`{name}[{literal(timeline.times[0])}]`")
 
 
 def unmatched_levels(columns: Columns) -> Iterator[Diagnostic]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
@@ -123,7 +124,7 @@ class Design:
             if is_text:
                 raise refuse("wrong-type", f"`{label}` needs numbers, but `{factor.name}` holds text", self._fit.span)
             return (Polynomial if factor.encoding == "poly" else NaturalSpline)(numbers[seen], factor.degree, frequency)
-        levels = Levels(numbers[seen], lambda level: self._cohort.level(factor.value, level), is_text)
+        levels = Levels(numbers[seen], partial(self._cohort.level, factor.value), is_text)
         if len(levels) > min(limits.FIT_COLUMNS, max(limits.LEVELS_ALWAYS_ALLOWED, self._people(seen, frequency) / 2)):
             message = (
                 f"`{label}` is a category with {len(levels):,} levels among {self._people(seen, frequency):,.0f} people"

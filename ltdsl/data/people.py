@@ -27,6 +27,7 @@ class People(NamedTuple):
     ids: pl.Series
     first_row: Integers  # (people,)
     rows: Integers  # (people, times), -1 where there is none; no times in wide data
+    person: Integers  # (rows,): whose each row of the table is
     repeated: Strays | None = None
     between: Strays | None = None
 
@@ -38,7 +39,7 @@ def find_people(binding: Binding) -> People:
         raise refuse("empty", f"{frame.name} has no rows", layout.span, "check the file, or the filter that made it")
     if layout.id is None:
         row = np.arange(len(any_column))
-        return People(pl.Series("row", row + 1), row, np.empty((len(row), 0), np.int32))
+        return People(pl.Series("row", row + 1), row, np.empty((len(row), 0), np.int32), row)
     assert binding.id
     ids, person = _number(_key(binding, binding.id))
     if binding.time:
@@ -47,7 +48,7 @@ def find_people(binding: Binding) -> People:
         twice = ids.filter(np.bincount(person) > 1)
         hint = "wide data have one row a person; for one row a visit, write `data long by id, visit`"
         raise refuse("duplicate-row", f"there is more than one row for {who(twice)}", layout.id.span, hint)
-    return People(ids, np.argsort(person), np.empty((len(ids), 0), np.int32))
+    return People(ids, np.argsort(person), np.empty((len(ids), 0), np.int32), person)
 
 
 def _key(binding: Binding, name: str) -> pl.Series:
@@ -64,14 +65,14 @@ def _key(binding: Binding, name: str) -> pl.Series:
 def _number(key: pl.Series) -> tuple[pl.Series, Integers]:
     """The distinct ids in order, and each row's place among them."""
     if key.is_sorted():
-        starts = key.ne_missing(key.shift()).arg_true()
-        lengths = np.diff(starts.to_numpy(), append=len(key))
-        return key.gather(starts), np.repeat(np.arange(len(starts), dtype=np.int32), lengths)
+        starts = np.append(0, (key.slice(1) != key.head(-1)).arg_true().to_numpy() + 1)
+        return key.gather(starts), np.repeat(np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=len(key)))
     ids = key.unique().sort()
-    return ids, key.replace_strict(ids, pl.int_range(len(ids), dtype=pl.Int32, eager=True)).to_numpy()
+    return ids, key.replace_strict(ids, pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_numpy()
 
 
-def _long(binding: Binding, ids: pl.Series, person: Integers, time: pl.Series) -> People:
+def _long(binding: Binding, ids: pl.Series, everyone: Integers, time: pl.Series) -> People:
+    person = everyone
     grid = np.array(binding.program.timeline.times)
     index = _grid_index(time, grid)
     row: Integers = np.arange(len(person), dtype=np.int32)
@@ -84,7 +85,8 @@ def _long(binding: Binding, ids: pl.Series, person: Integers, time: pl.Series) -
         row, person, index = (array[index >= 0] for array in (row, person, index))
 
     rows = np.full((len(ids), len(grid)), -1, np.int32)
-    cell = person * np.intp(len(grid)) + index
+    cell = np.multiply(person, len(grid), dtype=np.intp)
+    cell += index
     rows.reshape(-1)[cell] = row
     repeated = None
     if np.count_nonzero(rows >= 0) < len(row):
@@ -95,7 +97,7 @@ def _long(binding: Binding, ids: pl.Series, person: Integers, time: pl.Series) -
     unplaced = first_row[late]
     first_row = rows[:, 0].copy()
     first_row[late] = np.where(earliest >= 0, earliest, unplaced)
-    return People(ids, first_row, rows, repeated, between)
+    return People(ids, first_row, rows, everyone, repeated, between)
 
 
 def _grid_index(time: pl.Series, grid: np.ndarray) -> Integers:
@@ -111,5 +113,5 @@ def _grid_index(time: pl.Series, grid: np.ndarray) -> Integers:
     if time.dtype.is_integer() and (low := int(times.min())) + len(times) > (high := int(times.max())):
         # Few distinct times: place each once.
         offsets: Integers = np.subtract(times, low, dtype=np.intp)
-        return place(np.arange(low, high + 1))[offsets]
+        return place(np.arange(low, high + 1)).take(offsets)
     return place(times)

@@ -60,7 +60,7 @@ def _quasi_newton(sums: Sums, start: Floats, moments: Floats) -> tuple[Floats, F
             if not len(active):
                 break
             stale = size[active] > (_FAR if turn < 6 else 1e-3)
-            current, hessian, scales = sums.gradient(active, beta[active], precision, shared_hessian=stale)
+            current, hessian, scales = sums.gradient(active, beta[active], precision, stale, exact=turn >= 6)
             if turn:
                 inverse[active] = _bfgs(inverse[active], step[active], gradient[active] - current)
             if stale.any():

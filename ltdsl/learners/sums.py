@@ -1,5 +1,6 @@
 """The sums over people that a logistic regression needs, taken over blocks of rows on every core."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,13 @@ class Sums:
         return x, y if len(responses) == len(y) else y[responses], weights
 
     def gradient(
-        self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags
+        self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags, exact: bool
     ) -> tuple[Floats, Floats, Floats]:
         """Each response's gradient; one Hessian for those flagged, and the multiple of it that suits each."""
         negated = (-beta).astype(precision)
+        columns, people = self._whole[0].shape
+        # A sample of the rows steers almost as well as all of them.
+        share = 1.0 if exact else min(1.0, max(16_000, 400 * columns) / people)
         flagged = slice(None) if shared_hessian.all() else shared_hessian
 
         def of_block(piece: int) -> tuple[Numbers, Numbers | float, Numbers | float]:
@@ -49,8 +53,9 @@ class Sums:
                     if weights is not None:
                         variance *= weights
                     scales = variance.sum(axis=1)
-                    scaled = x * np.sqrt(variance.sum(axis=0))
-                    hessian = scaled @ scaled.T
+                    rows = ceil(share * x.shape[1])
+                    scaled = x[:, :rows] * np.sqrt(variance[:, :rows].sum(axis=0) * (x.shape[1] / rows))
+                    hessian = np.dot(scaled, scaled.T)
                 return _gradient(x, y, weights, mu), hessian, scales
 
         gradient, hessian, scales = _added(spread(of_block, range(len(self._pieces))))
@@ -81,9 +86,12 @@ class Sums:
 
 def product(coefficients: Numbers, x: Numbers, out: Numbers | None = None) -> Numbers:
     """`coefficients @ x`. For a few rows, BLAS is quicker when it takes them one by one."""
-    if len(coefficients) > 3:
-        return np.asarray(np.matmul(coefficients, x, out=out))
-    return np.asarray(np.matmul(coefficients[:, None], x, out=None if out is None else out[:, None])[:, 0])
+    out = np.empty((len(coefficients), x.shape[1]), x.dtype) if out is None else out
+    # For a small result, only `dot` lets other threads run. But it would copy a block that is a view.
+    multiply = np.dot if x.flags.forc and out.flags.c_contiguous else np.matmul
+    for rows, result in zip(coefficients, out, strict=True) if len(out) <= 3 else [(coefficients, out)]:
+        multiply(rows, x, out=result)
+    return out
 
 
 def _few_at_a_time(variance: Numbers, entries: int) -> list[Numbers]:
