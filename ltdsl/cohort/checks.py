@@ -123,7 +123,7 @@ def check_baselines(binding: Binding, people: People, last_index: Integers) -> N
                 found.append(differs.arg_true().to_numpy().astype(int) + piece.start)
         return np.concatenate(found)
 
-    errors = []
+    errors: list[Diagnostic] = []
     for name, rows in zip(readings, spread(rows_that_differ, list(readings), len(person) > 50_000), strict=True):
         if len(rows):
             errors += _varying(binding, people, last_index, readings[name], rows)
@@ -143,7 +143,8 @@ def _varying(
     varies = differs[people.rows] & (np.arange(len(timeline.times)) <= last_index[:, None])
     if varies.any():
         when = timeline.when([int(varies.any(axis=0).argmax())], ", first at ")
-        message = f"the baseline column `{name}` varies within {who(people.ids.filter(varies.any(axis=1)))}{when}"
+        ids = people.ids.gather(np.flatnonzero(varies.any(axis=1)))
+        message = f"the baseline column `{name}` varies within {who(ids)}{when}"
         hint = "if it changes over time, `measure` it in the block; its first value is then "
         yield Diagnostic("baseline-varies", message, reading.span, f"{hint}`{name}[{literal(timeline.times[0])}]`")
 
