@@ -1,6 +1,8 @@
 """Sizes beyond which input is refused. docs/limits.md lists them for users."""
 
 SPEC_CHARACTERS = 1_000_000
+SPEC_WORDS = 100_000  # names, numbers and signs, with ranges of names written out
+NAME_CHARACTERS = 300
 NESTING = 60  # brackets and operators within one another, features included
 NAMES = 10_000  # in one range such as lab{1..35}
 TIMES = 5_000

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import click
@@ -6,12 +5,13 @@ import click
 from ltdsl.cli.common import FILE, echo_diagnostics
 from ltdsl.diagnostics import Diagnostic, SpecError, counted
 from ltdsl.lint.check import check
+from ltdsl.lint.show import as_annotation
 from ltdsl.syntax.files import read_source
 
 
 @click.command()
 @click.argument("specs", nargs=-1, required=True, type=FILE)
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--format", "form", type=click.Choice(["text", "json", "github"]), default="text", show_default=True)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 def lint(specs: tuple[Path, ...], form: str, strict: bool) -> None:
     """Check specs for look-ahead and other mistakes. Needs no data."""
@@ -23,7 +23,11 @@ def lint(specs: tuple[Path, ...], form: str, strict: bool) -> None:
             found += error.diagnostics
     counts = {kind: sum(one.severity == kind for one in found) for kind in ("error", "warning", "note")}
     if form == "json":
+        import json
+
         click.echo(json.dumps([one.as_json() for one in found], indent=2))
+    elif form == "github":
+        click.echo("".join(f"{as_annotation(one)}\n" for one in found), nl=False)
     else:
         echo_diagnostics(found, err=False)
         tally = ", ".join(counted(count, kind, f"{kind}s") for kind, count in counts.items() if count)

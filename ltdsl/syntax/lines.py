@@ -1,6 +1,7 @@
 """Blank comments and join continued lines, keeping every character's offset."""
 
 import re
+import unicodedata
 from itertools import pairwise
 
 _PIECE = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|`[^`\n]*`|[()\[\]\n]""")
@@ -12,6 +13,17 @@ _STARTS_OPEN = re.compile(
 
 def without_comments(text: str) -> str:
     return _PIECE.sub(lambda piece: " " * len(piece[0]) if piece[0][0] == "#" else piece[0], text)
+
+
+def comments(text: str) -> dict[int, str]:
+    """Each comment, by the index of its line."""
+    pieces = ((number, piece) for number, line in enumerate(text.split("\n")) for piece in _PIECE.findall(line))
+    return {number: piece.rstrip() for number, piece in pieces if piece[0] == "#"}
+
+
+def width(text: str) -> int:
+    """The columns that text takes on a screen."""
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def join_lines(text: str) -> tuple[str, list[int]]:

@@ -1,20 +1,20 @@
 """Parse a spec, and carry on past a wrong statement so that one run reports them all."""
 
 import re
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
-from lark import Lark, UnexpectedInput, UnexpectedToken
+from lark import UnexpectedInput, UnexpectedToken
 
 from ltdsl import limits
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError, listing, suggestion
 from ltdsl.syntax.lines import join_lines
 from ltdsl.syntax.nodes import Statement
+from ltdsl.syntax.table import parser
+from ltdsl.syntax.tokens import keyword
 from ltdsl.syntax.tree import build
 
 _MOST_ERRORS = 20
-_WORD = re.compile(r"[\w.]+|\S")
+_WORD = re.compile(r"[\w.]+|&&|\|\||\S")
 _DESCRIPTIONS = {
     "NAME": "a name",
     "NUMBER": "a number",
@@ -24,14 +24,23 @@ _DESCRIPTIONS = {
     "_NEWLINE": "the end of the line",
 }
 _HABITS = {
-    "&": "write `and`",
-    "|": "write `or`",
+    **dict.fromkeys(("&", "&&"), "write `and`"),
+    **dict.fromkeys(("|", "||"), "write `or`"),
     "!": "write `not`",
     "=": "a comparison is written `==`",
     '"': "close the quotes on this line",
     "`": "close the backticks on this line",
-    "“": 'use straight quotes: "',
+    "'": "close the quotes on this line",
+    **dict.fromkeys("“”‘’„", 'use straight quotes: "'),
+    **dict.fromkeys("–—−", "write a plain `-`"),
+    "≤": "write `<=`",
+    "≥": "write `>=`",
+    "≠": "write `!=`",
+    "…": "a range is written `1..4`",
+    "\x00": "is this a spec? It must be plain text",
 }
+_REPLACEMENTS = {"=": "==", "≤": "<=", "≥": ">=", "≠": "!=", "…": "..", **dict.fromkeys("–—−", "-")}
+_REPLACEMENTS |= {"&": "and", "&&": "and", "|": "or", "||": "or"}
 
 
 class Parsed(NamedTuple):
@@ -40,24 +49,20 @@ class Parsed(NamedTuple):
     skipped: str  # the text of the statements that did not parse
 
 
-@cache
-def _lark() -> Lark:
-    # A wheel holds the grammar beside this file; a checkout holds it in grammar/.
-    here = Path(__file__).parent
-    grammar = next(path for path in (here / "ltm.lark", here.parents[1] / "grammar/ltm.lark") if path.exists())
-    return Lark(grammar.read_text(encoding="utf-8"), parser="lalr", propagate_positions=True)
-
-
 def parse(source: Source) -> Parsed:
     if len(source.text) > limits.SPEC_CHARACTERS:
-        message = f"a spec holds at most {limits.SPEC_CHARACTERS:,} characters"
-        return Parsed((), [Diagnostic("limit", message, Span(source, 0, 0), "is this the data file?")], "")
+        return _too_long(source, f"{limits.SPEC_CHARACTERS:,} characters")
     text, unclosed = join_lines(source.text)
+    words = len(_WORD.findall(text))
+    if words > limits.SPEC_WORDS:
+        return _too_long(source, f"{limits.SPEC_WORDS:,} words and signs")
+    # Each error costs another pass, so a very long spec reports fewer at a time.
+    most_errors = min(_MOST_ERRORS, limits.SPEC_WORDS // max(words, 1))
     errors: list[Diagnostic] = []
     skipped = ""
-    while len(errors) < _MOST_ERRORS:
+    while len(errors) < most_errors:
         try:
-            return Parsed(build(_lark().parse(text), source), errors, skipped)
+            return Parsed(build(parser().parse(text), source), errors, skipped)
         except UnexpectedInput as unexpected:
             error = _explain(unexpected, source, text, unclosed)
         except SpecError as refused:
@@ -71,6 +76,11 @@ def parse(source: Source) -> Parsed:
         skipped += statement + "\n"
         text = text[:start] + " " * len(statement) + text[end:]
     return Parsed((), errors, text)
+
+
+def _too_long(source: Source, limit: str) -> Parsed:
+    error = Diagnostic("limit", f"a spec holds at most {limit}", Span(source, 0, 0), "is this the data file?")
+    return Parsed((), [error], "")
 
 
 def _statement_around(text: str, offset: int) -> tuple[int, int]:
@@ -94,10 +104,11 @@ def _explain(unexpected: UnexpectedInput, source: Source, text: str, unclosed: l
             return Diagnostic("syntax", "a block is never closed", Span(source, last, last), "add `}`")
         return Diagnostic("syntax", "the statement ends too early", Span(source, last, last), hint)
 
-    span = Span(source, offset, word.end())
-    keywords = [name.strip("_").lower() for name in accepted if _is_keyword(name)]
-    if close := suggestion(word[0], keywords):
-        return Diagnostic("syntax", f"unexpected `{word[0]}`", span, f"did you mean `{close}`?", fix=close)
+    span = Span(source, offset, min(word.end(), offset + limits.NAME_CHARACTERS))
+    message, fix = f"unexpected `{span.text}`", None
+    keywords = sorted(filter(None, map(keyword, accepted)))
+    if close := suggestion(span.text, keywords):
+        return Diagnostic("syntax", message, span, f"did you mean `{close}`?", fix=close)
     if "_MODEL" in accepted:
         hint = "a statement starts with a keyword such as `measure`, `decide`, `model` or `regime`"
     elif "\n" in source.text[len(text[:offset].rstrip()) : offset] or word[0] not in _HABITS:
@@ -105,12 +116,10 @@ def _explain(unexpected: UnexpectedInput, source: Source, text: str, unclosed: l
         if "\n" in source.text[start:offset].strip():
             hint += "; this line continues the one above, which ends with an operator or a comma"
     else:
-        hint = _HABITS[word[0]]
-    return Diagnostic("syntax", f"unexpected `{word[0]}`", span, hint)
-
-
-def _is_keyword(terminal: str) -> bool:
-    return terminal not in ("$END", "TIME_UNIT") and _lark().get_terminal(terminal).pattern.value.endswith(r"(?![\w.])")
+        hint, fix = _HABITS[word[0]], _REPLACEMENTS.get(word[0])
+        if fix and fix.isalpha():  # a word needs spaces around it, where a sign needs none
+            fix = " " * (not text[offset - 1].isspace()) + fix + " " * bool(text[span.end : span.end + 1].strip())
+    return Diagnostic("syntax", message, span, hint, fix=fix)
 
 
 def _describe(terminals: set[str]) -> str:
@@ -118,8 +127,6 @@ def _describe(terminals: set[str]) -> str:
     for terminal in sorted(terminals - {"$END", "QUOTED_NAME", "NAME_RANGE"}):
         if terminal in _DESCRIPTIONS:
             words.insert(0, _DESCRIPTIONS[terminal])
-        elif _is_keyword(terminal):
-            words.append(f"`{terminal.strip('_').lower()}`")
         else:
-            words.append(f"`{_lark().get_terminal(terminal).pattern.value}`")
+            words.append(f"`{keyword(terminal) or parser().get_terminal(terminal).pattern.value}`")
     return " or ".join(listing(words, 10, quote="").rsplit(" and ", 1))

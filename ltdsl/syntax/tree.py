@@ -12,6 +12,7 @@ from ltdsl.syntax import nodes as n
 
 _CHAINED = ("+", "and", "or")
 _OF_RECORDS = ("on", "where", "within", "lasting")
+_NESTS = n.Operation | n.Call | n.Subscript | n.Window | n.Each | n.Variant
 _FORMULA_LEVEL = {"+": 0, "-": 0, "*": 1, ":": 2, "^": 3}
 
 
@@ -23,18 +24,69 @@ class Clause(NamedTuple):
     value: Any
 
 
+class _Chain:
+    """`a + b + c`, while it may still grow. Copying it at each link would take quadratic time."""
+
+    def __init__(self, span: Span, rule: str, first: Any) -> None:
+        self.span, self.rule = span, rule
+        self.operators: list[str] = []
+        self.operands = [first]
+
+    def continues(self, rule: str, operator: str) -> bool:
+        if rule == self.rule == "terms":
+            return _FORMULA_LEVEL[operator] == _FORMULA_LEVEL[self.operators[0]]
+        return operator == self.operators[0] and operator in _CHAINED
+
+    def node(self) -> n.Formula:
+        if self.rule == "terms":
+            return n.Terms(self.span, tuple(self.operators), tuple(self.operands))
+        return n.Operation(self.span, self.operators[0], tuple(self.operands))
+
+
 def build(tree: Tree[Token], source: Source) -> tuple[n.Statement, ...]:
-    """Build bottom-up without recursion, as a long formula is a deep tree."""
+    """Build bottom-up without recursion, as a long formula is a deep tree. What comes out is shallow."""
     built: dict[int, Any] = {}
+    depths: dict[int, int] = {}
+    names = 0
+    node: Any
     for branch in tree.iter_subtrees():
         children = [built.pop(id(child)) if isinstance(child, Tree) else child for child in branch.children]
-        if branch.data not in _BUILDERS:  # a plain list
-            built[id(branch)] = tuple(children)
-        else:
-            span = Span(source, branch.meta.start_pos, branch.meta.end_pos)
-            built[id(branch)] = _BUILDERS[branch.data](span, *children)
+        below = [depths.get(id(child), 0) for child in branch.children]
+        span = Span(source, getattr(branch.meta, "start_pos", 0), getattr(branch.meta, "end_pos", 0))
+        if branch.data in ("binary", "terms"):
+            node = _linked(span, branch.data, *children)
+            below[0] -= node is children[0]
+        elif branch.data in _BUILDERS:
+            node = _BUILDERS[branch.data](span, *map(_closed, children))
+        else:  # a plain list
+            node = tuple(map(_closed, children))
+        built[id(branch)] = node
+        depths[id(branch)] = max(below, default=0) + isinstance(node, _Chain | _NESTS)
+        names += len(node.names) if isinstance(node, n.NameRange) else 0
+        if depths[id(branch)] > limits.NESTING:
+            message = f"brackets and operators nest more than {limits.NESTING} deep"
+            raise _too_large(message, span, "simplify it; in a long sum, write `+ -x` for `- x`")
+        if names > limits.SPEC_WORDS:
+            message = f"a spec's ranges stand for at most {limits.SPEC_WORDS:,} names"
+            raise _too_large(message, span, "name the range once, with `group`")
     statements: tuple[n.Statement, ...] = built[id(tree)]
     return statements
+
+
+def _linked(span: Span, rule: str, left: Any, operator: Token, right: Any) -> _Chain:
+    chain = left if isinstance(left, _Chain) and left.continues(rule, operator) else _Chain(span, rule, _closed(left))
+    chain.span = span
+    chain.operators.append(str(operator))
+    chain.operands.append(_closed(right))
+    return chain
+
+
+def _closed(part: Any) -> Any:
+    return part.node() if isinstance(part, _Chain) else part
+
+
+def _too_large(message: str, span: Span, hint: str) -> SpecError:
+    return SpecError(Diagnostic("limit", message, span, hint))
 
 
 def _fields(clauses: tuple[Clause, ...]) -> dict[str, Any]:
@@ -54,31 +106,31 @@ def _text(constant: n.Constant | None) -> str | None:
     return str(constant.value) if constant else None
 
 
+def _path(constant: n.Constant | None) -> str | None:
+    """With slashes, which every system takes, so that a spec written on Windows runs elsewhere."""
+    return str(constant.value).replace("\\", "/") if constant else None
+
+
 def _number(span: Span, digits: str, sign: int = 1) -> n.Constant:
     if not math.isfinite(float(digits)):
         raise SpecError(Diagnostic("syntax", "this number is too large", span, "rescale the variable"))
     return n.Constant(span, sign * float(digits))
 
 
+def _name(span: Span, token: Token) -> n.Name:
+    name = token.strip("`")
+    if len(name) > limits.NAME_CHARACTERS:
+        raise _too_large(f"a name holds at most {limits.NAME_CHARACTERS} characters", span, "rename the column")
+    return n.Name(span, name)
+
+
 def _name_range(span: Span, token: Token) -> n.NameRange:
-    stem, first, last, suffix = re.split(r"\{|\.\.(?=[0-9])|\}", token)
+    stem, first, last, suffix = re.split(r"\{|\.\.(?=[0-9])|\}", _name(span, token).name)
     if max(len(first), len(last)) > 9 or not 0 <= int(last) - int(first) < limits.NAMES:
         message = f"a range must rise, and stand for at most {limits.NAMES:,} names"
-        raise SpecError(Diagnostic("limit", message, span, "write it as in `lab{1..35}`"))
+        raise _too_large(message, span, "write it as in `lab{1..35}`")
     numbers = range(int(first), int(last) + 1)
     return n.NameRange(span, tuple(n.Name(span, f"{stem}{i:0{len(first)}}{suffix}") for i in numbers))
-
-
-def _binary(span: Span, left: n.Expression, operator: Token, right: n.Expression) -> n.Operation:
-    if operator in _CHAINED and isinstance(left, n.Operation) and left.operator == operator:
-        return n.Operation(span, str(operator), (*left.operands, right))
-    return n.Operation(span, str(operator), (left, right))
-
-
-def _terms(span: Span, left: n.Formula, operator: Token, right: n.Formula) -> n.Terms:
-    if isinstance(left, n.Terms) and _FORMULA_LEVEL[left.operators[0]] == _FORMULA_LEVEL[operator]:
-        return n.Terms(span, (*left.operators, str(operator)), (*left.operands, right))
-    return n.Terms(span, (str(operator),), (left, right))
 
 
 def _membership(span: Span, item: n.Expression, negated: Token | None, choices: Any) -> n.Operation:
@@ -101,7 +153,7 @@ def _time_unit(token: Token) -> str:
 
 
 _BUILDERS: dict[str, Any] = {
-    "name": lambda span, token: n.Name(span, token.strip("`")),
+    "name": _name,
     "name_range": _name_range,
     "names": lambda span, *names: _spread(*names),
     "ignored": lambda span, *names: _spread(*names),
@@ -113,13 +165,11 @@ _BUILDERS: dict[str, Any] = {
     "window": n.Window,
     "call": _call,
     "bracketed": lambda span, inner: inner,
-    "binary": _binary,
     "unary": lambda span, operator, x: n.Operation(span, "not" if operator == "not" else "negate", (x,)),
     "conditional": lambda span, *parts: n.Operation(span, "if", parts),
     "membership": _membership,
     "prefixed": _prefixed,
-    "duration": lambda span, digits, unit: n.Duration(span, float(digits), _time_unit(unit)),
-    "terms": _terms,
+    "duration": lambda span, digits, unit: n.Duration(span, float(_number(span, digits).value), _time_unit(unit)),
     "times": lambda span, *parts: n.Times(span, parts),
     "choices": lambda span, *parts: n.Times(span, parts),
     "stretch": lambda span, start, end, step: n.Stretch(span, start.value, end.value, step and step.value),
@@ -132,9 +182,9 @@ _BUILDERS: dict[str, Any] = {
     },
     # Statements
     "title": lambda span, text: n.Title(span, text.value),
-    "data": lambda span, path, layout, keys: n.Data(span, _text(path), layout == "long", keys or ()),
+    "data": lambda span, path, layout, keys: n.Data(span, _path(path), layout == "long", keys or ()),
     "table": lambda span, name, path, key, dated, *clauses: n.Table(
-        span, name, _text(path), key, dated, **_fields(clauses)
+        span, name, _path(path), key, dated, **_fields(clauses)
     ),
     "clock": lambda span, every, zero, unit: n.Clock(span, every, zero, unit and _time_unit(unit)),
     "unit": lambda span, role, name: n.Unit(span, str(role), name),
