@@ -37,7 +37,7 @@ class Study:
     def plan(self, table: Table = None) -> pl.LazyFrame:
         """The history features, with a row for each eligible person and time at risk.
 
-        Nothing is computed yet, so only the table's header is checked. `features` checks its values too.
+        Nothing is computed yet. Collecting it fails on rows that would make it wrong; `features` says which.
         """
         from ltdsl.plan.lazy import lazy_plan
 
@@ -50,7 +50,7 @@ class Study:
 
         binding = self._bind(table)
         assemble(binding)
-        return lazy_plan(binding).collect(engine="in-memory")
+        return lazy_plan(binding, checked=True).collect(engine="in-memory")
 
     def run(self, table: Table = None, *, progress: bool = True) -> Result:
         """Estimate what the spec asks for, from a path or a Polars, pandas or Arrow table.

@@ -9,7 +9,7 @@ from ltdsl.compiler import windows
 from ltdsl.compiler.findings import refuse, spelled
 from ltdsl.compiler.resolver import Resolver, Scope
 from ltdsl.compiler.timeline import Node, before
-from ltdsl.compiler.values import ABSENT, Value
+from ltdsl.compiler.values import ABSENT, INVALID, Value
 from ltdsl.diagnostics import Span
 from ltdsl.syntax import nodes as n
 
@@ -61,6 +61,11 @@ class Availability:
         return value
 
     def check(self, expression: n.Expression, scope: Scope, value: Value, site: Site) -> None:
+        if value is INVALID:
+            # A look-ahead beside a misspelt name is a mistake of its own.
+            for operand in self._operands(expression, scope) if not windows.is_summary(expression) else ():
+                if not any(windows.open_windows(operand)) or scope.back is not None:
+                    self.check(operand, scope, self.resolver.resolve(operand, scope), site)
         unknown = value.inputs & ~site.known
         if not unknown:
             return
@@ -94,10 +99,22 @@ class Availability:
                     yield from chains
                     return
         else:
-            operands = n.operands(expression)
-            if isinstance(expression, n.Operation) and expression.operator == "if":
-                condition = resolver.resolve(operands[0], scope)
-                if condition.is_constant:
-                    operands = (operands[1 if condition.leaf else 2],)
-            for operand in operands:
+            for operand in self._operands(expression, scope):
                 yield from self._trace(operand, scope, found)
+
+    def _operands(self, expression: n.Expression, scope: Scope) -> tuple[n.Expression, ...]:
+        """Those that count, once conditions on the time and on parameters are decided."""
+        operands = n.operands(expression)
+        if isinstance(expression, n.Operation) and expression.operator == "if":
+            condition = self.resolver.resolve(operands[0], scope)
+            if condition is INVALID:
+                return operands[:1]
+            if condition.is_constant:
+                return (operands[1 if condition.leaf else 2],)
+        if isinstance(expression, n.Operation) and expression.operator in ("and", "or"):
+            values = [self.resolver.resolve(operand, scope) for operand in operands]
+            if any(
+                v.is_constant and v.leaf is not None and bool(v.leaf) == (expression.operator == "or") for v in values
+            ):
+                return ()
+        return operands

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from math import inf
 
 from ltdsl import limits
 from ltdsl.compiler import windows
@@ -10,7 +11,8 @@ from ltdsl.compiler.operators import ENCODINGS, TOLERANT
 from ltdsl.compiler.resolver import Resolver, Scope
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
-from ltdsl.compiler.values import ABSENT, Value
+from ltdsl.compiler.values import ABSENT, INVALID, Value
+from ltdsl.diagnostics import literal
 from ltdsl.syntax import nodes as n
 
 
@@ -37,8 +39,9 @@ class Factors:
         return gaps[0] if len(gaps) == 1 else values.apply("or", *gaps)
 
     def indicator(self, factor: Factor) -> Factor:
+        # Not named `missing(x)`, which is another value where `x` is carried.
         assert factor.gap
-        return self._make(f"missing({factor.name})", factor.index, factor.gap, "", 0, "{}")
+        return self._make(f"flagged({factor.name})", factor.index, factor.gap, "", 0, "{}")
 
     def _variable_at(self, variable: Variable, index: int | None) -> Factor:
         value = self.resolver.named(n.Name(variable.span, variable.name), index or 0, Scope(0))
@@ -56,10 +59,10 @@ class Factors:
             if not variable.repeated:
                 once += [self._at(variable, None)] * (variable.nodes[0].position < position)
                 continue
-            if lags > now:
+            if lags == inf:
                 indices = [-1, *(node.index for node in variable.nodes if node.position < position)]
             else:
-                indices = list(range(now - int(lags), now + 1))
+                indices = list(range(max(-1, now - int(lags)), now + 1))
             factors = (self._at(variable, index) for index in indices)
             repeated += [f for f in factors if f.value is not ABSENT and not f.value.inputs >> position]
         return once + repeated
@@ -81,10 +84,26 @@ class Factors:
         for within in scopes:
             value = self.resolver.resolve(expression, within)
             name, index = self._name(expression, within, value)
-            variable = self._variable(expression)
-            coding = encoding or "factor" * bool(variable and variable.kind == "category")
+            coding = encoding or "factor" * (value is not INVALID and self._is_category(expression))
             made.append((self._make(name, index, value, coding, degree, wrapper), expression, within))
         return made
+
+    def _is_category(self, expression: n.Expression) -> bool:
+        """What only picks among a category's values is a category too, though its levels be numbers."""
+        waiting, seen = [expression], set()
+        while waiting:
+            part = waiting.pop()
+            if isinstance(part, n.Operation) and part.operator == "if":
+                waiting += part.operands[1:]
+            elif isinstance(part, n.Call) and part.function.name in ("first", "last", "coalesce"):
+                waiting += part.arguments
+            elif isinstance(part, n.Reference) and (name := n.name_of(part).name) not in seen:
+                seen.add(name)
+                if (variable := self._variable(part)) and variable.kind == "category":
+                    return True
+                if name in self.resolver.features:
+                    waiting.append(self.resolver.features[name].expression)
+        return False
 
     def _variable(self, expression: n.Expression) -> Variable | None:
         if not isinstance(expression, n.Reference):
@@ -93,6 +112,11 @@ class Factors:
 
     def _name(self, expression: n.Expression, scope: Scope, value: Value) -> tuple[str, int | None]:
         is_fixed = isinstance(expression, n.Subscript) and not self.resolver.is_relative(expression.at)
+        if isinstance(expression, n.Window) and expression.end and not self.resolver.is_relative(expression.end):
+            # A pooled fit matches terms by name, and these stay at their own times.
+            index = self.resolver.index_of(expression, scope)
+            time = literal(self.timeline.times[index]) if index >= 0 else "initially"
+            return f"{expression.name.name}[{time}]", None
         if isinstance(expression, n.Reference) and not is_fixed and value.op != "invalid":
             name = n.name_of(expression).name
             variable = self.timeline.variables.get(name)

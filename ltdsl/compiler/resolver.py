@@ -37,6 +37,7 @@ class Resolver:
         self.values = Values()
         self.elements: dict[object, dict[int, Value]] = {}  # of windows that read the same at every time
         self._features: dict[tuple[str, int, int | None], Value] = {}
+        self._initial: dict[str, bool] = {}
         self._within: list[str] = []  # the features being written out
         self._depth = 0
 
@@ -148,7 +149,7 @@ class Resolver:
             if scope.limit is not None and value.inputs >> scope.limit:
                 value = self._feature(name, index, scope.limit)
             # Before the first time a feature has no history to read, so a formula leaves it out.
-            return ABSENT if index < 0 and value.is_constant and not scope.untreated_before else value
+            return ABSENT if index < self.first_index(name) and not scope.untreated_before else value
         if name.name in (*self.groups, "baseline", "history"):
             message = f"`{name.name}` stands for several variables"
             raise refuse("type", message, name.span, "it can be a term of a formula, but not part of a value")
@@ -182,6 +183,18 @@ class Resolver:
             return self.values.cell(other.nodes[0])
         return self.resolve(initially, Scope(0))
 
+    def first_index(self, expression: n.Expression) -> int:
+        """The first time that exists for an expression: -1 where it reads an `initially` value, and otherwise 0."""
+        return -any(self._reads_initial(n.name_of(reference).name) for reference in n.references(expression))
+
+    def _reads_initial(self, name: str) -> bool:
+        if variable := self.timeline.variables.get(name):
+            return variable.item.initially is not None
+        if name not in self._initial:
+            self._initial[name] = False  # ends a cycle, which is reported when the feature is written out
+            self._initial[name] = name in self.features and self.first_index(self.features[name].expression) < 0
+        return self._initial[name]
+
     def _feature(self, name: n.Name, index: int, limit: int | None) -> Value:
         key = (name.name, index, limit)
         if key not in self._features:
@@ -203,6 +216,8 @@ class Resolver:
             message = f"`{function}` makes a model's columns, so it cannot be part of a value"
             raise refuse("type", message, call.span, "use it as a term of a formula")
         if function not in FUNCTIONS:
+            for argument in arguments:
+                self.resolve(argument, scope._replace(back=0))  # its own mistakes are independent of this one
             raise unknown(call.function, "a function", [*FUNCTIONS, *ENCODINGS])
         fewest, most = FUNCTIONS[function]
         if call.keywords or not fewest <= len(arguments) <= most:

@@ -157,7 +157,10 @@ def _check_sharing(availability: Availability, sources: Sources, long: bool) -> 
         )
         advice = "a column is known only from the last line that reads it"
         if not early.node.variable.item.definition and last.node.variable.item.definition:
-            advice += f"; to use the declared variable there, write `{early.node.name}[{timeline.clock}]`"
+            declared = f"write `{early.node.name}[{timeline.clock}]`"
+            if not early.node.variable.repeated:
+                declared = f"name it by a feature, as in `feature x = {early.node.name}`"
+            advice += f"; to use the declared variable there, {declared}"
         chain = (n.Name(early.span, early.column.name),)
         availability.add(Leak(site, early.span, chain, last.node, [early.node.index], advice))
     for readings in readers.values():

@@ -40,7 +40,7 @@ def ends(resolver: Resolver, window: n.Window, scope: Scope) -> tuple[int | None
 def offsets(resolver: Resolver, expression: n.Expression, scope: Scope) -> range:
     """The `Scope.back` of each of the window's times, the earliest first.
 
-    The window is cut one time before the grid, where an `initially` value stands, and one after it.
+    The window is cut to the times that exist, and one time after the grid, which stands for all later ones.
     """
     windows = list(open_windows(expression))
     spans = [ends(resolver, window, scope) for window in windows]
@@ -51,7 +51,8 @@ def offsets(resolver: Resolver, expression: n.Expression, scope: Scope) -> range
     if start is not None and start > end and first.start and first.end:  # noqa: SIM102
         if resolver.is_relative(first.start) == resolver.is_relative(first.end):
             raise refuse("grid", "this window ends before it starts", first.span, "put the earlier time first")
-    earliest = end - max(-1, -1 if start is None else start)
+    earliest = min(last - resolver.first_index(window) for window, (_, last) in zip(windows, spans, strict=True))
+    earliest = earliest if start is None else min(earliest, end - start)
     latest = max(0, min(earliest, end - len(resolver.timeline.times)))
     return range(earliest, latest - 1, -1)
 
@@ -63,28 +64,19 @@ def _elements(resolver: Resolver, expression: n.Expression, scope: Scope) -> lis
     # An expression of windows alone reads the same at every `t`, so its elements are kept.
     kept: dict[int, Value] = {}
     if len(windows) == sum(1 for _ in n.references(expression)):
-        kept = resolver.elements.setdefault((expression, *(end - last[0] for end in last)), {})
+        kept = resolver.elements.setdefault((expression, scope.untreated_before, *(end - last[0] for end in last)), {})
 
     elements = []
     for back in offsets(resolver, expression, scope):
         index = last[0] - back
         if index not in kept:
-            # No decision is made up for a time before the first: the window is cut instead.
-            untreated = scope.untreated_before and min(last) >= back
-            within = scope._replace(back=back, limit=None, untreated_before=untreated)
-            value = resolver.resolve(expression, within)
-            kept[index] = ABSENT if index < 0 and value.is_constant and not _has_initial(resolver, windows) else value
+            kept[index] = resolver.resolve(expression, scope._replace(back=back, limit=None))
         value = kept[index]
         if scope.limit is not None and value.inputs >> scope.limit:
             value = resolver.resolve(expression, scope._replace(back=back))
         if value is not ABSENT:
             elements.append(value)
     return elements
-
-
-def _has_initial(resolver: Resolver, windows: list[n.Window]) -> bool:
-    variables = [resolver.timeline.variables.get(window.name.name) for window in windows]
-    return all(variable and variable.item.initially for variable in variables)
 
 
 def summary(resolver: Resolver, call: n.Call, scope: Scope) -> Value:
@@ -114,16 +106,11 @@ def since(resolver: Resolver, call: n.Call, scope: Scope) -> Value:
     kept = resolver.elements.setdefault((call, scope.untreated_before, scope.parameters), {})
 
     def time_if_held(index: int, limit: int | None) -> Value:
-        # Before the first time, only an `initially` value can meet the condition.
-        untreated = scope.untreated_before and index >= 0
-        then = scope._replace(now=index, untreated_before=untreated, limit=limit, deciding=None, column=None)
-        held = resolver.resolve(condition, then)
-        if index < 0 and held.is_constant:
-            return ABSENT
+        held = resolver.resolve(condition, scope._replace(now=index, limit=limit, deciding=None, column=None))
         return values.apply("if", held, values.constant(index), values.missing)
 
     times = []
-    for index in range(-1, now + 1):
+    for index in range(resolver.first_index(condition), now + 1):
         if index not in kept:
             kept[index] = time_if_held(index, None)
         gives_way = scope.limit is not None and kept[index].inputs >> scope.limit

@@ -27,7 +27,10 @@ def features_by_time(program: Program) -> list[dict[str, Feature]]:
             value = resolver.named(n.Name(program.layout.span, name), now, Scope(now))
             variable = timeline.variables.get(name)
             usable = value if not value.inputs & ~known else program.values.missing
-            row[name] = Feature(usable, bool(variable and variable.item.flagged))
+            flagged = bool(variable and variable.item.flagged)
+            row[name] = Feature(usable, flagged)
+            if flagged:
+                row[f"flagged({name})"] = Feature(program.values.apply("missing", usable) if usable.inputs else usable)
 
     fits = [fit for pool in (*program.denominators, *program.numerators) for fit in pool] + program.regressions
     for fit in fits:
@@ -39,7 +42,7 @@ def features_by_time(program: Program) -> list[dict[str, Feature]]:
             rows[now].setdefault(name, Feature(resolver.resolve(part, Scope(now, not isinstance(part, n.Reference)))))
     for row in rows if timeline.has_block else ():
         row.pop(timeline.clock, None)
-    return rows
+    return rows[: timeline.outcome.nodes[-1].index + 1]  # nobody is at risk after the last outcome
 
 
 def _other_uses(program: Program, fits: list[Fit]) -> list[tuple[int, n.Expression]]:

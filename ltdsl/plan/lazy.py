@@ -1,44 +1,54 @@
 """The lazy plan of history features: one row for each eligible person and time at risk."""
 
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
 
 import polars as pl
 
+from ltdsl.compiler.program import Program
 from ltdsl.compiler.timeline import EXITS
 from ltdsl.compiler.values import Value
 from ltdsl.data.binding import Binding, column
 from ltdsl.plan.expressions import STORED, Translator
 from ltdsl.plan.features import Feature, features_by_time
+from ltdsl.plan.tables import FAULT, PERSON, by_person
 
-_PERSON, _INDEX, _PRESENT = "#person", "#index", "#present"
+_CONTRADICTED = "the data contradict the spec: study.features(table) says how"
+_KEEP_WHOLE = ("+", "-", "negate", "abs", "min", "max", "sum", "lowest", "highest", "first", "last", "carry", "if")
 
 
-def lazy_plan(binding: Binding) -> pl.LazyFrame:
+def lazy_plan(binding: Binding, checked: bool = False) -> pl.LazyFrame:
+    """Unless the data have been `checked`, the plan fails when it is computed on rows that would make it wrong."""
     program, translator = binding.program, Translator(binding)
     timeline, values = program.timeline, program.values
     rows = features_by_time(program)
-    followed = _followed(binding)
+    followed = _followed(program)
+    at_risk = [followed[bisect_left(timeline.nodes, now, key=lambda node: node.index)] for now in range(len(rows))]
     eligible = values.fold("all", [criterion.value for criterion in program.eligibility])
-    starts = {node.index: node.position for node in reversed(timeline.nodes)}
+    guards = [] if checked else [_unplaceable(program, followed), values.fold("sum", at_risk)]
 
-    wanted = [eligible, *followed, *(feature.value for row in rows for feature in row.values())]
-    stored = [part for value in dict.fromkeys(wanted) for part in _stored_parts(translator, value)]
-    people = _with_values(translator, stored).filter(translator.operand(eligible).cast(pl.Boolean)).cache()
+    people = _with_values(translator, [eligible, *guards, *followed, *(f.value for r in rows for f in r.values())])
+    keep = translator.operand(eligible).cast(pl.Boolean)
+    if guards:
+        unplaceable, times_at_risk = map(translator.operand, guards)
+        wrong = (pl.col(FAULT) == 0) | keep & ((pl.col(FAULT) < times_at_risk) | unplaceable.cast(pl.Boolean))
+        # Polars has no assertion, but a cast that fails shows the text.
+        people = people.filter(pl.when(wrong).then(pl.lit(_CONTRADICTED)).cast(pl.Int8).is_null())
+    people = (people.filter(keep) if program.eligibility else people).cache()
 
     person = binding.id or _unused("row", rows[0])
     time = binding.time or _unused(timeline.clock, rows[0])
-    at_each_time, start = [], 0
+    types = _types(translator, rows)
+    at_each_time = []
     for now, row in enumerate(rows):
-        start = starts.get(now, start)
-        at_risk = followed[start if now else 0]
-        features = {
-            name: _shown(translator, feature, followed[max(0, feature.value.inputs.bit_length() - 1)], at_risk)
-            for name, feature in row.items()
-            if name not in (person, time)
-        }
-        keys = {person: column(_PERSON), time: pl.lit(timeline.times[now], time_type(timeline.times))}
-        at_time = people.filter(translator.operand(at_risk).cast(pl.Boolean))
-        at_each_time.append(at_time.select(expression.alias(name) for name, expression in (keys | features).items()))
+        shown = {person: column(PERSON), time: pl.lit(timeline.times[now], time_type(timeline.times))}
+        for name, feature in row.items():
+            still = followed[max(0, feature.value.inputs.bit_length() - 1)]
+            shown.setdefault(name, _shown(translator, feature, still, at_risk[now], types[name]))
+        at_time = people.filter(translator.operand(at_risk[now])) if at_risk[now].inputs else people
+        at_each_time.append(at_time.select(expression.alias(name) for name, expression in shown.items()))
     plan = pl.concat(at_each_time, how="diagonal_relaxed").sort(column(person), column(time))
     return plan if timeline.has_block else plan.drop(pl.selectors.by_name(time))
 
@@ -51,89 +61,79 @@ def _unused(name: str, taken: dict[str, Feature]) -> str:
     return _unused(name + "_", taken) if name in taken else name
 
 
-def _followed(binding: Binding) -> list[Value]:
+def _followed(program: Program) -> list[Value]:
     """Whether a person is still followed, just before each position."""
-    values = binding.program.values
+    values = program.values
     followed, exits = [values.one], []
-    for node in binding.program.timeline.nodes:
+    for node in program.timeline.nodes:
         if node.role in EXITS:
             exits.append(values.cell(node))
         followed.append(values.apply("not", values.fold("any", exits)) if node.role in EXITS else followed[-1])
     return followed
 
 
-def _stored_parts(translator: Translator, value: Value) -> list[Value]:
-    return [value] if value.op in STORED or value.is_stage else translator.needs(value)
+def _unplaceable(program: Program, followed: list[Value]) -> Value:
+    """Whether the data fail to say if a person is eligible, or how long they are followed."""
+    timeline, values = program.timeline, program.values
+    apply, last = values.apply, timeline.outcome.nodes[-1]
+    faults = [apply("missing", apply("not", criterion.value)) for criterion in program.eligibility]
+    for node in (node for node in timeline.where(*EXITS) if node <= last):
+        is_binary = apply("any", *(apply("==", values.cell(node), value) for value in (values.zero, values.one)))
+        faults.append(apply("and", followed[node.position], apply("not", is_binary)))
+    reading_rows = [reading.node for reading in program.sources.readings if reading.column.row is not None]
+    for node in {node.index: node for node in reversed(reading_rows) if node <= last}.values():
+        faults.append(apply("and", followed[node.position], apply("not", values.leaf("present", node.index, False))))
+    return values.fold("any", faults)
 
 
-def _shown(translator: Translator, feature: Feature, followed: Value, at_risk: Value) -> pl.Expr:
-    expression = translator.operand(feature.value)
-    if translator.is_boolean(feature.value):
-        expression = expression.cast(pl.Int8)
+def _types(translator: Translator, rows: list[dict[str, Feature]]) -> dict[str, type[pl.DataType]]:
+    """Each column's type over all times. Counts, conditions and the table's own integers stay whole."""
+
+    @cache
+    def is_whole(value: Value) -> bool:
+        if value.op == "cell":
+            return is_whole(translator.body(value))
+        if value.op == "read":
+            dtype = translator.binding.frame.schema[translator.binding.names[value.leaf]]
+            return dtype.is_integer() or not dtype.is_numeric()
+        if not value.operands:
+            return not isinstance(value.leaf, float) or (value.leaf.is_integer() and abs(value.leaf) < 2**31)
+        return translator.is_boolean(value) or (
+            value.op in _KEEP_WHOLE and all(map(is_whole, value.operands[value.op == "if" :]))
+        )
+
+    columns: dict[str, list[Value]] = defaultdict(list)
+    for name, feature in (entry for row in rows for entry in row.items()):
+        columns[name].append(feature.value)
+    return {
+        name: pl.String if any(map(translator.is_text, held)) else pl.Int64 if all(map(is_whole, held)) else pl.Float64
+        for name, held in columns.items()
+    }
+
+
+def _shown(translator: Translator, feature: Feature, still: Value, at_risk: Value, dtype: type[pl.DataType]) -> pl.Expr:
+    expression = translator.operand(feature.value).cast(dtype)
     if feature.flagged and feature.value.inputs:
-        expression = expression.fill_null("(missing)" if translator.is_text(feature.value) else 0)
-    if followed.inputs & ~at_risk.inputs:  # what stands in the table after an exit is ignored
-        expression = pl.when(translator.operand(followed)).then(expression)
+        expression = expression.fill_null("(missing)" if dtype == pl.String else 0)
+    if still.inputs & ~at_risk.inputs:  # what stands in the table after an exit is ignored
+        expression = pl.when(translator.operand(still)).then(expression)
     return expression
 
 
-def _with_values(translator: Translator, stored: list[Value]) -> pl.LazyFrame:
-    """One row a person, with a column for each of these values."""
+def _with_values(translator: Translator, wanted: Iterable[Value]) -> pl.LazyFrame:
+    """One row a person, with the columns that these values' expressions read."""
+    stored = [
+        part
+        for value in dict.fromkeys(wanted)
+        for part in ([value] if value.op in STORED or value.is_stage else translator.needs(value))
+    ]
     depth: dict[Value, int] = {}
     layers: dict[int, list[Value]] = defaultdict(list)
     for value in translator.in_order(stored, lambda _: False):
         needs = [depth[needed] for needed in translator.needs(value)]
         depth[value] = 0 if value.op in ("read", "present") else 1 + max(needs, default=0)
         layers[depth[value]].append(value)
-    people = (_from_long if translator.program.layout.long else _from_wide)(translator, layers.pop(0, []))
+    people = by_person(translator, layers.pop(0, []))
     for _, layer in sorted(layers.items()):
         people = people.with_columns(translator.expression(value).alias(translator.name(value)) for value in layer)
     return people
-
-
-def _from_wide(translator: Translator, reads: list[Value]) -> pl.LazyFrame:
-    binding = translator.binding
-    person = _person(binding) if binding.id else pl.int_range(1, pl.len() + 1)
-    columns = (binding.conformed(binding.names[read.leaf]).alias(translator.name(read)) for read in reads)
-    return binding.frame.lazy().select(person.alias(_PERSON), *columns)
-
-
-def _person(binding: Binding) -> pl.Expr:
-    assert binding.id
-    return binding.conformed(binding.id) if binding.is_text(binding.id) else column(binding.id)
-
-
-def _from_long(translator: Translator, reads: list[Value]) -> pl.LazyFrame:
-    """Give everyone a row at every grid time, so that lags follow the grid and never the row order."""
-    binding, times = translator.binding, translator.program.timeline.times
-    assert binding.time
-    names = {binding.names[read.leaf]: None for read in reads if read.op == "read"}
-    # Single precision matches a time such as 0.1 however it was stored.
-    dtype = pl.Float64 if time_type(times) == pl.Int64 else pl.Float32
-    grid = pl.Series(times).cast(dtype)
-    index = (
-        column(binding.time).cast(dtype).replace_strict(grid, range(len(times)), default=None, return_dtype=pl.Int32)
-    )
-    rows = binding.frame.lazy().select(
-        _person(binding).alias(_PERSON),
-        index.alias(_INDEX),
-        pl.lit(True).alias(_PRESENT),
-        *map(binding.conformed, names),
-    )
-    every_time = pl.LazyFrame({_INDEX: range(len(times))}, {_INDEX: pl.Int32})
-    complete = (
-        rows.select(_PERSON)
-        .unique()
-        .join(every_time, how="cross")
-        .join(rows.drop_nulls(_INDEX), on=[_PERSON, _INDEX], how="left", validate="1:1")
-        .sort(_PERSON, _INDEX)
-    )
-
-    def cut(read: Value) -> pl.Expr:
-        if read.op == "present":
-            return pl.col(_PRESENT).gather_every(len(times), read.leaf).fill_null(False)
-        return column(binding.names[read.leaf]).gather_every(len(times), read.leaf.row or 0)
-
-    return complete.select(
-        pl.col(_PERSON).gather_every(len(times)), *(cut(read).alias(translator.name(read)) for read in reads)
-    )

@@ -139,7 +139,7 @@ def _regimes(program: Program) -> Iterator[str]:
 def _plan(program: Program) -> list[str]:
     if len(program.timeline.nodes) > _PLANNED_NODES:
         return ["It is too long to show. In Python: study.plan(table).explain()"]
-    lines = lazy_plan(Binding(program, _stand_in(program))).explain(optimized=False).splitlines()
+    lines = lazy_plan(Binding(program, _stand_in(program)), checked=True).explain(optimized=False).splitlines()
     shown = [line if len(line) <= 200 else line[:199] + "…" for line in lines[:_PLAN_LINES]]
     return shown + [f"… {len(lines) - _PLAN_LINES:,} more lines. In Python: study.plan(table).explain()"] * (
         len(lines) > _PLAN_LINES
