@@ -17,3 +17,4 @@ BRANCHES = 64  # the ways in which one rule's draws can fall
 DECISION_LEVELS = 50
 SUBGROUPS = 100
 LEVELS_ALWAYS_ALLOWED = 50  # a category with more must average two people a level
+YEARS = 1_000  # in a span of time, and in all of a clock's periods

@@ -1,6 +1,8 @@
 """Compile statements into a Program."""
 
 from ltdsl.compiler.availability import Availability
+from ltdsl.compiler.dated.lowering import lowered
+from ltdsl.compiler.dated.undated import undated_uses
 from ltdsl.compiler.declarations import Groups, read_groups, read_timeline
 from ltdsl.compiler.estimands import at_entry, read_contrasts, read_msms
 from ltdsl.compiler.findings import Findings, TooLargeError, duplicate, refuse
@@ -15,7 +17,7 @@ from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.steps import Steps
 from ltdsl.compiler.timeline import Timeline
 from ltdsl.compiler.variants import varied
-from ltdsl.diagnostics import Diagnostic, Source, Span
+from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
 
 
@@ -42,11 +44,14 @@ def build(
 def _program(spec: Spec, overrides: tuple[n.Setting, ...]) -> Program:
     given = spec.named(n.Setting, lambda setting: f"set {setting.name.name}").values()
     settings, setting_spans = read_settings([*given, *overrides], spec.findings)
+    spec, records = lowered(spec)
     groups = read_groups(spec)
     timeline = read_timeline(spec, groups)
     layout = _layout(spec, timeline)
     availability = Availability(_resolver(spec, timeline, groups))
     sources = read_sources(availability, layout.long)
+    if records:
+        spec.findings.add(SpecError(*undated_uses(records, timeline, sources)))
     units = {
         role: at_entry(availability, unit.name, f"`{role}`")
         for role, unit in spec.named(n.Unit, lambda unit: unit.role).items()
@@ -84,6 +89,7 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...]) -> Program:
         settings=settings,
         setting_spans=setting_spans,
         leaks=list(availability.leaks.values()),
+        records=records,
     )
 
 

@@ -134,7 +134,7 @@ def _implied(spec: Spec, timeline: Timeline) -> list[Variable]:
     initial = [v.item.initially for v in timeline.variables.values() if isinstance(v.item.initially, n.Name)]
     features = {feature.name.name for feature in spec.all(n.Feature)}
     implied = []
-    for name in [*(unit.name for unit in spec.all(n.Unit)), *initial]:
+    for name in [*spec.implied, *(unit.name for unit in spec.all(n.Unit)), *initial]:
         if name.name not in timeline.variables and name.name not in features:
             implied.append(Variable(name.name, "baseline", name.span, n.Item(name.span, (name,)), implied=True))
             timeline.variables[name.name] = implied[-1]

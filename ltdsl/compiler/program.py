@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ltdsl.compiler.availability import Leak
+from ltdsl.compiler.dated.model import Records
 from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.compiler.lotteries import Lottery
 from ltdsl.compiler.resolver import Resolver
@@ -141,6 +142,7 @@ class Program:
     settings: Settings
     setting_spans: dict[str, Span]
     leaks: list[Leak]
+    records: Records | None = None  # how the long table is cut from dated ones
     variants: dict[n.Variant, Program] = field(default_factory=dict)
 
     @property

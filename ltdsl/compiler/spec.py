@@ -1,6 +1,6 @@
 """A spec's statements, looked up by their kind."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ltdsl.compiler.findings import Findings, duplicate
@@ -11,10 +11,13 @@ S = TypeVar("S", bound=n.Statement)
 
 
 class Spec:
-    def __init__(self, source: Source, statements: tuple[n.Statement, ...], findings: Findings) -> None:
+    def __init__(
+        self, source: Source, statements: tuple[n.Statement, ...], findings: Findings, implied: Sequence[n.Name] = ()
+    ) -> None:
         self.source = source
         self.statements = statements
         self.findings = findings
+        self.implied = implied  # columns that are known from the start, though no line declares them
 
     @property
     def start(self) -> Span:

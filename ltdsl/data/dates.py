@@ -4,7 +4,7 @@ import polars as pl
 
 from ltdsl.data.errors import examples, refuse
 from ltdsl.data.text import NO_NUMBER
-from ltdsl.diagnostics import Span, counted
+from ltdsl.diagnostics import DataError, Diagnostic, Span, counted
 
 # The time of day, with any offset: dates are compared as the clock showed them.
 _CLOCK = r"(?i)[T :]\s*(\d{1,2}:\d{2}(?::\d{2}(?:\.\d+)?)?\s*(?:[AP]M)?)\s*(?:Z|UTC|GMT|[-+]\d{2}(?::?\d{2})?)?$"
@@ -12,6 +12,10 @@ _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p")
 _PLAIN = ("%Y %m %d", "%Y%m%d", "%d %B %Y", "%B %d %Y", "%Y %B %d")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
 _REMEDY = "write dates as year-month-day, such as 2020-01-31"
+
+
+class UnreadableDatesError(DataError):
+    spellings: pl.Series  # the values that are no dates
 
 
 def read_dates(column: pl.Series, span: Span | None = None) -> pl.Series:
@@ -61,9 +65,14 @@ def _parsed(spellings: pl.Series, span: Span | None) -> pl.Series:
     clock = pl.select(pl.coalesce(written.str.to_time(one, strict=False) for one in _CLOCKS)).to_series()
     where = f"the column `{spellings.name}`"
     if (wrong := (day_first.is_null() & month_first.is_null()) | (written.is_not_null() & clock.is_null())).any():
+        if 2 * (is_number := text.cast(pl.Float64, strict=False).is_not_null() & wrong).sum() > len(text):
+            wrong &= ~is_number  # the dates are plain numbers, with stray words among them
         values = counted(int(wrong.sum()), "value that is no date", "values that are no dates")
         hint = _REMEDY + ", with all four digits of the year; leave a missing one empty"
-        raise refuse("wrong-date", f"{where} has {values}: {examples(spellings.filter(wrong))}", span, hint)
+        message = f"{where} has {values}: {examples(spellings.filter(wrong))}"
+        error = UnreadableDatesError(Diagnostic("wrong-date", message, span, hint))
+        error.spellings = spellings.filter(wrong)
+        raise error
     if day_first.has_nulls() and month_first.has_nulls():
         one, other = (spellings.filter(dates.is_null())[0] for dates in (month_first, day_first))
         message = f"{where} has the day first in `{one}`, and the month first in `{other}`"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ltdsl.compiler.build import build
+from ltdsl.compiler.dated.model import LATE
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError, has_errors
 from ltdsl.lint import (
@@ -44,8 +45,15 @@ def check(source: Source, settings: Mapping[str, object] | None = None) -> Check
         ]
     else:
         errors += [found for one in programs for found in _judge_models(one, errors)]
-    distinct = {(found.code, found.span, found.message): found for found in errors}.values()
+    # A dated censoring line's twin would repeat every finding on the line itself.
+    distinct = {
+        (x.code, x.span, x.message.replace(f"{LATE}`", "`")): x for x in sorted(errors, key=_is_not_twins)
+    }.values()
     return Checked(program, sorted(distinct, key=lambda found: found.span.start if found.span else 0))
+
+
+def _is_not_twins(found: Diagnostic) -> bool:
+    return f"{LATE}`" not in found.message
 
 
 def _judge_models(program: Program, errors: list[Diagnostic]) -> Iterator[Diagnostic]:

@@ -1,0 +1,233 @@
+"""Read dates, spans and readings of records from their syntax, and refuse those that need the future."""
+
+import datetime
+from collections.abc import Iterator
+from functools import partial
+
+from ltdsl import limits
+from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.findings import Findings, refuse, unknown
+from ltdsl.compiler.operators import OF_RECORDS, SUMMARIES
+from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.timeline import Timeline
+from ltdsl.compiler.values import INVALID, Value
+from ltdsl.diagnostics import Span, SpecError
+from ltdsl.syntax import nodes as n
+
+_LENGTHS = {"day": m.Length(days=1), "week": m.Length(days=7), "month": m.Length(months=1), "year": m.Length(months=12)}
+_CONDITIONS = ("==", "!=", "<", "<=", ">", ">=", "and", "or", "not", "in", "starts with")
+_DATE_FORMS = (
+    'a date is a column, a constant such as "2015-01-01", `time_zero`, `first(table.date where …)`, '
+    "`next(table.date where …)`, `min` or `max` of dates, or a date plus a span"
+)
+
+
+def length(duration: n.Duration) -> m.Length:
+    days, months = (duration.amount * one for one in _LENGTHS[duration.unit])
+    if days + months * 365.25 / 12 > 365.25 * limits.YEARS:
+        raise refuse("limit", f"a span is at most {limits.YEARS:,} years", duration.span, "check its unit")
+    if abs(days + months - round(days + months)) > 1e-9:
+        raise refuse("records", "a span is a whole number of days or months", duration.span, "use a smaller unit")
+    return m.Length(round(days), round(months))
+
+
+def _names(expression: n.Expression) -> Iterator[n.Name]:
+    return (n.name_of(reference) for reference in n.references(expression))
+
+
+class Reader:
+    def __init__(self, tables: dict[str, n.Table], findings: Findings) -> None:
+        self.tables = tables
+        self.dates: dict[m.Date, Span] = {}
+        self.selections: dict[m.Selection, Span] = {}
+        self.fields: dict[tuple[n.Table | None, str], Span] = {}
+        # Within one record there is no time, no variable and no feature.
+        self._resolver = Resolver(Timeline((0.0,), False, "t", {}, []), {}, {}, findings)
+        self._values = self._resolver.values
+
+    def table_of(self, name: n.Name) -> n.Table | None:
+        matches = [table for table in self.tables if name.name.startswith(f"{table}.")]
+        return self.tables[max(matches, key=len)] if matches else None
+
+    def _is_date_of(self, table: n.Table, expression: n.Expression) -> bool:
+        return isinstance(expression, n.Name) and expression.name == f"{table.name.name}.{table.dated.name}"
+
+    # Values within one row
+
+    def _table_in(self, call: n.Call) -> n.Table:
+        names = [name for part in (*call.arguments, call.where) if part for name in _names(part)]
+        if not names:
+            raise refuse("records", "this reads no table", call.span, "name a column, as in `labs.value`")
+        first = self.table_of(names[0])
+        for name in names:
+            if self.table_of(name) is None:
+                stem = n.Name(name.span._replace(end=name.span.start + name.name.find(".")), name.name.split(".")[0])
+                if "." in name.name and name.span.text == name.name:
+                    raise unknown(stem, "a table", self.tables, "declare it on a `table` line")
+                hint = "within a reading of records, every name is written `table.column`"
+                raise refuse("records", f"`{name.name}` is not a column of a table", name.span, hint)
+            if self.table_of(name) is not first:
+                raise refuse("records", "one reading covers one table", name.span, "read each table apart")
+        assert first
+        return first
+
+    def _field(self, table: n.Table | None, name: n.Name) -> Value:
+        if table is None and self.table_of(name):
+            hint = "choose among records with `where`, inside `first(…)`"
+            raise refuse("records", "this condition is on the person's own columns", name.span, hint)
+        column = name.name.removeprefix(f"{table.name.name}.") if table else name.name
+        self.fields.setdefault((table, column), name.span)
+        return self._values.leaf("field", column)
+
+    def _refuse_date(self, table: n.Table, expression: n.Expression) -> None:
+        if self._is_date_of(table, expression):
+            hint = "choose records by `within`; `days_since(last(table.date …))` gives a record's age"
+            raise refuse("look-ahead", "a date column is used as a value", expression.span, hint)
+        match expression:
+            case n.Call(function=n.Name(name="missing"), arguments=[n.Name()]):
+                return
+        for operand in n.operands(expression):
+            self._refuse_date(table, operand)
+
+    def value(self, table: n.Table | None, expression: n.Expression) -> Value:
+        if table:
+            self._refuse_date(table, expression)
+        value = self._resolver.resolve(expression, Scope(0, column=partial(self._field, table)))
+        if value is INVALID:
+            raise SpecError
+        return value
+
+    def _select(self, call: n.Call, table: n.Table, *conditions: Value) -> m.Selection:
+        conditions = (*([self.value(table, call.where)] if call.where else []), *conditions)
+        try:
+            selection = m.Selection(table, self._values.apply("and", *conditions) if conditions else self._values.one)
+        except TypeError as error:
+            raise refuse("type", str(error), call.span, 'write a comparison, as in `rx.drug == "statin"`') from None
+        self.selections.setdefault(selection, call.span)
+        return selection
+
+    # Readings
+
+    def is_reading(self, expression: n.Expression) -> bool:
+        if not isinstance(expression, n.Call):
+            return False
+        function = expression.function.name
+        if function in OF_RECORDS or expression.where or expression.within:
+            return True
+        if function not in SUMMARIES or len(expression.arguments) != 1:
+            return False
+        references = list(n.references(expression))
+        return not any(isinstance(one, n.Window) for one in references) and any(
+            self.table_of(name) or "." in name.name for name in _names(expression)
+        )
+
+    def reading(self, call: n.Call) -> m.Reading:
+        function = call.function.name
+        if function not in (*SUMMARIES, *OF_RECORDS):
+            raise unknown(call.function, "a summary of records", (*SUMMARIES, *OF_RECORDS))
+        if len(call.arguments) != 1 or (call.keywords and function != "covered"):
+            raise refuse("type", f"`{function}` takes one argument, without a name", call.span)
+        (argument,) = call.arguments
+        if function in SUMMARIES:
+            return self._aggregate(call, as_date=False)
+        if call.within or (call.where and function != "covered"):
+            hint = "`where` and `within` belong in a summary, such as `any` or `last`"
+            raise refuse("records", f"`{function}` takes no such clause", call.span, hint)
+        if function == "covered":
+            return self._covered(call)
+        if function == "happened":
+            return m.Happened(self.date(argument))
+        match argument:
+            case n.Call(function=n.Name(name="first" | "last"), arguments=[_]):
+                return m.Since(self._aggregate(argument, as_date=True), function)
+        return m.Since(self.date(argument), function)
+
+    def _aggregate(self, call: n.Call, as_date: bool) -> m.Aggregate:
+        function, (argument,) = call.function.name, call.arguments
+        table, values = self._table_in(call), self._values
+        within = length(call.within) if call.within else None
+        if call.within and within == m.Length():
+            raise refuse("records", "this span holds no day", call.within.span, "lengthen it")
+        if as_date:
+            return m.Aggregate(function, self._dated(call), None, within)
+        if function in ("any", "count") and self._is_date_of(table, argument):
+            return m.Aggregate(function, self._select(call, table), None, within)
+        value = self.value(table, argument)
+        if function == "count" and isinstance(argument, n.Operation) and argument.operator in _CONDITIONS:
+            hint = f"write `count({table.name.name}.{table.dated.name} where {argument.span.text})`"
+            raise refuse("records", "this would count the records that fail the condition too", call.span, hint)
+        if function == "any":
+            return m.Aggregate("any", self._select(call, table, value), None, within)
+        if function == "all":
+            fails = self.value(table, n.Operation(argument.span, "not", (argument,)))
+            return m.Aggregate("none", self._select(call, table, fails), None, within)
+        present = self._select(call, table, values.apply("not", values.apply("missing", value)))
+        return m.Aggregate(function, present, None if function == "count" else value, within)
+
+    def _covered(self, call: n.Call) -> m.Covered:
+        table, (argument,) = self._table_in(call), call.arguments
+        if table.lasting is None:
+            hint = "add `lasting days_supply` or `lasting 30 days` to its `table` line"
+            raise refuse("records", f"the records of `{table.name.name}` have no length", call.span, hint)
+        match call.keywords:
+            case []:
+                gap = m.Length()
+            case [(n.Name(name="gap"), n.Duration() as duration)]:
+                gap = length(duration)
+            case _:
+                raise refuse("type", "`covered` takes a condition and a gap", call.span, "write `gap = 30 days`")
+        conditions = [] if self._is_date_of(table, argument) else [self.value(table, argument)]
+        return m.Covered(self._select(call, table, *conditions), gap)
+
+    # Dates
+
+    def _dated(self, call: n.Call) -> m.Selection:
+        table = self._table_in(call)
+        if not self._is_date_of(table, call.arguments[0]):
+            hint = f"write `{table.name.name}.{table.dated.name}`; another date needs a `table` line of its own"
+            raise refuse("records", "this is not the date of the table's records", call.arguments[0].span, hint)
+        return self._select(call, table)
+
+    def date(self, expression: n.Expression, condition: n.Expression | None = None) -> m.Date:
+        date = self._date(expression)
+        self.dates.setdefault(date, expression.span)
+        if condition:
+            date = m.Provided(date, self.value(None, condition))
+            self.dates.setdefault(date, condition.span)
+        return date
+
+    def _date(self, expression: n.Expression) -> m.Date:
+        span = expression.span
+        match expression:
+            case n.Constant(value=str() as text):
+                try:
+                    return m.FixedDate(datetime.date.fromisoformat(text))
+                except ValueError:
+                    raise refuse("records", "this is not a date", span, 'write it as "2015-01-31"') from None
+            case n.Constant(value=float() as number):
+                return m.FixedDate(number)
+            case n.Operation(operator="negate", operands=[n.Constant(value=float() as number)]):
+                return m.FixedDate(-number)
+            case n.Name(name="time_zero"):
+                return m.TimeZero()
+            case n.Name(name=name) if not self.table_of(expression):
+                return m.ColumnDate(name)
+            case n.Operation(operator="+", operands=[*sooner, n.Duration() as duration]):
+                start = sooner[0] if len(sooner) == 1 else n.Operation(span, "+", tuple(sooner))
+                return m.Later(self.date(start), length(duration))
+            case n.Operation(operator="-", operands=[_, n.Duration()]):
+                hint = "nobody knows on that day what is to come; a span can only be added"
+                raise refuse("look-ahead", "this date is counted back from a later one", span, hint)
+            case n.Call(function=n.Name(name="first" | "min" | "next"), arguments=[_], keywords=[], within=None):
+                return m.FirstRecord(self._dated(expression), after_zero=expression.function.name == "next")
+            case n.Call(function=n.Name(name="last" | "max"), arguments=[_]):
+                hint = "use `first` or `next`; to end follow-up after a silence, write `when not any(… within SPAN)`"
+                raise refuse("look-ahead", "only the future shows that a record is the last", span, hint)
+            case n.Call(
+                function=n.Name(name="min" | "max"), arguments=[_, _, *_], keywords=[], where=None, within=None
+            ):
+                return m.Extreme(expression.function.name == "max", tuple(map(self.date, expression.arguments)))
+            case n.Call(function=n.Name(name="coalesce")) | n.Operation(operator="if"):
+                hint = "`min(a, b)` is the earlier of the dates that are there; `when` adds a condition"
+                raise refuse("look-ahead", "the choice between these dates can depend on the future", span, hint)
+        raise refuse("records", "this is not a date", span, _DATE_FORMS)
