@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ltdsl.diagnostics import DataError, Diagnostic, Source, SpecError, has_errors
+from ltdsl.diagnostics import DataError, Diagnostic, Source, SpecError, has_errors, listing
 from ltdsl.lint.check import check
 from ltdsl.syntax.files import read_source
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from ltdsl.data.binding import Binding
     from ltdsl.data.read import Table
     from ltdsl.result import Result
+    from ltdsl.syntax import nodes as n
+
+
+class Given(dict[str | None, "Table"]):
+    """Tables in place of the files that a spec names: the people's under None, and dated ones by their names."""
 
 
 class Study:
@@ -34,29 +39,29 @@ class Study:
         """The same study, with these values in place of its `set` lines."""
         return Study(self.program.source, self._folder, self._settings | settings)
 
-    def plan(self, table: Table = None) -> pl.LazyFrame:
+    def plan(self, table: Table = None, **tables: Table) -> pl.LazyFrame:
         """The history features, with a row for each eligible person and time at risk.
 
         Nothing is computed yet. Collecting it fails on rows that would make it wrong; `features` says which.
         """
         from ltdsl.plan.lazy import lazy_plan
 
-        return lazy_plan(self._bind(table))
+        return lazy_plan(self._bind(table, tables, lazily=True))
 
-    def features(self, table: Table = None) -> pl.DataFrame:
+    def features(self, table: Table = None, **tables: Table) -> pl.DataFrame:
         """The plan, computed after the data have been checked against the timeline."""
         from ltdsl.cohort.assemble import assemble
         from ltdsl.plan.lazy import lazy_plan
 
-        binding = self._bind(table)
+        binding = self._bind(table, tables)
         assemble(binding)
         return lazy_plan(binding, checked=True).collect(engine="in-memory")
 
-    def run(self, table: Table = None, *, progress: bool = True) -> Result:
+    def run(self, table: Table = None, *, progress: bool = True, **tables: Table) -> Result:
         """Estimate what the spec asks for, from a path or a Polars, pandas or Arrow table.
 
-        Without a table, the spec's `data` line names the file. A run of more than a few seconds
-        shows its progress on standard error.
+        Without a table, the spec's `data` line names the file. Dated tables are given by their names,
+        as in `run(people, labs=frame)`. A run of more than a few seconds shows its progress on standard error.
         """
         from ltdsl.engine.unsupported import unsupported
         from ltdsl.report.progress import progress_display
@@ -65,7 +70,7 @@ class Study:
         if refusals := list(unsupported(self.program)):
             raise SpecError(*refusals)
         with progress_display(progress) as report:
-            return run(self._bind(table), self.diagnostics, report)
+            return run(self._bind(table, tables), self.diagnostics, report)
 
     def explain(self) -> str:
         """The timeline, what is known at each decision, every fit's terms, and the Polars plan."""
@@ -73,13 +78,47 @@ class Study:
 
         return explain(self.program)
 
-    def _bind(self, table: Table) -> Binding:
+    def explain_person(self, person: object, table: Table = None, **tables: Table) -> str:
+        """One person's dated records, the cuts, and which records gave each value."""
+        from ltdsl.report.person import explain_person
+
+        if not self.program.records:
+            hint = "`features` gives each person's values"
+            raise SpecError(Diagnostic("records", "this study has no clock, so nothing is cut", None, hint))
+        return explain_person(self.program, self._tables(table, tables), person)
+
+    def _bind(self, table: Table, tables: Mapping[str, Table] | None = None, lazily: bool = False) -> Binding:
         from ltdsl.data.binding import Binding, wanted_columns
         from ltdsl.data.read import open_frame
 
-        return Binding(
-            self.program, open_frame(self.data_path if table is None else table, wanted_columns(self.program))
-        )
+        given = self._tables(table, tables or {})
+        if self.program.records:
+            from ltdsl.records.bind import bind, bind_lazily
+
+            return (bind_lazily if lazily else bind)(self.program, given)
+        return Binding(self.program, open_frame(given[None], wanted_columns(self.program)))
+
+    def _tables(self, table: Table, tables: Mapping[str, Table]) -> dict[n.Table | None, Table]:
+        """The people's table under None, and each dated one that is read: as given, or else the spec's file."""
+        records = self.program.records
+        given = Given(table if isinstance(table, Given) else {None: table})
+        given.update(tables.items())
+        declared = records.tables if records else {}
+        for name in given.keys() - declared.keys() - {None}:
+            hint = f"its tables are {listing(list(declared))}" if declared else "it has no `table` line"
+            raise DataError(Diagnostic("unknown-name", f"the spec has no table `{name}`", None, hint))
+        found: dict[n.Table | None, Table] = {None: self.data_path if given.get(None) is None else given[None]}
+        for line in dict.fromkeys(selection.table for selection in records.selections) if records else ():
+            name = line.name.name
+            if given.get(name) is None and line.path is None:
+                hint = f"give one with `--data {name}=FILE` or `study.run(people, {name}=table)`"
+                raise DataError(Diagnostic("no-data", f"the spec names no file for `{name}`", line.span, hint))
+            found[line] = self._folder / (line.path or "") if given.get(name) is None else given[name]
+        return found
+
+    def files(self, table: Table = None) -> list[Path]:
+        """The data files that a run would read."""
+        return [Path(one) for one in self._tables(table, {}).values() if isinstance(one, str | os.PathLike)]
 
     @property
     def data_path(self) -> Path:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ltdsl.cli.common import data_option, spec_argument
-from ltdsl.study import load
+from ltdsl.study import Given, load
 
 
 @click.command()
@@ -12,12 +12,12 @@ from ltdsl.study import load
 @click.option(
     "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .csv or .parquet file."
 )
-def features(spec: Path, data: Path | None, output: Path) -> None:
+def features(spec: Path, data: Given, output: Path) -> None:
     """Write the history features: a row for each eligible person and time at risk."""
     from ltdsl.data.write import check_output, write_table
 
     study = load(spec)
-    check_output(output, [spec, data or study.data_path])
+    check_output(output, [spec, *study.files(data)])
     table = study.features(data)
     write_table(table, output)
     click.echo(f"Wrote {table.height:,} rows and {table.width:,} columns to {output}", err=True)

@@ -6,7 +6,7 @@ from ltdsl.cli.common import data_option, echo_diagnostics, spec_argument
 from ltdsl.compiler.findings import Findings
 from ltdsl.compiler.settings import read_settings
 from ltdsl.lint.check import parse_settings
-from ltdsl.study import load
+from ltdsl.study import Given, load
 
 
 def _settings(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -26,7 +26,7 @@ def _settings(context: click.Context, option: click.Parameter, given: tuple[str,
     "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_settings, help="Override a `set` line."
 )
 @click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
-def run(spec: Path, data: Path | None, settings: dict[str, str], form: str) -> None:
+def run(spec: Path, data: Given, settings: dict[str, str], form: str) -> None:
     """Estimate what the spec asks for."""
     study = load(spec, settings)
     # Lint's notes are advice on the spec, and stay with `ltdsl lint`.

@@ -27,6 +27,8 @@ def assemble(binding: Binding) -> Cohort:
         raise DataError(*notes)
     follow_up = follow(columns)
     del columns
+    if has_errors(notes := notes + binding.frame.screen(follow_up.eligible)):
+        raise DataError(*notes)
 
     index_at = np.array([node.index for node in timeline.nodes] + [len(timeline.times) - 1], np.int16)
     last_index = np.where(follow_up.eligible, index_at[follow_up.exit], -1)

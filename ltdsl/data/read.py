@@ -5,19 +5,20 @@ from __future__ import annotations
 import csv
 import os
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from ltdsl.arrays import Flags
 from ltdsl.data.delimited import read_delimited
 from ltdsl.data.errors import refuse
 from ltdsl.data.header import match_columns
 from ltdsl.data.packages import Labels, extra, read_statistical, read_workbook
 from ltdsl.data.text import Use, with_types
-from ltdsl.diagnostics import literal
+from ltdsl.diagnostics import Diagnostic, literal
 
 Table = Any  # a path; a Polars DataFrame or LazyFrame; a pandas DataFrame; an Arrow table
 
@@ -41,6 +42,8 @@ class Frame:
         self.header = header  # every column, used or not, as the table spells it
         self.name = name
         self.labels = labels or {}
+        # Findings that wait until it is known who is eligible, given in the order of the ids.
+        self.screen: Callable[[Flags], list[Diagnostic]] = lambda eligible: []
         self.schema = table.collect_schema()
 
     def lazy(self) -> pl.LazyFrame:

@@ -1,0 +1,56 @@
+"""From the user's tables to a binding of the person-time table."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from ltdsl.arrays import Flags
+from ltdsl.compiler.program import Program
+from ltdsl.data.binding import Binding
+from ltdsl.data.read import Frame, Table
+from ltdsl.diagnostics import DataError, Diagnostic, has_errors
+from ltdsl.records import checks, timing
+from ltdsl.records.cutting import Cutting
+from ltdsl.records.tables import Source, Tables
+
+
+def bind_lazily(program: Program, given: Mapping[Source, Table]) -> Binding:
+    """The cutting is part of the plan, and nothing is checked but the tables' headers and dates."""
+    cutting = Cutting(Tables(program, given), eager=False)
+    return _binding(cutting, cutting.rows.select(cutting.columns()).cache())
+
+
+def bind(program: Program, given: Mapping[Source, Table]) -> Binding:
+    """Cut the records now, and check them. What concerns only the eligible waits until they are known."""
+    cutting = Cutting(Tables(program, given), eager=True)
+    ids, tables = checks.people_ids(cutting), [table for table in given if table]
+    notes = [found for table in tables for found in checks.left_out_records(cutting, table)]
+    notes += [found for source in given for found in checks.unmatched_text(cutting, source)]
+    if has_errors(notes):
+        raise DataError(*notes)
+    notes += [found for finding in checks.left_out_people(cutting) for found in finding.among(ids)]
+    findings = [
+        *checks.wrong_dates(cutting),
+        *(one for table in tables for one in checks.wrong_records(cutting, table)),
+    ]
+
+    columns = cutting.columns()
+    rows = cutting.rows.select(*columns, *timing.traces(cutting)).collect()
+    table, traced = rows[:, : len(columns)], rows[:, len(columns) :].lazy()
+    findings += [*timing.prevalent_users(cutting, traced), *timing.same_day_ties(cutting, traced)]
+    outcomes, records = traced.filter("#outcome").select("#person", "#changed").collect(), cutting.records
+
+    def screen(eligible: Flags) -> list[Diagnostic]:
+        among = pl.Series(eligible)  # in the order of the ids, as here
+        found = [one for finding in findings for one in finding.among(ids, among)]
+        return [*notes, *found, *timing.long_periods(records, outcomes, among)]
+
+    binding = _binding(cutting, table)
+    binding.frame.screen = screen
+    return binding
+
+
+def _binding(cutting: Cutting, table: pl.DataFrame | pl.LazyFrame) -> Binding:
+    people = cutting.tables.frames[None]
+    frame = Frame(table, table.collect_schema().names(), people.name, isinstance(table, pl.DataFrame), people.labels)
+    return Binding(cutting.tables.program, frame)

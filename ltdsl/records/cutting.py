@@ -1,0 +1,242 @@
+"""The plan that cuts the records: the people's dates, their periods, the decisions, then the covariates."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import polars as pl
+
+from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.dated.reader import length
+from ltdsl.data.binding import column
+from ltdsl.plan.lazy import time_type
+from ltdsl.records.calendar import NEVER, date_of
+from ltdsl.records.draws import uniform
+from ltdsl.records.matching import (
+    DATE,
+    ID,
+    PERSON,
+    condition_name,
+    flag_name,
+    matched_records,
+    numbered_people,
+    value_name,
+)
+from ltdsl.records.readings import KEY, ORIGIN, Reader, first_date
+from ltdsl.records.tables import Tables
+from ltdsl.syntax import nodes as n
+
+ZERO, EXIT, CAUSE = pl.col("#zero"), pl.col("#exit"), pl.col("#cause")
+PERIOD, OPENS, CLOSES = pl.col("#period"), pl.col("#opens"), pl.col("#closes")
+
+
+class Cutting:
+    """With `eager`, what several steps share is computed at once, and kept. Without, nothing is computed."""
+
+    def __init__(self, tables: Tables, eager: bool) -> None:
+        self.tables, self.records, self.calendar = tables, tables.records, tables.calendar
+        self.eager, self.times = eager, tables.program.timeline.times
+        self._seed = tables.program.settings.seed
+        self.numbered = self._shared(numbered_people(tables))
+        self._matched: dict[n.Table, pl.LazyFrame] = {}
+        self._sorted: dict[n.Table, pl.LazyFrame] = {}
+
+    def _shared(self, plan: pl.LazyFrame) -> pl.LazyFrame:
+        return plan.collect().lazy() if self.eager else plan.cache()
+
+    # Records
+
+    def matched(self, table: n.Table) -> pl.LazyFrame:
+        """Every record's key, which is null without a person or a date, and what the study reads of it."""
+        if table not in self._matched:
+            rows = matched_records(self.tables, table, self.numbered).with_columns((ORIGIN + DATE).alias("#key"))
+            self._matched[table] = self._shared(rows.drop("#id", "#date", "#origin"))
+        return self._matched[table]
+
+    def flag(self, selection: m.Selection) -> pl.Expr:
+        return pl.col(flag_name(self.records, selection))
+
+    def sorted(self, table: n.Table) -> pl.LazyFrame:
+        """The records that some line reads. Those of one day keep the table's order."""
+        if table not in self._sorted:
+            wanted = pl.any_horizontal(self.flag(one) for one in self.records.selections if one.table is table)
+            rows = self.matched(table).filter(wanted & KEY.is_not_null())
+            self._sorted[table] = self._shared(rows.sort("#key", maintain_order=True))
+        return self._sorted[table]
+
+    def selected(self, reading: m.Aggregate | m.Covered | m.FirstRecord) -> pl.LazyFrame:
+        table, columns = reading.selection.table, [KEY]
+        if isinstance(reading, m.Covered) and isinstance(table.lasting, n.Duration):
+            columns.append(self.calendar.shift(date_of(KEY), length(table.lasting)).alias("#end"))
+        elif isinstance(reading, m.Covered):
+            columns.append((date_of(KEY) + pl.col("#lasting")).alias("#end"))
+        elif isinstance(reading, m.Aggregate) and reading.value:
+            name = value_name(self.records, reading) + " text" * self.tables.gives_text(reading)
+            columns.append(pl.col(name).alias("#value"))
+        return self.sorted(table).filter(self.flag(reading.selection)).select(columns)
+
+    # People
+
+    def _date_name(self, date: m.Date) -> str:
+        return f"#date {list(self.records.dates).index(date)}"
+
+    def date(self, date: m.Date) -> pl.Expr:
+        return pl.col(self._date_name(date))
+
+    def _with_dates(self, people: pl.LazyFrame, dates: Iterable[m.Date]) -> pl.LazyFrame:
+        for date in dates:
+            if isinstance(date, m.FirstRecord):
+                since = ZERO + 1 if date.after_zero else pl.lit(-NEVER)
+                people = first_date(people, self.selected(date), since, self._date_name(date))
+            else:
+                people = people.with_columns(self._computed(date).alias(self._date_name(date)))
+        return people
+
+    def _computed(self, date: m.Date) -> pl.Expr:
+        match date:
+            case m.ColumnDate(name):
+                return pl.col(f"#column {name}#")
+            case m.FixedDate(value):
+                return self.calendar.constant(value)
+            case m.Later(sooner, span):
+                return self.calendar.shift(self.date(sooner), span)
+            case m.Extreme(False, dates):
+                return pl.min_horizontal(map(self.date, dates))
+            case m.Extreme(True, dates):
+                all_happen = pl.all_horizontal(self.date(one).is_not_null() for one in dates)
+                return pl.when(all_happen).then(pl.max_horizontal(map(self.date, dates)))
+            case m.Provided(inner):
+                return pl.when(pl.col(condition_name(self.records, date))).then(self.date(inner))
+        return ZERO
+
+    @cached_property
+    def people(self) -> pl.LazyFrame:
+        """One row a person: every date, the exit and its cause, and what is cut at time zero."""
+        records, first = self.records, dict.fromkeys(m.parts(self.records.zero))
+        zero = self.date(records.zero)
+        people = self._with_dates(self.numbered, first)
+        people = people.with_columns(zero.fill_null(0).alias("#zero"), zero.is_not_null().alias(m.HAS_ZERO))
+        people = self._with_dates(people, (date for date in records.dates if date not in first))
+
+        dates, never = [self.date(one.date) for one in records.exits], pl.lit(None, pl.Int64)
+        gone = [date < ZERO for date, one in zip(dates, records.exits, strict=True) if one.role != "event"]
+        people = people.with_columns(
+            pl.min_horizontal(*dates, never).alias("#exit"),
+            pl.any_horizontal(*gone, False).fill_null(False).not_().alias(m.FOLLOWED),
+        )
+        causes = (pl.when(date == EXIT).then(number) for number, date in enumerate(dates))
+        people = people.with_columns(pl.coalesce(*causes, -1).cast(pl.Int16).alias("#cause"))
+        for derived in filter(self.is_baseline, records.derived):
+            people = self._with_reading(people, derived, ZERO)
+        return self._shared(people)
+
+    def is_baseline(self, derived: m.Derived) -> bool:
+        return derived.cut.once and derived.cut.at != "close"
+
+    # Periods
+
+    def of(self, derived: m.Derived, part: str = "value") -> pl.Expr:
+        """A reading's `value`, `cut`, `earliest` or `latest` record, or the date on which it next `changes`."""
+        return pl.col(f"#{part} of {self.records.derived.index(derived)}")
+
+    def _with_reading(self, rows: pl.LazyFrame, derived: m.Derived, cut: pl.Expr) -> pl.LazyFrame:
+        is_decision, kept = derived in self.records.decisions, rows.collect_schema().names()
+        reader = Reader(self.calendar, self.selected, self.date, cut, self.records.sees_its_day(derived))
+        found = reader.read(rows, derived.reading, is_decision)
+        parts = {"value": found.value, "cut": cut, "earliest": found.earliest, "latest": found.latest}
+        if is_decision:
+            parts["changes"] = cut + self.calendar.step if found.changes is None else found.changes
+        number = self.records.derived.index(derived)
+        return found.rows.select(
+            pl.selectors.by_name(kept), *(one.alias(f"#{part} of {number}") for part, one in parts.items())
+        )
+
+    def _periods(self) -> pl.LazyFrame:
+        """A row for each period that opens while the person is followed, and always the first."""
+        count = len(self.times)
+        # Each opening is counted from time zero, so that a short month shifts none of the later ones.
+        edges = pl.concat_list(self.calendar.shift(ZERO, self.records.every.times(k)) for k in range(count + 1))
+        people = self.people.with_columns(edges.alias("#edges")).with_columns(
+            pl.col("#edges").list.head(count).alias("#opens"),
+            pl.col("#edges").list.tail(count).alias("#closes"),
+            pl.int_ranges(0, pl.col("#edges").list.len() - 1, dtype=pl.Int16).alias("#period"),
+        )
+        rows = people.drop("#edges").explode("#opens", "#closes", "#period")
+        return rows.filter((PERIOD == 0) | (pl.col(m.HAS_ZERO) & (OPENS <= EXIT).fill_null(True)))
+
+    def taken_up(self, decisions: Iterable[m.Derived]) -> pl.Expr:
+        """The day, since the last opening, on which the first of these decisions changed; null if none did."""
+        days = []
+        for decision in decisions:
+            changed = self.of(decision).ne_missing(self.of(decision).shift())
+            changed &= PERIOD.is_between(1, (decision.periods or len(self.times)) - 1)
+            day = self.of(decision, "changes").shift().fill_null(OPENS).clip(OPENS.shift() + self.calendar.step, OPENS)
+            days.append(pl.when(changed).then(day))
+        return pl.min_horizontal(*days, pl.lit(None, pl.Int64))
+
+    def _with_cut(self, rows: pl.LazyFrame, decisions: tuple[m.Derived, ...], name: str) -> pl.LazyFrame:
+        """Covariates are cut where the decision changed. So that this does not reveal the change, those who
+        kept their state are cut as far before the opening as someone drawn from those who left that state."""
+        states = [self.of(one).shift().cast(pl.Int8).fill_null(0) for one in decisions if is_state(one)]
+        stratum = PERIOD.cast(pl.Int64)
+        for state in states:
+            stratum = 2 * stratum + state
+        rows = rows.with_columns(
+            (OPENS - self.taken_up(decisions)).alias("#own"),
+            stratum.alias("#stratum"),
+            uniform(PERSON.cast(pl.Int64) * 2**16 + PERIOD + 1, self._seed).alias("#draw"),
+            pl.when(PERIOD > 0).then(OPENS.shift() + self.calendar.step).otherwise(OPENS).alias("#soonest"),
+        )
+        own = pl.col("#own")
+        drawn = own.drop_nulls().sort().gather((pl.col("#draw") * own.count()).cast(pl.UInt32), null_on_oob=True)
+        offset = pl.coalesce(own, drawn.over("#stratum"), 0)
+        cut = pl.max_horizontal(OPENS - offset, "#soonest")
+        return rows.with_columns(cut.alias(name)).drop("#own", "#stratum", "#draw", "#soonest")
+
+    @cached_property
+    def rows(self) -> pl.LazyFrame:
+        """One row for each person and period, with every reading and how it came about."""
+        rows, cuts = self._periods(), {"opening": OPENS, "state": OPENS, "close": CLOSES}
+        waiting = [derived for derived in self.records.derived if not self.is_baseline(derived)]
+        for number, before in enumerate(sorted(dict.fromkeys(one.cut.before for one in waiting), key=len)):
+            if before:
+                rows = self._with_cut(rows, before, f"#cut {number}")
+            for derived in (one for one in waiting if one.cut.before == before):
+                rows = self._with_reading(rows, derived, pl.col(f"#cut {number}") if before else cuts[derived.cut.at])
+        return rows
+
+    def leaves_by(self, exit: m.Exit) -> pl.Expr:
+        return (self.records.exits.index(exit) == CAUSE) & (EXIT < CLOSES)
+
+    def _exits(self) -> dict[str, pl.Expr]:
+        """Someone censored after a share of a period has that chance of counting as event-free through it,
+        and is censored at its close. Otherwise they are censored at its opening."""
+        observed = (self.calendar.end_of(EXIT) - OPENS) / (CLOSES - OPENS)
+        late = uniform(PERSON.cast(pl.Int64) * 2**16, self._seed) < observed
+        seen_to_the_end = (observed >= 1) & (len(self.times) - 1 == PERIOD)
+        columns: dict[str, pl.Expr] = {}
+        for one in self.records.exits:
+            leaves = self.leaves_by(one)
+            if one.role == "censor":
+                leaves &= ~seen_to_the_end
+            columns |= {one.column: leaves & ~late, one.late: leaves & late} if one.late else {one.column: leaves}
+        return columns
+
+    def columns(self) -> list[pl.Expr]:
+        """The person-time table, from `rows`."""
+        layout, schema = self.tables.program.layout, self.rows.collect_schema()
+        assert layout.id and layout.time
+        times = pl.Series(self.times).cast(time_type(self.times))
+        columns = {layout.id.name: ID, layout.time.name: pl.lit(times).gather(PERIOD)}
+        columns |= {name: column(f"#carried {name}#") for name in self.tables.carried if name not in columns}
+        flags = {name: pl.col(name) for name in (m.HAS_ZERO, m.FOLLOWED)} | self._exits()
+        columns |= {name: flag.fill_null(False).cast(pl.Int8) for name, flag in flags.items()}
+        for derived in self.records.derived:
+            value = self.of(derived)
+            columns[derived.name] = value.cast(pl.Int8) if schema[value.meta.output_name()] == pl.Boolean else value
+        return [expression.alias(name) for name, expression in columns.items()]
+
+
+def is_state(derived: m.Derived) -> bool:
+    """Whether the reading is true or false, and the day on which it changes is known exactly."""
+    reading = derived.reading
+    return isinstance(reading, m.Covered | m.Happened) or getattr(reading, "function", "") in ("any", "none")

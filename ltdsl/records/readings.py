@@ -1,0 +1,152 @@
+"""Each reading of records at each cut, by as-of joins on sorted keys. No record is repeated for each period.
+
+The rows are sorted by person and cut, and so are the records by person and date. A join may land on
+a neighbouring person's record, whose key then lies outside the window.
+"""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from ltdsl.compiler.dated import model as m
+from ltdsl.records.calendar import NEVER, ROOM, UNITS, Calendar, date_of
+
+KEY, VALUE, END, ORIGIN = pl.col("#key"), pl.col("#value"), pl.col("#end"), pl.col("#origin")
+_RUNNING = {"sum": pl.Expr.cum_sum, "mean": pl.Expr.cum_sum, "min": pl.Expr.cum_min, "max": pl.Expr.cum_max}
+_JOINING = {"sum": pl.sum_horizontal, "mean": pl.sum_horizontal, "min": pl.min_horizontal, "max": pl.max_horizontal}
+
+
+class Found(NamedTuple):
+    rows: pl.LazyFrame
+    value: pl.Expr
+    earliest: pl.Expr  # the dates of the records that gave the value, or null
+    latest: pl.Expr
+    changes: pl.Expr | None = None  # the first date after the cut on which the value can change
+
+
+class Reader(NamedTuple):
+    calendar: Calendar
+    selected: Callable[[m.Aggregate | m.Covered], pl.LazyFrame]  # sorted: #key, and #value or #end
+    date: Callable[[m.Date], pl.Expr]
+    cut: pl.Expr
+    sees_its_day: bool
+
+    @property
+    def through(self) -> pl.Expr:
+        """The last date that counts."""
+        return self.cut if self.sees_its_day else self.cut - 1
+
+    def read(self, rows: pl.LazyFrame, reading: m.Reading, is_decision: bool) -> Found:
+        if isinstance(reading, m.Happened):
+            date = self.date(reading.date)
+            past = pl.when(date <= self.through).then(date)
+            return Found(rows, past.is_not_null(), past, past, pl.when(past.is_null()).then(date))
+        if isinstance(reading, m.Since):
+            inner = reading.date if isinstance(reading.date, m.Aggregate) else m.Happened(reading.date)
+            found = self.read(rows, inner, False)
+            unit = UNITS.get(reading.function.removesuffix("s_since")) if reading.function != "year" else None
+            value = (self.cut - found.latest) / unit if unit else self.calendar.year(found.latest)
+            return found._replace(value=value, changes=None)
+        if isinstance(reading, m.Covered):
+            return self._covered(rows, self.selected(reading), reading.gap)
+        found = self._aggregate(rows, reading)
+        return self._with_changes(found, reading) if is_decision else found
+
+    def _covered(self, rows: pl.LazyFrame, records: pl.LazyFrame, gap: m.Length) -> Found:
+        """Supplies that overlap or touch make one spell. They do not add up."""
+        reach = pl.col("#reach")  # the first key that the records so far leave uncovered
+        ends = KEY - date_of(KEY) + self.calendar.shift(END, gap)
+        # A record of the cut's own day may not count, so it must not lengthen the spell before it.
+        starts = (reach.shift() < KEY if self.sees_its_day else reach.shift() <= KEY).fill_null(True)
+        spells = (
+            records.filter(ends > KEY)
+            .with_columns(ends.cum_max().alias("#reach"))
+            .with_columns(starts.alias("#starts"))
+            .with_columns(pl.when("#starts").then(KEY).forward_fill().alias("start"))
+            .filter(pl.col("#starts").shift(-1, fill_value=True))
+            .select(reach.alias("#key"), "start")
+        )
+        rows = _nearest(rows, spells, ORIGIN + self.cut + 1, "forward", "spell")
+        start, end = pl.col("spell start") - ORIGIN, pl.col("spell #key") - ORIGIN
+        covered = (start <= self.through).fill_null(False)
+        changes = pl.when(covered).then(end).when(start <= NEVER).then(start)
+        return Found(rows, covered, pl.when(covered).then(start), pl.when(covered).then(self.through), changes)
+
+    def _aggregate(self, rows: pl.LazyFrame, reading: m.Aggregate) -> Found:
+        function, within, calendar = reading.function, reading.within, self.calendar
+        records = self.selected(reading)
+        if function in ("count", "mean"):
+            records = records.with_row_index("place")
+        if function in _RUNNING:
+            records = self._running(records, function, within)
+        rows = rows.with_columns(
+            (calendar.shift(self.cut, within.times(-1)) if within else pl.lit(-NEVER)).alias("#start")
+        )
+        start, dates = pl.col("#start"), {}
+        for side in [function] if function in ("first", "last") else ["first", "last"]:
+            at = ORIGIN + (start if side == "first" else self.through)
+            rows = _nearest(rows, records, at, "forward" if side == "first" else "backward", side)
+            date = pl.col(f"{side} #key") - ORIGIN
+            dates[side] = pl.when(date.is_between(start, self.through)).then(date)
+        earliest, latest = dates.get("first", dates.get("last")), dates.get("last", dates.get("first"))
+        assert earliest is not None and latest is not None
+        some = latest.is_not_null()
+        count = pl.when(some).then(pl.col("last place").cast(pl.Int32) - pl.col("first place") + 1).otherwise(0)
+
+        if function in ("any", "none", "count"):
+            value = {"any": some, "none": ~some, "count": count.cast(pl.Int32)}[function]
+        elif function in ("first", "last"):
+            value = pl.when(some).then(pl.col(f"{function} #value")) if reading.value else latest
+        else:
+            pieces = [pl.when(some).then(pl.col("last so far"))]
+            if within:
+                opening = calendar.block(start, within)
+                pieces = [
+                    pl.when(some & (pl.col("last block") > opening)).then(pl.col("last so far")),
+                    pl.when(some & (pl.col("first block") == opening)).then(pl.col("first to come")),
+                ]
+            value = _JOINING[function](pieces)
+            value = pl.when(some).then(value / count) if function == "mean" else value
+        return Found(rows, value, earliest, latest)
+
+    def _running(self, records: pl.LazyFrame, function: str, within: m.Length | None) -> pl.LazyFrame:
+        """Cut time into blocks as long as the window: any window is then the end of one and the start of the next."""
+        running, person = _RUNNING[function], KEY // ROOM
+        if within is None:
+            return records.with_columns(running(VALUE).over(person).alias("so far"))
+        records = records.with_columns(block=self.calendar.block(date_of(KEY), within))
+        group = person * ROOM + pl.col("block")
+        return records.with_columns(
+            running(VALUE).over(group).alias("so far"), running(VALUE, reverse=True).over(group).alias("to come")
+        )
+
+    def _with_changes(self, found: Found, reading: m.Aggregate) -> Found:
+        def leaving(date: pl.Expr) -> pl.Expr:
+            if reading.within is None:
+                return pl.lit(NEVER, pl.Int64)
+            return self.calendar.shift(date, reading.within) + self.calendar.step
+
+        records = self.selected(reading).select(KEY)
+        if reading.function in ("any", "none"):
+            spells = self._covered(found.rows, records.with_columns(leaving(date_of(KEY)).alias("#end")), m.Length())
+            return found._replace(rows=spells.rows, changes=spells.changes)
+        rows = _nearest(found.rows, records, ORIGIN + self.cut + 1, "forward", "next")
+        entering = pl.col("next #key") - ORIGIN
+        return found._replace(rows=rows, changes=pl.min_horizontal(entering, leaving(found.earliest), NEVER))
+
+
+def _nearest(
+    rows: pl.LazyFrame, records: pl.LazyFrame, key: pl.Expr, strategy: Literal["forward", "backward"], prefix: str
+) -> pl.LazyFrame:
+    """The rows, with the columns of the record nearest to each one's key, under a prefix."""
+    records = records.select(pl.all().name.prefix(f"{prefix} "))
+    rows = rows.with_columns(key.alias("#at"))
+    return rows.join_asof(records, left_on="#at", right_on=f"{prefix} #key", strategy=strategy, check_sortedness=False)
+
+
+def first_date(rows: pl.LazyFrame, records: pl.LazyFrame, since: pl.Expr, name: str) -> pl.LazyFrame:
+    """The rows, with the date of each person's first record from a date on."""
+    date = pl.col("first #key") - ORIGIN
+    rows = _nearest(rows, records.select(KEY), ORIGIN + since, "forward", "first")
+    return rows.with_columns(pl.when(date <= NEVER).then(date).alias(name)).drop("#at", "first #key")

@@ -1,0 +1,142 @@
+"""`ltdsl explain --person`: one person's records, the cuts, and which records gave each value."""
+
+from collections.abc import Iterator, Mapping
+from textwrap import indent
+from typing import Any
+
+import polars as pl
+
+from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.program import Program
+from ltdsl.data.errors import refuse
+from ltdsl.data.read import Table
+from ltdsl.diagnostics import listing, literal
+from ltdsl.lint.show import printable
+from ltdsl.records.calendar import ROOM
+from ltdsl.records.checks import people_ids
+from ltdsl.records.cutting import Cutting
+from ltdsl.records.matching import PERSON, flag_name, matched_records
+from ltdsl.records.readings import ORIGIN
+from ltdsl.records.tables import Source, Tables
+from ltdsl.report.summary import Cells
+from ltdsl.report.terminal import table_text
+from ltdsl.syntax import nodes as n
+
+Row = dict[str, Any]
+
+
+def explain_person(program: Program, given: Mapping[Source, Table], person: object) -> str:
+    """Everyone is cut, as the cuts of those who kept their treatment are drawn from those who changed it."""
+    cutting = Cutting(Tables(program, given), eager=True)
+    ids = people_ids(cutting)
+    spelled = ids.cast(pl.String).str.strip_suffix(".0") if ids.dtype.is_float() else ids.cast(pl.String)
+    number = spelled.index_of(literal(person))
+    if number is None:
+        hint = f"its first ones are {listing(spelled.head(3).to_list())}"
+        raise refuse("unknown-name", f"the people's table has no {ids.name} `{person}`", None, hint)
+    return _Story(cutting, number).told(f"{ids.name} {literal(person)}")
+
+
+class _Story:
+    def __init__(self, cutting: Cutting, number: int) -> None:
+        self.cutting, self.records, self.show = cutting, cutting.records, cutting.calendar.show
+        changes = {before: cutting.taken_up(before) for before in {one.cut.before for one in self.records.derived}}
+        self._changed = {before: f"#changed {place}" for place, before in enumerate(changes)}
+        rows = cutting.rows.with_columns(day.alias(self._changed[before]) for before, day in changes.items())
+        self.periods = rows.with_columns(cutting.columns()).filter(number == PERSON).collect().to_dicts()
+        self.tables = {table: self._own(table, number) for table in cutting.tables.frames if table}
+
+    def _own(self, table: n.Table, number: int) -> list[Row]:
+        tables = self.cutting.tables
+        names = [name for source, name in self.records.fields if source is table and name != table.dated.name]
+        names += [table.lasting.name] if isinstance(table.lasting, n.Name) and table.lasting.name not in names else []
+        matched = matched_records(tables, table, self.cutting.numbered).with_row_index("#row")
+        own = matched.filter(number == ORIGIN // ROOM).sort("#date", "#row").collect()
+        fields = {name: tables.frames[table].column(name).gather(own["#row"]).to_list() for name in names}
+        return [
+            row | {"#fields": {name: fields[name][place] for name in names}} for place, row in enumerate(own.to_dicts())
+        ]
+
+    def told(self, who: str) -> str:
+        first = self.periods[0]
+        sections = {f"Records of {name}": self._table(table) for name, table in self._named_tables()}
+        if first[m.HAS_ZERO]:
+            baseline = [one for one in self.records.derived if self.cutting.is_baseline(one)]
+            sections[f"Time zero: {self.show(first['#zero'])}"] = self._values(first, baseline)
+            for row in self.periods:
+                sections[self._heading(row)] = self._values(row, self._in_period(row["#period"]))
+            sections["End of follow-up"] = self._end()
+        else:
+            sections["Time zero"] = "There is none, so this person is left out."
+        parts = (printable(title) + indent(f"\n{body}", "  ").rstrip() for title, body in sections.items())
+        return "\n\n".join([printable(who), *parts])
+
+    def _named_tables(self) -> Iterator[tuple[str, n.Table]]:
+        return ((table.name.name, table) for table in self.tables)
+
+    def _table(self, table: n.Table) -> str:
+        if not (own := self.tables[table]):
+            return "none"
+        rows = [[str(one["#row"] + 1), self._date(one["#date"]), *map(_cell, one["#fields"].values())] for one in own]
+        return _text(["row", table.dated.name, *own[0]["#fields"]], rows)
+
+    def _date(self, date: int | None) -> str:
+        return "missing" if date is None else self.show(date)
+
+    def _heading(self, row: Row) -> str:
+        when = self.cutting.tables.program.timeline.when([row["#period"]], "")
+        return f"{when}: from {self.show(row['#opens'])} until {self.show(row['#closes'])}"
+
+    def _in_period(self, period: int) -> list[m.Derived]:
+        variables = self.cutting.tables.program.timeline.variables
+        later = [one for one in self.records.derived if not self.cutting.is_baseline(one)]
+        return [one for one in later if any(node.index == period for node in variables[one.owner].nodes)]
+
+    def _values(self, row: Row, derived: list[m.Derived]) -> str:
+        rows = []
+        for one in sorted(derived, key=lambda one: one.span.start):
+            part = {name: row[self.cutting.of(one, name).meta.output_name()] for name in ("cut", "earliest", "latest")}
+            cut = f"{'through' if self.records.sees_its_day(one) else 'before'} {self.show(part['cut'])}"
+            if one.cut.before and row[self._changed[one.cut.before]] is not None:
+                cut += ", when treatment changed"
+            elif one.cut.before and part["cut"] != row["#opens"]:
+                cut += ", drawn"
+            shares = sum(other.owner == one.owner for other in self.records.derived) > 1
+            source = self._source(one.reading, part["earliest"], part["latest"])
+            rows.append([one.name if shares else one.owner, _cell(row[one.name]), cut, source])
+        return _text(["name", "value", "cut", "from"], rows) if rows else ""
+
+    def _source(self, reading: m.Reading, earliest: int | None, latest: int | None) -> str:
+        if earliest is None or latest is None:
+            return "no record"
+        inner = reading.date if isinstance(reading, m.Since | m.Happened) else reading
+        if not isinstance(inner, m.Aggregate | m.Covered | m.FirstRecord):
+            return f"the date {self.show(latest)}"
+        table, flag = inner.selection.table, flag_name(self.records, inner.selection)
+        dated = [one for one in self.tables[table] if one[flag] and one["#date"] is not None]
+        used = [one["#row"] + 1 for one in dated if earliest <= one["#date"] <= latest]
+        function = "first" if isinstance(inner, m.FirstRecord) else getattr(inner, "function", "")
+        used = {"first": used[:1], "last": used[-1:]}.get(function, used)
+        return f"{table.name.name} {'row' if len(used) == 1 else 'rows'} {listing(used, 12, quote='')}"
+
+    def _end(self) -> str:
+        last = self.periods[-1]
+        if last["#cause"] < 0:
+            return "Followed through the last period."
+        one = self.records.exits[last["#cause"]]
+        said = f"{one.name} on {self.show(last['#exit'])}"
+        if last["#exit"] < last["#zero"]:
+            return f"{said}, before time zero."
+        if one.late and last[one.late]:
+            return f"{said}: by the draw, event-free through that period and censored at its close."
+        if last[one.column]:
+            return f"{said}: censored before that period's events." if one.role == "censor" else f"{said}."
+        return f"{said}: followed through the last period."
+
+
+def _cell(value: object) -> str:
+    return "missing" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _text(header: list[str], rows: list[list[str]]) -> str:
+    return table_text(Cells("", header, rows, len(header)))
