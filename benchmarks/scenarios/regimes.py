@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
-
 from scenarios import Scenario, Target
+from scipy.special import expit
 
 
 class Visit(NamedTuple):
@@ -90,7 +89,9 @@ def _grace(visit: Visit) -> np.ndarray:
 
 def _scenario(name: str, world: World, method: str) -> Scenario:
     name = name if method == "tmle" else f"{method}-{name}"
-    return Scenario(name, _spec(world, method), lambda seed: pl.DataFrame(simulate(world, seed)), partial(_truth, world))
+    return Scenario(
+        name, _spec(world, method), lambda seed: pl.DataFrame(simulate(world, seed)), partial(_truth, world)
+    )
 
 
 _GRACE = "if a[t-1] then 1 else if not any(l[..t] > 0.5) then 0 else if since(l > 0.5) >= 2 then 1 else natural"

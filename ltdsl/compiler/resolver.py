@@ -223,8 +223,9 @@ class Resolver:
         if call.keywords or not fewest <= len(arguments) <= most:
             wanted = "one argument" if most == 1 else "one or more arguments"
             raise refuse("type", f"`{function}` takes {wanted}, without names", call.span)
-        if function in CHANCE and not (scope.deciding and scope.deciding.variable.kind == "binary"):
-            raise refuse("regime", f"`{function}` belongs in the rule for a binary decision", call.span)
+        kinds = ("binary", "category") if function == "bernoulli" else ("binary",)
+        if function in CHANCE and not (scope.deciding and scope.deciding.variable.kind in kinds):
+            raise refuse("regime", f"`{function}` belongs in the rule for a {' or '.join(kinds)} decision", call.span)
         if function in ("since", "since_last"):
             return windows.since(self, call, scope)
         if function in SUMMARIES and len(arguments) == 1:

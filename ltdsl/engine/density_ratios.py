@@ -15,11 +15,15 @@ from ltdsl.compiler.program import Fit, Named, Regime
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
+from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.denominators import choosing, observed, strata
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
 from ltdsl.learners.links import CERTAIN, Link
+
+_CHECKED = 4_000  # people, at most, in the check of a ratio
+_LARGEST_GAP = 0.03  # between two distribution functions
 
 
 def density_ratios(context: Context, regime: Regime, pool: Sequence[Fit]) -> dict[Node, Floats]:
@@ -35,6 +39,7 @@ def density_ratios(context: Context, regime: Regime, pool: Sequence[Fit]) -> dic
             log_odds = predict_held_out(context, regressions)[0, : sum(sizes)].clip(-CERTAIN, CERTAIN)
             for block, part in zip(blocks, np.split(np.exp(log_odds), np.cumsum(sizes)[:-1]), strict=True):
                 ratios[block.fit.node][block.rows] = part
+                _check_balance(context, regime, block, part)
     return ratios
 
 
@@ -52,6 +57,32 @@ def _moved(context: Context, regime: Regime, model: Fit) -> Block:
     if not (alone := left_alone(context.program.values, rule.value)).is_constant:
         rows = indices(rows)[context.cohort.numbers(rule._replace(value=alone), rows, subject) == 0]
     return Block(model, rows)
+
+
+def _check_balance(context: Context, regime: Regime, block: Block, ratio: Floats) -> None:
+    """Weighted by a right ratio, the observed decisions are distributed like the regime's."""
+    node, sample = block.fit.node, context.sample
+    some = slice(None, None, 1 + len(ratio) // _CHECKED)
+    people, ratio = indices(block.rows)[some], ratio[some]
+    taken, given = (
+        observed(context, node)[people],
+        context.cohort.array(_shifted(context, regime, node).value)[0][people],
+    )
+    cuts = np.quantile(taken[:: 1 + len(taken) // 200], np.linspace(0.1, 0.9, 9))[:, None]
+    weights = np.ones(len(people)) if sample.fit_weights is None else sample.fit_weights[people]
+    if not weights.any():
+        return
+    shares = weights / weights.sum()
+    gaps = (taken <= cuts) * (ratio / (ratio @ shares)) - (given <= cuts)  # (cuts, people)
+    repeats = 1 if sample.frequency is None else np.maximum(sample.frequency[people], 1)
+    mean, se = np.abs(gaps @ shares), np.sqrt(gaps**2 @ (shares**2 / repeats))
+    if ((mean > _LARGEST_GAP) & (mean > 4.5 * se)).any():
+        message = f"the weights for `{regime.name}` do not reproduce its distribution of `{node.name}`<when>"
+        hint = (
+            f"the estimate rests on the outcome model: give the model for `{node.name}` a flexible learner, "
+            "as in `using boosting`; or, if it has few values, declare it a `category`"
+        )
+        context.notes.add(Diagnostic("poor-ratio", message, regime.rules[node].span, hint, "warning"), [node])
 
 
 def _with_decision(block: Block, decision: Value) -> Block:

@@ -1,5 +1,6 @@
 """What a regime can decide for each person at a node, and with what probability."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import Probabilities, levels, observed, of_each_level, of_observed
+from ltdsl.engine.denominators import Probabilities, levels, observed, of_observed
 
-_LEAST = 1e-16  # a fitted probability can round to 0, and 0 / 0 must be 1 for someone who is left alone
+_LEAST = 1e-16  # a fitted probability can round to 0
 
 
 class Draw(NamedTuple):
@@ -41,8 +42,8 @@ class Rule(NamedTuple):
         treated, slope = self._tilted(lottery.odds, rows) if lottery.odds else (None, None)
         draws = []
         for chance, decision, tilt in lottery.branches:
-            p = self._numbers(chance, rows)
-            if (wrong := (p < 0) | (p > 1)).any():
+            p = self._amount(chance, rows)
+            if np.any(wrong := (p < 0) | (p > 1)):
                 raise self._wrong("`bernoulli` a probability outside 0..1", rows, wrong, "bound it by `min` and `max`")
             draw = Draw(self._numbers(decision, rows), p)
             if treated is not None and slope is not None:
@@ -56,22 +57,29 @@ class Rule(NamedTuple):
         lottery, taken = self.regime.lotteries[node], observed(context, node)[rows]
 
         def chance_of_taken(given: Lottery) -> Floats:
-            return np.asarray(sum(draw.probability * (draw.decision == taken) for draw in self.draws(rows, given)))
+            chances = (draw.probability * (draw.decision == taken) for draw in self.draws(rows, given))
+            return sum(chances, np.zeros(len(taken)))
 
+        ratio = chance_of_taken(lottery.given(values, node))
         fitted = node in self.probabilities  # without a fit, only who can be a follower is asked
-        if lottery.reads_natural:
-            naturals = levels(context, node.variable)
-            shares = of_each_level(self.probabilities[node][..., rows]) if fitted else np.ones(len(naturals))
-            ratio = np.zeros(len(taken))
-            for natural, share in zip(naturals, shares, strict=True):
-                is_text = context.cohort.is_text(values.cell(node))
-                level = values.constant(context.cohort.level(values.cell(node), natural) if is_text else natural)
-                ratio += np.maximum(share, _LEAST) * chance_of_taken(lottery.given(values, node, level))
-        else:
-            ratio = chance_of_taken(lottery)
-        if not fitted:
-            return np.asarray(np.sign(ratio))
-        return np.asarray(ratio / np.maximum(of_observed(context, node, self.probabilities, rows), _LEAST))
+        own = np.maximum(of_observed(context, node, self.probabilities, rows), _LEAST) if fitted else 0.5
+        if not lottery.reads_natural:
+            ratio /= own
+        else:  # to those who keep their decision come those who are moved to it from another
+            for other, share in self._other_naturals(rows, own):
+                ratio += share / own * chance_of_taken(lottery.given(values, node, other))
+        return ratio if fitted else np.sign(ratio)
+
+    def _other_naturals(self, rows: Rows, own: Floats | float) -> Iterator[tuple[Value, Floats | float]]:
+        """The decisions that these people did not take, each with its probability."""
+        context, node, values = self.context, self.node, self.context.program.values
+        cell, fitted = values.cell(node), self.probabilities.get(node)
+        if node.variable.kind == "binary":
+            yield values.apply("not", cell), 1 - own
+            return
+        for k, level in enumerate(levels(context, node.variable)):
+            other = values.constant(context.cohort.level(cell, level) if context.cohort.is_text(cell) else level)
+            yield other, (observed(context, node)[rows] != level) * (own if fitted is None else fitted[k][rows])
 
     def check(self) -> None:
         """For everyone followed, the rule gives a value that the decision can have."""
@@ -94,11 +102,15 @@ class Rule(NamedTuple):
 
     def _tilted(self, odds: Value, rows: Rows) -> tuple[Floats, Floats]:
         """The probability of treatment with its odds multiplied by δ, and its slope in the propensity g."""
-        delta, g = self._numbers(odds, rows), self.probabilities[self.node][rows]
-        if (wrong := delta <= 0).any():
+        delta, g = self._amount(odds, rows), self.probabilities[self.node][rows]
+        if np.any(wrong := delta <= 0):
             raise self._wrong("`odds` a number that is not positive", rows, wrong, "for no treatment, write 0")
         scale = delta * g + (1 - g)
         return delta * g / scale, delta / scale**2
+
+    def _amount(self, value: Value, rows: Rows) -> Numbers:
+        """A constant stays one number."""
+        return np.array(value.leaf) if isinstance(value.leaf, float) else self._numbers(value, rows)
 
     def _numbers(self, value: Value, rows: Rows) -> Numbers:
         named = self.regime.rules[self.node]._replace(value=value)

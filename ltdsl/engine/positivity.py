@@ -91,9 +91,10 @@ def _troubles(rule: Rule, followers: Integers) -> Iterator[tuple[str, Flags]]:
     if kind == "continuous":
         given = draws[0].decision
         yield "beyond", (given < everyone.min()) | (given > everyone.max())
-        targets, arrivals = np.unique(given[moved[0]], return_counts=True)
-        if len(targets) and arrivals.max() > _HEAP * max(1, (everyone == targets[arrivals.argmax()]).sum()):
-            yield "heaped", moved[0] & (given == targets[arrivals.argmax()])
+        targets, arrivals = np.unique(given[moved[0]][:1_000], return_counts=True)  # enough to find a heap
+        if len(targets):
+            heaped = moved[0] & (given == (commonest := targets[arrivals.argmax()]))
+            yield "heaped", heaped & (heaped.sum() > _HEAP * max(1, (everyone == commonest).sum()))
         return
     unseen, impossible = np.zeros((2, len(followers)), bool)
     for draw, moving in zip(draws, moved, strict=True):

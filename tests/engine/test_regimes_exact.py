@@ -93,6 +93,7 @@ ODDS = {
     "if sick then odds(t) else natural": lambda t, sick, natural, g, **_: tilted(t, g) if sick else [(natural, 1)],
 }
 CATEGORY = {
+    "if bernoulli(0.4) then 2 else sick": lambda sick, **_: [(2, 0.4), (sick, 0.6)],
     "2": lambda **_: [(2, 1)],
     "if sick then 2 else 1": lambda sick, **_: [(1 + sick, 1)],
     "max(natural - 1, 0)": lambda natural, **_: [(max(natural - 1, 0), 1)],
