@@ -1,10 +1,10 @@
 """Spread work over the cores. The pieces never depend on their number, so neither do the results."""
 
 import os
-import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TypeVar
 
@@ -12,8 +12,6 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_state = threading.local()
 
 
 def thread_count() -> int:
@@ -23,34 +21,46 @@ def thread_count() -> int:
 
 
 @cache
-def _pool(helpers: int, process: int) -> ThreadPoolExecutor:
-    # Keyed by the process, since threads do not survive a fork.
-    return ThreadPoolExecutor(helpers, "ltdsl")
+def _pool(helpers: int, process: int) -> tuple[ThreadPoolExecutor, list[None]]:
+    """The threads, and a token for each idle one. Keyed by the process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(helpers, "ltdsl"), [None] * helpers
 
 
 def spread(work: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
-    """`[work(item) for item in items]`, on every core. Calls within `work` stay on their thread."""
-    if not worthwhile or len(items) < 2 or getattr(_state, "busy", False) or (threads := thread_count()) < 2:
+    """`[work(item) for item in items]`, on this thread and on those that are idle."""
+    if not worthwhile or len(items) < 2 or (threads := thread_count()) < 2:
+        return [work(item) for item in items]
+    pool, idle = _pool(threads - 1, os.getpid())
+    if not idle:
         return [work(item) for item in items]
     results: dict[int, R] = {}
     errors: dict[int, BaseException] = {}
-    waiting = iter(range(len(items)))
+    waiting = deque(range(len(items)))
 
-    def take_turns() -> None:
-        _state.busy = True
-        for turn in waiting:
-            try:
-                results[turn] = work(items[turn])
-            except BaseException as error:
-                errors[turn] = error
-            if errors:
-                break
-        _state.busy = False
+    def take_turns(take: Callable[[], int]) -> None:
+        with suppress(IndexError):
+            while True:
+                turn = take()
+                # After an error, only earlier items matter: the first error is the one to raise.
+                if not errors or turn < min(errors):
+                    try:
+                        results[turn] = work(items[turn])
+                    except BaseException as error:
+                        errors[turn if isinstance(error, Exception) else -1] = error
 
-    pool = _pool(threads - 1, os.getpid())
-    helpers = [pool.submit(take_turns) for _ in range(min(threads, len(items)) - 1)]
-    take_turns()
-    wait([helper for helper in helpers if not helper.cancel()])
+    def help_out() -> None:
+        # From the other end, so that each thread tends to meet the rows that are in its cache.
+        take_turns(waiting.pop)
+        idle.append(None)
+
+    helpers = []
+    with suppress(IndexError):
+        for _ in range(len(items) - 1):
+            idle.pop()
+            helpers.append(pool.submit(help_out))
+    take_turns(waiting.popleft)
+    for helper in helpers:
+        idle.append(None) if helper.cancel() else helper.result()
     if errors:
         raise errors[min(errors)]
     return [results[turn] for turn in range(len(items))]

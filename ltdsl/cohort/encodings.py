@@ -17,19 +17,11 @@ class Encoding(Protocol):
     def column(self, x: Numbers, which: int) -> Numbers: ...
 
 
-class Plain:
-    suffixes = ("",)
-
-    def column(self, x: Numbers, which: int) -> Numbers:
-        return x
-
-
 class Levels:
     """An indicator for each level. The first is the reference, which most terms leave out."""
 
     def __init__(self, x: Numbers, name: Callable[[float], str], is_text: bool) -> None:
-        small = x.dtype.kind == "i" and len(x) and x.min() >= 0 and x.max() < 4096
-        levels = (np.flatnonzero(np.bincount(x)) if small else np.unique(x)).tolist()
+        levels = _distinct(x)
         self._name = name
         self._is_text = is_text
         self._levels = levels
@@ -42,7 +34,7 @@ class Levels:
         named = [(self._name(level), level) for level in self._levels]
         return sorted(named) if self._is_text else named
 
-    @property
+    @cached_property
     def suffixes(self) -> list[str]:
         return [f"[{name}]" for name, _ in self._named]
 
@@ -50,7 +42,19 @@ class Levels:
         return np.equal(x, self._named[which][1])
 
     def unseen(self, x: Numbers) -> Numbers:
-        return np.isin(x, self._levels, invert=True)
+        others = list(set(_distinct(x)) - set(self._levels))
+        return np.isin(x, others) if others else np.zeros(len(x), bool)
+
+
+def _distinct(x: Numbers) -> list[float]:
+    """The values that occur, in order."""
+    if x.dtype.kind != "i" or len(x) < 1_000:
+        return sorted(set(x.tolist())) if len(x) < 1_000 else list(np.unique(x).tolist())
+    low, high = int(x.min()), int(x.max())
+    # Codes are few and dense, so the first rows usually show every one that there can be.
+    if len(first := set(x[:200].tolist())) == high - low + 1:
+        return sorted(first)
+    return list((np.flatnonzero(np.bincount(x)) if low >= 0 and high < 2**16 else np.unique(x)).tolist())
 
 
 class Polynomial:

@@ -149,7 +149,7 @@ def predict(
         _note(context, task, note, sorted(design.unseen))
     x = design.matrix
     if rows is not None:
-        x, change = x.take(rows, 1), change and change._replace(values=change.values.take(rows, 1))
+        x, change = x.take(rows, 1), change and change._replace(values=[values[rows] for values in change.values])
     try:
         return model.predict(x, responses, change)
     except LearnerError as error:

@@ -8,7 +8,7 @@ import numpy as np
 from ltdsl.arrays import Floats
 from ltdsl.threads import blocks, spread
 
-_SAMPLE_ROWS = 2_000
+_SAMPLE_ROWS = 1_000
 _SOUND = 1e-2  # a column keeps this share of its length after the earlier ones are projected out
 _ALIASED = 1e-8
 
@@ -23,7 +23,7 @@ class Basis(NamedTuple):
 def independent_basis(x: Floats) -> Basis:
     """As in R, a column that earlier ones explain is left out."""
     # Columns that are independent on some rows are independent on all.
-    sample = x[:, : max(_SAMPLE_ROWS, 10 * len(x))]
+    sample = x[:, : max(_SAMPLE_ROWS, 6 * len(x))]
     gram = sample @ sample.T
     if _is_sound(gram):
         return Basis(x, list(range(len(x))), None, gram / sample.shape[1])

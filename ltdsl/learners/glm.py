@@ -10,8 +10,8 @@ from ltdsl.arrays import Flags, Floats, Numbers
 from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.interface import Change, Start, Summary, Training
 from ltdsl.learners.links import Link
-from ltdsl.learners.logistic import solve_logistic
-from ltdsl.learners.sums import product
+from ltdsl.learners.logistic import is_large, solve_logistic
+from ltdsl.learners.sums import product, rows_per_block
 from ltdsl.threads import blocks, spread
 
 
@@ -25,7 +25,7 @@ class LinearModel(NamedTuple):
         unchanged, varying = beta.copy(), []
         for column, values in zip(*change, strict=True) if change else ():
             unchanged[:, column] = 0
-            if values.min() == values.max():  # the same for everyone, so it joins the intercept
+            if values.strides == (0,):  # the same for everyone, so it joins the intercept
                 unchanged[:, 0] += beta[:, column] * values[0]
             else:
                 varying.append((beta[:, column, None], values))
@@ -35,7 +35,7 @@ class LinearModel(NamedTuple):
             for slope, values in varying:
                 eta[:, rows] += slope * values[rows]
 
-        spread(of_block, blocks(x.shape[1], max(2_048, 2**17 // (len(beta) + len(x) // 8))))
+        spread(of_block, blocks(x.shape[1], rows_per_block(len(x), len(beta))))
         return eta
 
 
@@ -44,7 +44,8 @@ class Glm:
         x, y, weights, link, columns, centres = training[:6]
         beta = np.zeros((len(y), len(x)))
         constant = constant_responses(y, link)
-        beta[constant, 0] = link.apply(y[constant, 0].astype(float))
+        if constant.any():
+            beta[constant, 0] = link.apply(y[constant, 0].astype(float))
         separated = np.zeros(len(y), bool)
         aliased: list[int] = []
         if not constant.all():
@@ -55,7 +56,7 @@ class Glm:
                 weighted = basis.x if weights is None else basis.x * weights
                 solved = np.linalg.solve(weighted @ basis.x.T, weighted @ y.T).T
             else:
-                guess = _guess(training, start) if basis.mixing is None else None
+                guess = _guess(training, start) if basis.mixing is None and is_large(x, y) else None
                 guess = None if guess is None else guess[varying][:, basis.kept]
                 solved, separated[varying] = solve_logistic(basis.x, y, weights, basis.moments, guess)
             beta[varying[:, None], basis.kept] = solved if basis.mixing is None else solved @ basis.mixing
@@ -85,7 +86,8 @@ def _guess(training: Training, start: Start | None) -> Floats | None:
     place = {name: number for number, name in enumerate(neighbour.columns)}
     if not set(place) <= set(training.columns) and len(training.columns) < len(place) * 0.8:
         return None
-    padded = np.nan_to_num(np.pad(neighbour.coefficients, [(0, 0), (0, 1)]))
-    guess: Floats = padded[np.ix_(start.responses, [place.get(name, -1) for name in training.columns])]
+    matched = np.array([place.get(name, -1) for name in training.columns])
+    guess: Floats = neighbour.coefficients[start.responses][:, matched]
+    guess[(matched < 0) | np.isnan(guess)] = 0
     guess[:, 0] += guess @ training.centres
     return guess

@@ -26,7 +26,7 @@ class Change(NamedTuple):
     """Other values for some of a design's columns."""
 
     columns: list[int]
-    values: Floats  # (changed columns, rows)
+    values: Sequence[Floats]  # (rows,) for each
 
 
 class Start(NamedTuple):

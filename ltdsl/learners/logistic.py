@@ -7,18 +7,24 @@ steers, so a large fit gets close in single precision, with one Hessian for all 
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers
+from ltdsl.arrays import Flags, Floats, Integers, Numbers
 from ltdsl.learners.links import logit
 from ltdsl.learners.sums import Sums
+from ltdsl.threads import spread
 
-_LARGE = 40_000  # entries in the design and the responses, from which single precision pays
+_LARGE = 30_000  # entries in the design and the responses, from which single precision pays
 
 # A step's size is the root mean square of the change that it makes in η.
 _FAR = 0.2  # after a longer step, the Hessian is out of date
 _CLOSE = 2e-6  # about as near as single precision gets
-_ERROR = 2e-8
+_ERROR = 1e-7
 _CONVERGED = 1e-5  # after a full Newton step this short, the error is about its square
 _SEPARATED_GAIN = 1e-8  # what is left to gain bounds the probabilities' distance from their limits
+
+
+def is_large(x: Floats, y: Numbers) -> bool:
+    """Whether a fit gains from a starting point."""
+    return x.size + y.size >= _LARGE
 
 
 def solve_logistic(
@@ -29,17 +35,17 @@ def solve_logistic(
     The rows of `x` are independent, and the first is the intercept. `moments` is about `x @ x.T / people`.
     """
     weights = None if weights is None else weights / weights.mean()
-    beta, solved = np.empty((len(y), len(x))), np.zeros(len(y), bool)
+    beta, unsolved = np.empty((len(y), len(x))), np.ones(len(y), bool)
     separated = np.zeros(len(y), bool)
     with np.errstate(all="ignore"):
-        if x.size + y.size >= _LARGE:
-            beta, solved = _quasi_newton(Sums(x, y, weights), _cold(x, y, weights) if start is None else start, moments)
-        if not solved.all():
-            rest = y[~solved]
+        if is_large(x, y):
+            beta = _cold(x, y, weights) if start is None else start.copy()
+            unsolved = _solve_in_halves(Sums(x, y, weights), beta, moments)
+        if unsolved.any():
+            rest = y if unsolved.all() else y[unsolved]
             enough = _SEPARATED_GAIN * (1 if weights is None else max(1e-4, weights.min()))
-            beta[~solved], separated[~solved] = _newton(
-                Sums(x, rest, weights), _cold(x, rest, weights), moments, enough
-            )
+            cold = _cold(x, rest, weights)
+            beta[unsolved], separated[unsolved] = _newton(Sums(x, rest, weights), cold, moments, enough)
     return beta, separated
 
 
@@ -49,45 +55,62 @@ def _cold(x: Floats, y: Numbers, weights: Floats | None) -> Floats:
     return beta
 
 
-def _quasi_newton(sums: Sums, start: Floats, moments: Floats) -> tuple[Floats, Flags]:
+def _solve_in_halves(sums: Sums, beta: Floats, moments: Floats) -> Flags:
+    """Improves `beta` in place, and flags the responses that are left unsolved."""
+    # Threads that never wait for each other beat those that share each pass, unless the passes are long.
+    half = len(beta) // 2 if len(beta) > 1 and sums.is_quick else 0
+    groups = [group for group in np.split(np.arange(len(beta)), [half]) if len(group)]
+    unsolved = np.ones(len(beta), bool)
+    sums.prepare_single_precision()
+
+    def solve(group: Integers) -> None:
+        with np.errstate(all="ignore"):
+            beta[group], unsolved[group] = _quasi_newton(sums, group, beta[group], moments)
+
+    spread(solve, groups)
+    return unsolved
+
+
+def _quasi_newton(sums: Sums, responses: Integers, beta: Floats, moments: Floats) -> tuple[Floats, Flags]:
     """BFGS from a shared Hessian. It gives up on responses that do not converge briskly, as under separation."""
-    beta, step, gradient = start.copy(), np.zeros_like(start), np.zeros_like(start)
+    step, gradient = np.zeros_like(beta), np.zeros_like(beta)
     inverse = np.empty((*beta.shape, beta.shape[1]))  # of each response's Hessian
-    size, solved = np.full(len(beta), np.inf), np.zeros(len(beta), bool)
+    size, unsolved = np.full(len(beta), np.inf), np.ones(len(beta), bool)
     for precision, enough, most_steps in ((np.float32, _CLOSE, 16), (np.float64, _ERROR, 6)):
         active = np.flatnonzero(size < 1e-3) if precision is np.float64 else np.arange(len(beta))
         for turn in range(most_steps):
             if not len(active):
                 break
-            stale = size[active] > (_FAR if turn < 6 else 1e-3)
-            current, hessian, scales = sums.gradient(active, beta[active], precision, stale, exact=turn >= 6)
-            if turn:
-                inverse[active] = _bfgs(inverse[active], step[active], gradient[active] - current)
+            last = size[active]
+            stale = last > (_FAR if turn < 6 else 1e-3)
+            now, hessian, scales = sums.gradient(responses[active], beta[active], precision, stale, exact=turn >= 6)
+            steering = inverse[active]
+            if turn and not stale.all():
+                _bfgs(steering, step[active], gradient[active] - now)
             if stale.any():
-                inverse[active[stale]] = _invert(hessian) / scales[:, None, None]
-            gradient[active] = current
-            proposed = np.matmul(inverse[active], current[..., None])[..., 0]
+                steering[stale] = _invert(hessian) / scales[:, None, None]
+            proposed = (steering @ now[..., None])[..., 0]
             length = _size(proposed, moments)
+            proposed /= np.maximum(1, length / 2)[:, None]
+            inverse[active], gradient[active], step[active], size[active] = steering, now, proposed, length
+            beta[active] += proposed
             # Each step shrinks the error by about the ratio of the last two, and rarely by more than 50.
-            left = length * np.clip(length / size[active], 0.02, 1) if turn or precision is np.float64 else length
-            size[active] = length
-            step[active] = proposed / np.maximum(1, length[:, None] / 2)
-            beta[active] += step[active]
+            ratio = np.maximum(length / last, 0.02)
+            left = length * np.minimum(ratio, 1 if precision is np.float32 else 0.1)
             if precision is np.float64:
-                left = np.minimum(left, length / 20)
-                solved[active] = left < enough
+                unsolved[active] = ~(left < enough)
             active = active[(left >= enough) & (length < 100)]
-    return beta, solved
+    return beta, unsolved
 
 
-def _bfgs(inverse: Floats, step: Floats, change: Floats) -> Floats:
+def _bfgs(inverse: Floats, step: Floats, change: Floats) -> None:
     """Correct each inverse Hessian, so that it maps the last change of the gradient to the last step."""
-    curvature = (step * change).sum(axis=1, keepdims=True)
-    mapped = np.matmul(inverse, change[..., None])[..., 0]
-    rho = np.where(curvature > 0, 1 / curvature, 0)
-    half = rho * (step * (1 + rho * (change * mapped).sum(axis=1, keepdims=True)) / 2 - mapped)
-    inverse += np.stack([half, step], axis=2) @ np.stack([step, half], axis=1)
-    return inverse
+    s, y = step[:, :, None], change[:, :, None]
+    mapped = inverse @ y
+    curvature = s.mT @ y
+    rho = (curvature > 0) / np.maximum(curvature, 1e-300)
+    half = rho * (s * (0.5 + 0.5 * rho * (y.mT @ mapped)) - mapped)
+    inverse += np.concatenate([half, s], axis=2) @ np.concatenate([s, half], axis=2).mT
 
 
 def _invert(hessian: Floats) -> Floats:
@@ -99,34 +122,36 @@ def _invert(hessian: Floats) -> Floats:
 
 def _newton(sums: Sums, beta: Floats, moments: Floats, enough: float) -> tuple[Floats, Flags]:
     """Newton's method with step halving. Under separation it goes on until the probabilities are at their limits."""
-    found, separated = beta.copy(), np.ones(len(beta), bool)
-    active = np.arange(len(beta))
-    step, best, size = np.zeros_like(beta), np.full(len(beta), np.inf), np.full(len(beta), np.inf)
+    found, separated = beta.copy(), np.zeros(len(beta), bool)
+    active, step = np.arange(len(beta)), np.zeros_like(beta)
+    best = last = np.full(len(beta), np.inf)
+    # Under separation the Hessian is singular to rounding. This ridge is too weak to slow anything else.
+    ridge = np.diag(1e-14 * sums.people * moments.diagonal())
     for _ in range(200):
-        gradient, hessian, loss = sums.everything(active, beta + step)
-        better = loss <= best * (1 + 1e-12) + 1e-13
-        # Under separation the Hessian is singular to rounding. This ridge is too weak to slow anything else.
-        diagonal = hessian.reshape(len(beta), -1)[:, :: beta.shape[1] + 1]
-        diagonal *= 1 + 1e-13
-        diagonal += 1e-200
-        proposed = np.asarray(np.linalg.solve(hessian, gradient[..., None])[..., 0])
-        size = _size(proposed, moments)
-        # A separated fit has nothing left to gain while its steps stay long.
-        done = better & ((size < _CONVERGED) | ((proposed * gradient).sum(axis=1) < enough))
-        if better.all():
-            beta, step, best = beta + step, proposed, loss
+        trial = beta + step
+        gradient, hessian, loss = sums.everything(active, trial)
+        proposed = np.asarray(np.linalg.solve(hessian + ridge, gradient[..., None])[..., 0])
+        size, gain = _size(proposed, moments), np.vecdot(proposed, gradient)
+        done = (size < _CONVERGED) | (gain < enough)
+        # Steps that stay long with little left to gain are heading for a limit: go there in strides.
+        stride = np.where((gain < 1) & (size > 0.6 * last) & ~done, 5.0, 1.0)[:, None]
+        better = loss <= best * (1 + 1e-12) + 1e-10
+        if all(better.tolist()):
+            beta, step, best, last = trial, proposed * stride, loss, size
         else:
-            moved = better[:, None]
-            beta, step, best = beta + step * moved, np.where(moved, proposed, step / 2), np.where(better, loss, best)
-        if done.any():
-            separated[active[done]] = long = size[done] > 1e-3
-            found[active[done]] = beta[done] + step[done] * ~long[:, None]
-            active, beta, step, best = active[~done], beta[~done], step[~done], best[~done]
-            if not len(active):
-                break
-    found[active] = beta
+            moved, done = better[:, None], done & better
+            beta, step = np.where(moved, trial, beta), np.where(moved, proposed * stride, step / 2.5)
+            best, last = np.where(better, loss, best), np.where(better, size, np.inf)
+        if any(done.tolist()):
+            # Along the last step, μ (1 − μ) averages gain / (people × size²).
+            separated[active[done]] = at_limit = ((size > 1e-9) & (gain < 1e-7 * sums.people * size**2))[done]
+            found[active[done]] = beta[done] + step[done] * ~at_limit[:, None]
+            if all(done.tolist()):
+                return found, separated
+            active, beta, step, best, last = (array[~done] for array in (active, beta, step, best, last))
+    found[active], separated[active] = beta, True
     return found, separated
 
 
 def _size(step: Floats, moments: Floats) -> Floats:
-    return np.asarray(np.abs(((step @ moments) * step).sum(axis=1)) ** 0.5)
+    return np.asarray(np.sqrt(np.abs(np.vecdot(step @ moments, step))))

@@ -1,87 +1,89 @@
 """The sums over people that a logistic regression needs, taken over blocks of rows on every core."""
 
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ltdsl.arrays import Flags, Floats, Integers, Numbers
 from ltdsl.threads import blocks, spread
 
-_Block = tuple[Numbers, Numbers, Numbers | None]  # x (columns, rows), y (responses, rows), weights (rows,)
 _BLOCK_ENTRIES = 2**17  # so that a block stays in the cache between the passes over it
+
+
+class _Block(NamedTuple):
+    x: Numbers  # (columns, rows)
+    y: Numbers  # (responses, rows)
+    weights: Numbers | None  # (rows,)
+
+    def responses(self, chosen: Integers) -> Numbers:
+        is_run = chosen[-1] - chosen[0] + 1 == len(chosen)
+        return self.y[chosen[0] : chosen[-1] + 1] if is_run else self.y[chosen]
 
 
 class Sums:
     def __init__(self, x: Floats, y: Numbers, weights: Floats | None) -> None:
-        self._whole: _Block = (x, y, weights)
-        self._pieces = blocks(x.shape[1], max(1_024, 4 * len(x), _BLOCK_ENTRIES // (len(y) + len(x) // 8)))
-        self._blocks: dict[tuple[int, type], _Block] = {}
+        self.columns, self.people = x.shape
+        self.is_quick = x.size < 2**23 and len(x) < 64  # a pass takes milliseconds, and so does a Hessian
+        pieces = blocks(self.people, rows_per_block(len(x), len(y) // (1 + self.is_quick)))
+        self._double = [_Block(x[:, rows], y[:, rows], None if weights is None else weights[rows]) for rows in pieces]
+        self._single: list[_Block] = []
 
-    def _block(self, piece: int, responses: Integers, precision: type[np.floating[Any]]) -> _Block:
-        if (piece, precision) not in self._blocks:
-            x, y, weights = (None if array is None else array[..., self._pieces[piece]] for array in self._whole)
-            assert x is not None and y is not None
-            if precision is np.float32:
-                x, y, weights = (
-                    x.astype(precision),
-                    y.astype(precision),
-                    None if weights is None else weights.astype(precision),
-                )
-            self._blocks[piece, precision] = x, y, weights
-        x, y, weights = self._blocks[piece, precision]
-        return x, y if len(responses) == len(y) else y[responses], weights
+    def prepare_single_precision(self) -> None:
+        def narrowed(block: _Block) -> _Block:
+            x, y, weights = block
+            with np.errstate(over="ignore"):
+                return _Block(x.astype("f4"), y.astype("f4"), None if weights is None else weights.astype("f4"))
+
+        self._single = spread(narrowed, self._double)
 
     def gradient(
         self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags, exact: bool
     ) -> tuple[Floats, Floats, Floats]:
         """Each response's gradient; one Hessian for those flagged, and the multiple of it that suits each."""
         negated = (-beta).astype(precision)
-        columns, people = self._whole[0].shape
         # A sample of the rows steers almost as well as all of them.
-        share = 1.0 if exact else min(1.0, max(16_000, 400 * columns) / people)
-        flagged = slice(None) if shared_hessian.all() else shared_hessian
+        share = 1.0 if exact else min(1.0, max(12_000, 150 * self.columns) / self.people)
+        flagged = (slice(None) if shared_hessian.all() else shared_hessian) if shared_hessian.any() else None
 
-        def of_block(piece: int) -> tuple[Numbers, Numbers | float, Numbers | float]:
-            x, y, weights = self._block(piece, responses, precision)
+        def of_block(block: _Block) -> tuple[Numbers, Numbers | float, Numbers | float]:
             hessian, scales = 0.0, 0.0
             with np.errstate(all="ignore"):
-                mu = _expit_of_negated(product(negated, x))
-                if shared_hessian.any():
-                    variance = 1 - mu[flagged]
-                    variance *= mu[flagged]
-                    if weights is not None:
-                        variance *= weights
-                    scales = variance.sum(axis=1)
-                    rows = ceil(share * x.shape[1])
-                    scaled = x[:, :rows] * np.sqrt(variance[:, :rows].sum(axis=0) * (x.shape[1] / rows))
-                    hessian = np.dot(scaled, scaled.T)
-                return _gradient(x, y, weights, mu), hessian, scales
+                mu = _expit_of_negated(product(negated, block.x))
+                if flagged is not None:
+                    rows = ceil(share * mu.shape[1])
+                    variance = mu[flagged, :rows] * (1 - mu[flagged, :rows])
+                    variance *= mu.shape[1] / rows * (1 if block.weights is None else block.weights[:rows])
+                    scaled = block.x[:, :rows] * np.sqrt(variance.sum(axis=0))
+                    hessian, scales = np.dot(scaled, scaled.T), variance.sum(axis=1)
+                return product(_weighted_residual(block, responses, mu), block.x.T), hessian, scales
 
-        gradient, hessian, scales = _added(spread(of_block, range(len(self._pieces))))
+        gradient, hessian, scales = _added(spread(of_block, self._single if precision is np.float32 else self._double))
         return gradient, hessian, scales / scales.sum()
 
     def everything(self, responses: Integers, beta: Floats) -> tuple[Floats, Floats, Floats]:
         """Each response's own gradient, Hessian and loss, in double precision."""
 
-        def of_block(piece: int) -> tuple[Numbers, Numbers, Numbers]:
-            x, y, weights = self._block(piece, responses, np.float64)
+        def of_block(block: _Block) -> tuple[Numbers, Numbers, Numbers]:
+            x, y, weights = block.x, block.responses(responses), block.weights
             eta = beta @ x
-            # Written so that nothing overflows or cancels, however large η is.
-            tail = np.exp(-np.abs(eta))
-            loss = np.log1p(tail) + eta * ((eta > 0) - y)
-            larger = 1 / (1 + tail)  # of μ and 1 − μ
-            smaller = tail * larger
-            variance = smaller * larger if weights is None else smaller * larger * weights
-            # A few responses at a time, to bound the memory.
-            hessians = [(x * some[:, None]) @ x.T for some in _few_at_a_time(variance, x.size)]
-            return (
-                _gradient(x, y, weights, np.where(eta > 0, larger, smaller)),
-                hessians[0] if len(hessians) == 1 else np.concatenate(hessians),
-                loss.sum(axis=1) if weights is None else loss @ weights,
-            )
+            softplus = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))  # log(1 + exp η), without overflow
+            mu, loss = np.exp(eta - softplus), softplus - y * eta
+            variance, residual = mu - mu * mu, y - mu
+            if weights is not None:
+                variance, residual, loss = variance * weights, residual * weights, loss * weights
+            few = max(1, 2 * _BLOCK_ENTRIES // x.size)  # responses at a time, to bound the memory
+            if len(beta) <= few:
+                hessians = (x * variance[:, None]) @ x.T
+            else:
+                hessians = np.concatenate([(x * variance[i : i + few, None]) @ x.T for i in range(0, len(beta), few)])
+            return residual @ x.T, hessians, np.add.reduce(loss, axis=1)
 
-        return _added(spread(of_block, range(len(self._pieces))))
+        return of_block(self._double[0]) if len(self._double) == 1 else _added(spread(of_block, self._double))
+
+
+def rows_per_block(columns: int, responses: int) -> int:
+    return max(1_024, 4 * columns, _BLOCK_ENTRIES // (max(1, responses) + columns // 8))
 
 
 def product(coefficients: Numbers, x: Numbers, out: Numbers | None = None) -> Numbers:
@@ -94,27 +96,19 @@ def product(coefficients: Numbers, x: Numbers, out: Numbers | None = None) -> Nu
     return out
 
 
-def _few_at_a_time(variance: Numbers, entries: int) -> list[Numbers]:
-    few = max(1, 2 * _BLOCK_ENTRIES // entries)
-    return [variance[first : first + few] for first in range(0, len(variance), few)]
-
-
 def _expit_of_negated(negated: Numbers) -> Numbers:
     np.exp(negated, out=negated)
     negated += 1
     return np.divide(1, negated, out=negated)
 
 
-def _gradient(x: Numbers, y: Numbers, weights: Numbers | None, mu: Numbers) -> Numbers:
-    residual = np.subtract(y, mu, out=mu)
-    if weights is not None:
-        residual *= weights
-    return product(residual, x.T)
+def _weighted_residual(block: _Block, responses: Integers, mu: Numbers) -> Numbers:
+    residual = np.subtract(block.responses(responses), mu, out=mu)
+    if block.weights is not None:
+        residual *= block.weights
+    return residual
 
 
 def _added(parts: list[Any]) -> tuple[Floats, Floats, Floats]:
-    first, second, third = (
-        np.asarray(part[0], float) if len(part) == 1 else np.add.reduce(part, dtype=float)
-        for part in zip(*parts, strict=True)
-    )
+    first, second, third = (np.add.reduce(part, dtype=float) for part in zip(*parts, strict=True))
     return first, second, third

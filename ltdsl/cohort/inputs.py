@@ -1,0 +1,105 @@
+"""One factor of a design: its value down all the design's rows, and the encoding learned from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ltdsl import limits
+from ltdsl.arrays import Flags, Numbers, Rows, count, indices
+from ltdsl.cohort.encodings import Encoding, Levels, NaturalSpline, Polynomial
+from ltdsl.compiler.terms import Factor
+from ltdsl.compiler.worlds import World
+from ltdsl.data.errors import refuse
+from ltdsl.engine.interface import Block
+
+if TYPE_CHECKING:
+    from ltdsl.cohort.cohort import Cohort
+
+
+class Input:
+    __slots__ = ("encoding", "factors", "label", "numbers", "void")
+
+    numbers: Numbers
+    void: Flags | None  # where the value is flagged or reaches before the first time: its columns are 0
+
+    def __init__(self, label: str, factors: dict[int, Factor], encoding: Encoding | None = None) -> None:
+        self.label = label
+        self.factors = factors  # by block; a block without one has no history for it
+        self.encoding = encoding  # None leaves a number as it is
+
+    def read(self, cohort: Cohort, blocks: Sequence[Block], world: World | None = None) -> Input:
+        if len(blocks) == 1:
+            self.numbers, self.void = _read(cohort, self.factors[0], blocks[0], world)
+            return self
+        pieces = [
+            _read(cohort, self.factors[number], block, world)
+            if number in self.factors
+            else (np.zeros(count(block.rows), np.int8), np.ones(count(block.rows), bool))
+            for number, block in enumerate(blocks)
+        ]
+        self.numbers, self.void = np.concatenate([numbers for numbers, _ in pieces]), None
+        if any(void is not None for _, void in pieces):
+            self.void = np.concatenate([np.zeros(len(x), bool) if void is None else void for x, void in pieces])
+        return self
+
+    def learn(self, cohort: Cohort, blocks: Sequence[Block], fitted: Rows) -> None:
+        factor, span = next(iter(self.factors.values())), blocks[0].fit.span
+        is_text = factor.value.text is not False and cohort.is_text(factor.value)
+        if not (factor.encoding or is_text):
+            return
+        seen = fitted if self.void is None else indices(fitted)[~self.void[fitted]]
+        frequency = cohort.sample.frequency
+        if frequency is not None:
+            frequency = np.concatenate([frequency[block.rows] for block in blocks])
+            seen = indices(seen)[frequency[seen] > 0]
+            frequency = frequency[seen]
+        if not count(seen):
+            return
+        if factor.encoding in ("poly", "ns"):
+            if is_text:
+                raise refuse("wrong-type", f"`{self.label}` needs numbers, but `{factor.name}` holds text", span)
+            curve = Polynomial if factor.encoding == "poly" else NaturalSpline
+            self.encoding = curve(self.numbers[seen], factor.degree, frequency)
+            return
+        self.encoding = levels = Levels(self.numbers[seen], partial(cohort.level, factor.value), is_text)
+        people = count(seen) if frequency is None else frequency.sum()
+        if len(levels) > min(limits.FIT_COLUMNS, max(limits.LEVELS_ALWAYS_ALLOWED, people / 2)):
+            message = f"`{self.label}` is a category with {len(levels):,} levels among {people:,.0f} people"
+            raise refuse(
+                "limit", message, span, "is it an id, or a number stored as text? Leave it out, or merge its levels"
+            )
+
+    def has_unseen_level(self, first_row: int = 0) -> bool:
+        """Whether some row has a level that the fit has not."""
+        if not isinstance(self.encoding, Levels) or first_row == len(self.numbers):
+            return False
+        unseen = self.encoding.unseen(self.numbers[first_row:])
+        return bool((unseen if self.void is None else unseen & ~self.void[first_row:]).any())
+
+    def column(self, which: int) -> Numbers:
+        if self.encoding is None:
+            return self.numbers
+        encoded = self.encoding.column(self.numbers, which)
+        return encoded if self.void is None else np.where(self.void, 0, encoded)
+
+
+def _read(cohort: Cohort, factor: Factor, block: Block, world: World | None) -> tuple[Numbers, Flags | None]:
+    value = world.of(factor.value) if world else factor.value
+    array, finite = cohort.array(value)
+    numbers, void = array[block.rows], None
+    if not finite:
+        if factor.gap:
+            void = cohort.array(world.of(factor.gap) if world else factor.gap)[0][block.rows] == 1
+            numbers = np.where(void, 0, numbers)
+        if not (usable := np.isfinite(numbers)).all():
+            people = indices(block.rows)[np.flatnonzero(~usable)]
+            raise cohort.unusable(value, people, factor.column(block.now), block.subject, block.fit.span)
+    if lacking := count(block.rows) - len(numbers):
+        # Those censored before the step's decision have none. They are in no fit, and a regime sets it.
+        numbers = np.append(numbers, np.full(lacking, numbers[-1] if len(numbers) else 0, numbers.dtype))
+        void = None if void is None else np.append(void, np.zeros(lacking, bool))
+    return numbers, void
