@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,7 +17,13 @@ from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.contrasts import Row
 from ltdsl.engine.weights import at_horizons
+from ltdsl.origin import Origin
 from ltdsl.plan.lazy import time_type
+from ltdsl.report import require_extra
+
+if TYPE_CHECKING:
+    from ltdsl.assess.assessment import Assessment
+    from ltdsl.report.plots import Plots
 
 _NUMBERS = ("estimate", "se", "lower", "upper")
 
@@ -31,7 +39,7 @@ class Part(NamedTuple):
 class Result:
     def __init__(self, cohort: Cohort, parts: list[Part], lint: list[Diagnostic]) -> None:
         self.program, self.cohort, self.parts = cohort.program, cohort, parts
-        self._lint = lint
+        self._lint, self.origin = lint, Origin()
         self._time = time_type(self.program.timeline.times)
         rows = [row._replace(subgroup=part.subgroup) for part in parts for row in part.analysis.rows]
         types = {name: pl.Float64 if name in (*_NUMBERS, "time") else pl.String for name in Row._fields}
@@ -153,6 +161,35 @@ class Result:
         fit_keys = {"model": text, "after": text, "time": number, "stratum": text, "method": text, "regime": text}
         others = {"horizon": number, "level": text, "subgroup": text, "fold": pl.Int64, "rows": pl.Int64}
         return self._table(rows, {**fit_keys, **others, "term": text, "coefficient": number})
+
+    @cached_property
+    def assess(self) -> Assessment:
+        """Whether the fits deserve belief: `assess.concerns`, `assess.balance` and other tables."""
+        from ltdsl.assess.assessment import Assessment
+
+        return Assessment(self)
+
+    @property
+    def plot(self) -> Plots:
+        """The report's figures, such as `plot.risks()`."""
+        require_extra()
+        from ltdsl.report.plots import Plots
+
+        return Plots(self)
+
+    def report(self, path: str | os.PathLike[str], *, suppress: int = 0) -> None:
+        """Write the HTML report. It names no person, and shows no count from 1 to below `suppress`."""
+        require_extra()
+        from ltdsl.report.export import write_report
+
+        write_report(self, Path(path), suppress)
+
+    def write(self, folder: str | os.PathLike[str], *, suppress: int = 0) -> None:
+        """Write every table and figure and, unless counts are suppressed, each person's weights and influence curve."""
+        require_extra()
+        from ltdsl.report.export import write_folder
+
+        write_folder(self, Path(folder), suppress)
 
     def to_json(self) -> str:
         """The estimates, the counts and the diagnostics. It names no person, unless a warning does."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ltdsl.diagnostics import DataError, Diagnostic, Source, SpecError, has_errors, listing
 from ltdsl.lint.check import check
+from ltdsl.origin import Origin
 from ltdsl.syntax.files import read_source
 
 if TYPE_CHECKING:
@@ -69,8 +70,11 @@ class Study:
 
         if refusals := list(unsupported(self.program)):
             raise SpecError(*refusals)
+        origin = Origin(self._folder / Path(self.program.source.name).name, self._tables(table, tables).values())
         with progress_display(progress) as report:
-            return run(self._bind(table, tables), self.diagnostics, report)
+            result = run(self._bind(table, tables), self.diagnostics, report)
+        result.origin = origin
+        return result
 
     def explain(self) -> str:
         """The timeline, what is known at each decision, every fit's terms, and the Polars plan."""

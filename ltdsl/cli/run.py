@@ -19,6 +19,18 @@ def _settings(context: click.Context, option: click.Parameter, given: tuple[str,
     return settings
 
 
+def _check_outputs(report: Path | None, inputs: list[Path]) -> None:
+    """Before the run, which may be long."""
+    from ltdsl.data.write import check_output
+    from ltdsl.report import require_extra
+
+    require_extra()
+    if report:
+        check_output(report, inputs)
+        if not report.parent.is_dir():
+            raise click.BadParameter(f"there is no folder {report.parent}", param_hint="--report")
+
+
 @click.command()
 @spec_argument
 @data_option
@@ -26,9 +38,26 @@ def _settings(context: click.Context, option: click.Parameter, given: tuple[str,
     "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_settings, help="Override a `set` line."
 )
 @click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
-def run(spec: Path, data: Given, settings: dict[str, str], form: str) -> None:
+@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write a report to this .html file.")
+@click.option(
+    "--output", type=click.Path(file_okay=False, path_type=Path), help="Write every table and figure into this folder."
+)
+@click.option("--suppress", type=click.IntRange(0), default=0, metavar="N", help="Hide counts below N in those files.")
+def run(
+    spec: Path,
+    data: Given,
+    settings: dict[str, str],
+    form: str,
+    report: Path | None,
+    output: Path | None,
+    suppress: int,
+) -> None:
     """Estimate what the spec asks for."""
+    if suppress and not (report or output):
+        raise click.UsageError("--suppress applies to --report and --output; give one of them.")
     study = load(spec, settings)
+    if report or output:
+        _check_outputs(report, [spec, *study.files(data)])
     # Lint's notes are advice on the spec, and stay with `ltdsl lint`.
     echo_diagnostics((found for found in study.diagnostics if found.severity == "warning"), err=True)
     result = study.run(data)
@@ -43,3 +72,10 @@ def run(spec: Path, data: Given, settings: dict[str, str], form: str) -> None:
         from ltdsl.report.terminal import as_text
 
         click.echo(as_text(result, warnings=False))
+    concerns = result.assess.warnings if report or output else result.assess.quick_warnings
+    click.echo("\n" * bool(concerns), nl=False, err=True)
+    echo_diagnostics((found._replace(span=None) for found in concerns), err=True)
+    for path, write in ((report, result.report), (output, result.write)):
+        if path:
+            write(path, suppress=suppress)
+            click.echo(f"Wrote {path}", err=True)

@@ -30,22 +30,34 @@ _STYLES = {
 }
 
 
-def spec_html(source: Source, diagnostics: Sequence[Diagnostic]) -> str:
+def highlighted(text: str) -> str:
     def styled(piece: re.Match[str]) -> str:
         style = _STYLES.get(piece.lastgroup or "")
         return f'<span style="{style}">{escape(piece[0])}</span>' if style else escape(piece[0])
 
-    code = _PIECES.sub(styled, source.text.strip("\n"))
+    return _PIECES.sub(styled, text)
+
+
+def spec_html(source: Source, diagnostics: Sequence[Diagnostic]) -> str:
+    code = highlighted(source.text.strip("\n"))
     style = "line-height:1.4;padding:.6em 1em;border-left:3px solid #2b7bd6"
     return f'<pre style="{style}">{code}</pre>{_findings(diagnostics)}'
 
 
 def result_html(result: Result) -> str:
     from ltdsl.report.summary import overview, tables
+    from ltdsl.report.wording import answer
 
     title = f"<h4>{escape(result.program.title)}</h4>" if result.program.title else ""
+    answered = "".join(
+        f"<p><b>{escape(one.replace('`', ''))}</b></p>" for one in answer(result.program, result.estimates)
+    )
     said = "<br>".join(map(escape, overview(result)))
-    return f"<div>{title}<p>{said}</p>{''.join(map(table_html, tables(result)))}{_findings(result.diagnostics)}</div>"
+    found = sorted([*result.assess.quick_warnings, *result.diagnostics], key=lambda one: one.severity != "warning")
+    more = "<p>More: <code>.assess.concerns</code>, <code>.plot.risks()</code>, <code>.report(path)</code></p>"
+    return (
+        f"<div>{title}{answered}<p>{said}</p>{''.join(map(table_html, tables(result)))}{_findings(found)}{more}</div>"
+    )
 
 
 def table_html(cells: Cells) -> str:
@@ -62,7 +74,8 @@ def table_html(cells: Cells) -> str:
 
     body = "".join(row("td", texts) for texts in cells.rows)
     caption = f'<caption style="text-align:left;font-weight:600;padding-top:.6em">{escape(cells.title)}</caption>'
-    return f"<table>{caption}<thead>{row('th', cells.header)}</thead><tbody>{body}</tbody></table>"
+    table = f"<table>{caption}<thead>{row('th', cells.header)}</thead><tbody>{body}</tbody></table>"
+    return f'<div style="max-height:26em;overflow:auto">{table}</div>'
 
 
 def _findings(diagnostics: Sequence[Diagnostic]) -> str:

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 def as_text(result: Result, warnings: bool = True) -> str:
     heading = [result.program.title] if result.program.title else []
     sections = ["\n".join(map(printable, [*heading, *overview(result)])), *map(table_text, tables(result))]
-    said = [f"warning[{d.code}]: {printable(d.message)}" for d in result.diagnostics if d.severity == "warning"]
-    return "\n\n".join(sections + ["\n".join(said)] * bool(said and warnings))
+    found = [*result.diagnostics, *result.assess.quick_warnings] if warnings else []
+    said = [f"warning[{d.code}]: {printable(d.message)}" for d in found if d.severity == "warning"]
+    return "\n\n".join(sections + ["\n".join(said)] * bool(said))
 
 
 def table_text(cells: Cells) -> str:

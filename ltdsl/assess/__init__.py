@@ -1,0 +1,1 @@
+"""What the fits say about themselves: tables of evidence, and the concerns that follow from them."""

@@ -1,0 +1,199 @@
+"""`result.assess`: every assessment as a Polars table, computed when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_type_hints
+
+import polars as pl
+
+from ltdsl.assess import concerns, describe, history, positivity, probabilities, regressions, sensitivity, weights
+from ltdsl.assess.evidence import Evidence
+from ltdsl.assess.put_back import PutBack, put_back
+from ltdsl.diagnostics import Diagnostic
+from ltdsl.plan.lazy import time_type
+from ltdsl.threads import single_threaded_blas
+
+if TYPE_CHECKING:
+    from ltdsl.result import Result
+
+T = TypeVar("T")
+_TYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
+
+
+class Assessment:
+    """Each table about the fits begins with `subgroup`, which is null for everyone."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.program = result, result.program
+        self.evidence = [Evidence(part) for part in result.parts]
+
+    def _table(self, kind: type[Any], rows: Iterable[tuple[object, ...]], **first: type[pl.DataType]) -> pl.DataFrame:
+        """The columns are the fields of `kind`, a named tuple."""
+        schema = first | {name: _TYPES[(get_args(hint) or [hint])[0]] for name, hint in get_type_hints(kind).items()}
+        with single_threaded_blas():
+            table = pl.DataFrame(list(map(tuple, rows)), schema=schema, orient="row").fill_nan(None)
+        return table.cast(
+            {name: time_type(self.program.timeline.times) for name in ("time", "horizon") if name in schema}
+        )
+
+    def _each(self, kind: type[Any], assess: Callable[[T], Iterable[Any]], sources: Iterable[T] = ()) -> pl.DataFrame:
+        parts: Iterable[Any] = sources or self.evidence
+        rows = (
+            (one.part.subgroup, *row) for one, part in zip(self.evidence, parts, strict=True) for row in assess(part)
+        )
+        return self._table(kind, rows, subgroup=pl.String)
+
+    @cached_property
+    def _histories(self) -> list[history.Histories]:
+        with single_threaded_blas():
+            return list(map(history.Histories, self.evidence))
+
+    @cached_property
+    def _watched(self) -> list[regressions.Watched]:
+        with single_threaded_blas():
+            return list(map(regressions.Watched, self.evidence))
+
+    @cached_property
+    def flow(self) -> pl.DataFrame:
+        """The table's people, those whom each `include` leaves out, and how follow-up ends for the rest."""
+        return self._table(describe.Flow, describe.flow(self.result.cohort))
+
+    @cached_property
+    def baseline(self) -> pl.DataFrame:
+        """What is known at entry and how often it is missing, for everyone and by the first decision."""
+        return self._table(describe.Characteristic, describe.baseline(self.result.cohort))
+
+    @cached_property
+    def at_risk(self) -> pl.DataFrame:
+        """How many are followed when each time begins, and how many leave during it."""
+        return self._table(describe.AtRisk, describe.at_risk(self.result.cohort))
+
+    @cached_property
+    def probabilities(self) -> pl.DataFrame:
+        """The spread of each denominator's fitted probabilities at each time, by what people did."""
+        return self._each(probabilities.Spread, probabilities.spread)
+
+    @cached_property
+    def overlap(self) -> pl.DataFrame:
+        """A histogram of each denominator's fitted probabilities over all times, by what people did."""
+        return self._each(probabilities.Bin, probabilities.overlap)
+
+    @cached_property
+    def implausible(self) -> pl.DataFrame:
+        """Probabilities within 0.01 of 0 or 1, and people who did what had a probability below 0.001."""
+        return self._each(probabilities.Implausible, probabilities.implausible)
+
+    @cached_property
+    def denominator_calibration(self) -> pl.DataFrame:
+        """Observed against fitted probabilities, in tenths of each denominator's predictions."""
+        return self._each(probabilities.Calibration, probabilities.calibration)
+
+    @cached_property
+    def weights(self) -> pl.DataFrame:
+        """Quantiles, effective sample size, mean and share truncated, by regime and time."""
+        return self._each(weights.Weights, weights.weights)
+
+    @cached_property
+    def balance(self) -> pl.DataFrame:
+        """How far the followers' covariates lie from those of the people they stand for, before and after weighting."""
+        return self._each(weights.Balance, weights.balance)
+
+    @cached_property
+    def positivity(self) -> pl.DataFrame:
+        """How many of those who have followed a regime have under a 2.5% chance of its next decision."""
+        return self._each(positivity.Positivity, positivity.positivity)
+
+    @cached_property
+    def overlap_drivers(self) -> pl.DataFrame:
+        """Which covariates set apart the followers whose weights grow most at each step."""
+        return self._each(positivity.Driver, positivity.drivers)
+
+    @cached_property
+    def sparse_patterns(self) -> pl.DataFrame:
+        """Histories of one or two conditions with which hardly anyone goes on following a regime."""
+        return self._each(positivity.Pattern, positivity.sparse_patterns)
+
+    @cached_property
+    def reduced_histories(self) -> pl.DataFrame:
+        """Whether each variable's left-out values still predict a decision. `p_adjusted` is Holm's, over all rows."""
+        tests = self._each(history.HistoryTest, history.history_tests, self._histories).sort("p_value", nulls_last=True)
+        p = pl.col("p_value")
+        return tests.with_columns(p_adjusted=(p * (p.count().cast(int) - pl.int_range(pl.len()))).cum_max().clip(0, 1))
+
+    @cached_property
+    def put_back(self) -> pl.DataFrame:
+        """How far the probabilities and the estimates move when a model's left-out values are put back."""
+        return self._each(PutBack, put_back, self._histories)
+
+    @cached_property
+    def outcome_calibration(self) -> pl.DataFrame:
+        """The outcome regressions' responses against their predictions, in tenths of the predictions."""
+        return self._each(regressions.Calibration, lambda watched: watched.calibration, self._watched)
+
+    @cached_property
+    def residuals(self) -> pl.DataFrame:
+        """The outcome regressions' mean residuals, in fifths of each key feature of the history."""
+        return self._each(regressions.Residual, lambda watched: watched.residuals, self._watched)
+
+    @cached_property
+    def predictions(self) -> pl.DataFrame:
+        """Predictions under each regime that are extreme, impossible, or outside the fitted data."""
+        return self._each(regressions.Predictions, lambda watched: watched.predictions, self._watched)
+
+    @cached_property
+    def sparse_cells(self) -> pl.DataFrame:
+        """Indicators in an outcome regression that hold fewer than 10 people, or only one outcome."""
+        return self._each(regressions.Cell, lambda watched: list(watched.cells)[::-1], self._watched)
+
+    @cached_property
+    def targeting(self) -> pl.DataFrame:
+        """Each step's ε, and the mean of its term of the influence curve before and after it."""
+        return self._each(regressions.Targeting, lambda watched: watched.targeting, self._watched)
+
+    @cached_property
+    def influential(self) -> pl.DataFrame:
+        """The five people who move each estimate most. It holds their ids."""
+        return self._each(sensitivity.Influential, sensitivity.influential)
+
+    @cached_property
+    def methods(self) -> pl.DataFrame:
+        """The crude, g-computation, IPW and TMLE estimates at the last time."""
+        return self._each(sensitivity.Estimate, sensitivity.methods)
+
+    @cached_property
+    def truncation(self) -> pl.DataFrame:
+        """The estimates at the last time, under other bounds on the probability of following."""
+        return self._each(sensitivity.Truncation, sensitivity.truncation)
+
+    @cached_property
+    def e_values(self) -> pl.DataFrame:
+        """How strongly an unmeasured cause must go with both treatment and outcome to explain each contrast away."""
+        return self._each(sensitivity.EValue, sensitivity.e_values)
+
+    @cached_property
+    def quick_warnings(self) -> list[Diagnostic]:
+        """The concerns that cost next to nothing, which every run shows."""
+        rows = [(one.part.subgroup, row) for one in self.evidence for row in weights.final_weights(one)]
+        return list(concerns.about_weights(self.program, rows))
+
+    @cached_property
+    def warnings(self) -> list[Diagnostic]:
+        """Every concern. This computes most of the tables."""
+        return concerns.find(self)
+
+    @cached_property
+    def concerns(self) -> pl.DataFrame:
+        """What threatens the estimate, the gravest first, with a next step."""
+        rows = [(found.code, found.message, found.hint) for found in self.warnings]
+        return pl.DataFrame(rows, dict.fromkeys(("code", "concern", "next_step"), pl.String), orient="row")
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """Of all the tables."""
+        tables = {name: member for name, member in vars(cls).items() if isinstance(member, cached_property)}
+        return [name for name, member in tables.items() if member.func.__annotations__["return"] == "pl.DataFrame"]
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:<25}{getattr(Assessment, name).__doc__}" for name in self.names())

@@ -1,0 +1,111 @@
+"""One finished analysis, and the ways in which an assessment may run it again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Floats, Integers
+from ltdsl.assess.covariates import Covariates
+from ltdsl.compiler.program import Denominator, Regime, Step
+from ltdsl.engine.analysis import Analysis, analyse
+from ltdsl.engine.context import Context
+from ltdsl.engine.contrasts import Row
+from ltdsl.engine.denominators import Probabilities
+from ltdsl.engine.notes import Notes
+from ltdsl.engine.weights import at_horizons
+
+if TYPE_CHECKING:
+    from ltdsl.result import Part
+
+
+class Stage(NamedTuple):
+    """One step of one regime, among those who had followed the regime until then."""
+
+    regime: Regime
+    step: Step
+    people: Integers
+    before: Floats  # (people,): their weights on arriving
+    after: Floats  # (people,): 0 for whoever leaves the regime here
+
+
+class Evidence:
+    def __init__(self, part: Part) -> None:
+        self.part, self.cohort = part, part.cohort
+        self.program, self.sample = part.cohort.program, part.cohort.sample
+        self.timeline = self.program.timeline
+        ones = np.ones(self.sample.rows)
+        self.heads = ones if self.sample.frequency is None else self.sample.frequency  # people in each row
+        self.sampling = ones if self.sample.weight is None else self.sample.weight
+        self.mass = self.heads * self.sampling
+        methods = [method for method in self.program.settings.methods if method != "gcomp"]
+        self.has_weights = bool(methods)
+        self.method = methods[0] if methods else "tmle"  # the one whose sensitivity is shown
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        """G-computation needs no denominators, but its overlap matters all the same."""
+        if self.has_weights:
+            return self.part.analysis
+        return analyse(self.context(methods=("tmle",)), self.part.analysis.contrasts)
+
+    @cached_property
+    def covariates(self) -> Covariates:
+        return Covariates(self.cohort)
+
+    def context(self, **settings: Any) -> Context:
+        """A context whose fits and notes stay out of the result."""
+        if self.program.settings.variance == "bootstrap":
+            settings["variance"] = "influence"
+        program = replace(self.program, settings=self.program.settings._replace(**settings))
+        original = self.part.analysis.context
+        return replace(original, program=program, notes=Notes(self.timeline), fitted=[], progress=lambda *_: None)
+
+    def rerun(
+        self, refitted: Probabilities | None = None, models: list[Denominator] | None = None, **settings: Any
+    ) -> list[Row]:
+        """The means and differences at each estimate's last time, with other denominators or settings."""
+        last = [contrast._replace(horizons=contrast.horizons[-1:]) for contrast in self.analysis.contrasts]
+        context = self.context(**{"methods": (self.method,)} | settings)
+        context.program.denominators = models or self.program.denominators
+        return self.at_the_end(analyse(context, last, self.analysis.probabilities | (refitted or {})).rows)
+
+    @cached_property
+    def unchanged(self) -> list[Row]:
+        """What a rerun is compared with. Unlike the result's own curve, it has not been levelled."""
+        return self.rerun()
+
+    def at_the_end(self, rows: list[Row]) -> list[Row]:
+        """The means and differences at the last time that is asked for."""
+        kept = [row for row in rows if row.measure in ("mean", "difference")]
+        last = {(row.regime, row.reference): row.time for row in kept}
+        return [row for row in kept if row.time == last[row.regime, row.reference]]
+
+    def when(self, step: Step) -> tuple[float | None, str]:
+        """A step's time, and the name of its first decision or censoring line."""
+        return self.timeline.time_of(step.nodes[0]), step.nodes[0].name
+
+    def stages(self) -> Iterator[Stage]:
+        for regime, weights in self.analysis.weights.items():
+            people: Integers = np.flatnonzero(self.mass)
+            before = np.ones(len(people))
+            for step, followers in weights.items():
+                still = np.searchsorted(people, self.sample.followed[step.start])
+                if not still:
+                    break
+                after = np.zeros(self.sample.rows)
+                after[followers.people] = followers.inverse
+                yield Stage(regime, step, people[:still], before[:still], after[people[:still]])
+                people, before = followers.people, followers.inverse
+
+    def cumulative(
+        self, regime: Regime, steps: slice = slice(None), marked: bool = False
+    ) -> Iterator[tuple[Step, Floats]]:
+        """Everyone's weight after each step, as `at_horizons` gives it."""
+        weights = self.analysis.weights[regime]
+        ends = [self.timeline.nodes[step.end] for step in list(weights)[steps]]
+        return zip(list(weights)[steps], at_horizons(self.analysis.context, weights, ends, marked), strict=True)

@@ -1,0 +1,118 @@
+"""Who can hardly follow a regime, and what sets them apart."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Flags, Floats
+from ltdsl.assess.covariates import Covariate, matrix, standardised
+from ltdsl.assess.evidence import Evidence
+from ltdsl.assess.groups import cuts, head_count
+from ltdsl.assess.probabilities import chance_of
+from ltdsl.engine.denominators import observed
+
+UNLIKELY = 0.025
+_SMALLEST_PATTERN = 20
+_PAIRED = 12  # the conditions under which fewest follow are also tried in pairs
+_SHOWN = 3
+
+
+class Positivity(NamedTuple):
+    regime: str
+    time: float | None
+    model: str
+    people: int  # who had followed the regime until this decision
+    unlikely: int  # to take the regime's decision
+    lowest: float
+
+
+def positivity(evidence: Evidence) -> Iterator[Positivity]:
+    for regime, step, people, *_ in evidence.stages():
+        for node in (
+            node
+            for node in step.nodes
+            if node.role == "decide" and regime.is_fixed(node) and node.variable.kind != "continuous"
+        ):
+            if len(people := people[people < evidence.sample.followed[node.position]]):
+                decision = evidence.cohort.numbers(regime.rules[node], people, f"the regime `{regime.name}`")
+                chance, heads = chance_of(evidence, node, decision, people), evidence.heads[people]
+                counts = round(heads.sum()), head_count(heads, (chance < UNLIKELY))
+                yield Positivity(regime.name, evidence.timeline.time_of(node), node.name, *counts, chance.min())
+                people = people[observed(evidence.analysis.context, node)[people] == decision]
+
+
+class Driver(NamedTuple):
+    regime: str
+    time: float | None
+    step: str
+    covariate: str
+    people: int  # the twentieth of the followers whose weight grows most at this step
+    growth: float  # their mean factor, over that of all followers
+    difference: float  # their mean less that of all followers, in standard deviations
+
+
+def drivers(evidence: Evidence) -> Iterator[Driver]:
+    for regime, step, people, before, after in evidence.stages():
+        follows = after > 0
+        if not follows.any():
+            continue
+        people, growth = people[follows], after[follows] / before[follows]
+        top = (growth >= cuts(growth, [0.95])[0]) & (growth > growth.min() * 1.001)
+        if top.any():
+            mass, size = evidence.mass[people], head_count(evidence.heads[people], top)
+            covariates, x = standardised(evidence.covariates.at(step), people, mass)
+            shares = mass * top / (mass @ top)
+            relative = float(growth @ shares / np.average(growth, weights=mass))
+            for covariate, difference in zip(covariates, (x @ shares).tolist(), strict=True):
+                yield Driver(regime.name, *evidence.when(step), covariate.name, size, relative, difference)
+
+
+class Pattern(NamedTuple):
+    regime: str
+    time: float | None
+    step: str
+    pattern: str
+    people: int  # who arrive at the step with this history, having followed the regime
+    followers: int
+    expected: float  # at the rate of all who arrive
+
+
+def sparse_patterns(evidence: Evidence) -> Iterator[Pattern]:
+    """Histories of one or two conditions under which hardly anyone goes on following."""
+    for regime, step, people, _, after in evidence.stages():
+        heads = evidence.heads[people]
+        kept = heads * (after > 0)
+        covariates = evidence.covariates.at(step)
+        conditions = dict(_conditions(covariates, matrix(covariates, people)))
+        if not conditions or not kept.any():
+            continue
+        names, holds = list(conditions), np.array(list(conditions.values()), np.float32)  # (conditions, people)
+        size, following = (holds @ np.array([heads, kept], np.float32).T).T
+        rarest = np.argsort(np.where(size >= _SMALLEST_PATTERN, following / np.maximum(size, 1), 2))[:_PAIRED]
+        some = holds[rarest].astype(float)
+        size, following = (some * heads) @ some.T, (some * kept) @ some.T
+        expected = size * kept.sum() / heads.sum()
+        # Far below what chance would give, too, since a rare regime has few followers with any history.
+        sparse = (size >= _SMALLEST_PATTERN) & (following < UNLIKELY * size) & (following < expected / 4 - 2)
+        alone = sparse.diagonal()
+        sparse &= np.eye(len(alone), dtype=bool) | np.triu(~alone[:, None] & ~alone)
+        for i, j in sorted(np.argwhere(sparse).tolist(), key=lambda pair: -size[pair[0], pair[1]])[:_SHOWN]:
+            pattern = " and ".join(dict.fromkeys(names[rarest[k]] for k in (i, j)))
+            counts = round(size[i, j]), round(following[i, j])
+            yield Pattern(regime.name, *evidence.when(step), pattern, *counts, expected[i, j])
+
+
+def _conditions(covariates: list[Covariate], x: Floats) -> Iterator[tuple[str, Flags]]:
+    for covariate, values in zip(covariates, x, strict=True):
+        name = covariate.name
+        if not covariate.is_binary:
+            # Rounded, so that a cut is nobody's own value.
+            low, lower, higher, high = (float(f"{cut:.2g}") for cut in cuts(values, [0.1, 0.25, 0.75, 0.9]))
+            yield from ((f"{name} ≤ {cut:g}", values <= cut) for cut in (low, lower))
+            yield from ((f"{name} ≥ {cut:g}", values >= cut) for cut in (higher, high))
+        elif "=" in name:
+            yield name, values == 1
+            yield name.replace("=", "≠", 1), values == 0
+        else:
+            yield from ((f"{name}={side}", values == side) for side in (0, 1))

@@ -1,0 +1,221 @@
+"""Watch the backward pass once more: each step's targeting, and the regressions for the last horizon.
+
+A regression's response is the outcome at the last step, and the next step's targeted prediction before it.
+"""
+
+import threading
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Flags, Floats, Integers, Rows
+from ltdsl.assess.covariates import standardised
+from ltdsl.assess.evidence import Evidence
+from ltdsl.assess.groups import Comparison, head_count, read_groups
+from ltdsl.compiler.program import Step
+from ltdsl.engine.backward import BackwardPass, Update
+from ltdsl.engine.folds import held_out
+from ltdsl.engine.outcomes import scale_of
+from ltdsl.learners.links import Link
+
+EXTREME = 1e-4
+SPARSE = 10
+_KEY_FEATURES = 6
+
+
+class Targeting(NamedTuple):
+    regime: str
+    time: float | None
+    step: str
+    horizon: float | None
+    followers: int
+    epsilon: float  # on the link's scale
+    before: float  # the mean of this step's term of the influence curve, on the outcome's scale
+    after: float
+
+
+class Calibration(NamedTuple):
+    regime: str
+    steps: str  # "last" or "earlier"
+    group: int
+    people: int
+    predicted: float
+    observed: float
+    se: float
+
+
+class Residual(NamedTuple):
+    regime: str
+    feature: str
+    group: int
+    people: int
+    value: float
+    residual: float
+    se: float
+
+
+class Predictions(NamedTuple):
+    regime: str
+    time: float | None
+    step: str
+    people: int  # who had followed the regime until this step
+    min: float
+    max: float
+    extreme: int  # within EXTREME of a bound
+    impossible: int  # of an unbounded outcome: beyond every observed one
+    beyond_followers: int  # outside the range of the predictions for this step's followers
+    beyond_data: int  # the regime gives a column a value outside its range in the fit
+
+
+class Cell(NamedTuple):
+    time: float | None
+    step: str
+    term: str
+    level: int
+    people: int
+    events: int | None  # at the last step, for a risk
+
+
+class Watched:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.scale = evidence, scale_of(evidence.timeline.outcome)
+        self.context, self.link = evidence.context(), self.scale.link
+        self.targeting: list[Targeting] = []
+        self.predictions: list[Predictions] = []
+        self.cells: dict[Cell, None] = {}
+        self._calibration: dict[tuple[str, str], list[Floats]] = defaultdict(list)
+        self._residuals: dict[tuple[str, str], list[Floats]] = defaultdict(list)
+        self._arriving = {(stage.regime, stage.step): stage.people for stage in evidence.stages()}
+        self._features: list[str] | None = None
+        self._seen: set[Step] = set()
+        self._lock = threading.Lock()
+        for batch in evidence.analysis.batches:
+            self._pass = BackwardPass(self.context, batch, "tmle", [self._watch])
+            self._pass.run()
+        order = {regime.name: number for number, regime in enumerate(evidence.analysis.regimes)}
+        for rows in (self.targeting, self.predictions):
+            rows.reverse()
+            rows.sort(key=lambda row: order[row.regime])
+        self.calibration = [
+            Calibration(*key, one.group, one.people, *self._unscaled(one.predicted, one.observed), self._wide(one.se))
+            for key in sorted(self._calibration, key=lambda key: order[key[0]])
+            for one in read_groups(np.sum(self._calibration[key], axis=0))
+        ]
+        self.residuals = [
+            Residual(
+                *key, one.group, one.people, one.value, self._wide(one.observed - one.predicted), self._wide(one.se)
+            )
+            for key in sorted(self._residuals, key=lambda key: order[key[0]])
+            for one in read_groups(np.sum(self._residuals[key], axis=0))
+        ]
+        del self._pass, self._arriving
+
+    def _wide(self, difference: float) -> float:
+        return float(self.scale.width * difference)
+
+    def _unscaled(self, a: float, b: float) -> tuple[float, float]:
+        return self.scale.low + self._wide(a), self.scale.low + self._wide(b)
+
+    def _watch(self, update: Update) -> None:
+        with self._lock:
+            self._target(update)
+            self._fit(update)
+            self._predict(update)
+
+    def _target(self, update: Update) -> None:
+        evidence, people = self.evidence, update.followers.people
+        response, initial = (
+            held_out(self.context.folds, by_fold, people) for by_fold in (update.response, update.initial)
+        )
+        shares = update.followers.inverse * evidence.mass[people] * self.scale.width / evidence.sample.people
+        before, after = (response - self.link.inverse(initial)) @ shares, update.residual @ shares
+        horizons, followers = self._pass.batch.horizons[update.horizons], evidence.sample.head_count(people)
+        keys = update.regime.name, *evidence.when(update.step)
+        for h in reversed(range(len(horizons))):
+            horizon = evidence.timeline.time_of(horizons[h])
+            self.targeting.append(Targeting(*keys, horizon, followers, update.epsilon[h], before[h], after[h]))
+
+    def _fit(self, update: Update) -> None:
+        """The response against its prediction as observed, among the people in the fit."""
+        evidence, step, folds = self.evidence, update.step, self.context.folds
+        fitted = update.shares[0].regression.task.fitted
+        assert fitted is not None
+        by_fold = [
+            regression.model.predict(regression.design.matrix, _last(responses, len(regression.task.y)))[0]
+            for regression, responses in update.shares
+        ]
+        everyone = slice(0, len(by_fold[0]))
+        predicted = self.link.inverse(held_out(folds, by_fold, everyone)[fitted])
+        response = held_out(folds, [z[-1] for z in update.response], everyone)[fitted]
+        heads, mass = evidence.heads[fitted], evidence.mass[fitted]
+        spread = predicted * (1 - predicted) if self.link is Link.LOGIT else np.ones(len(predicted))
+        spread *= mass @ (response - predicted) ** 2 / max(float(mass @ spread), 1e-300)
+        comparison = Comparison(response, predicted, spread, heads, evidence.sampling[fitted])
+        is_last = step is list(evidence.analysis.weights[update.regime])[-1]
+        self._calibration[update.regime.name, "last" if is_last else "earlier"].append(comparison.totals(predicted, 10))
+        if self._features is None:
+            self._features = self._key_features(step, fitted, response)
+        for covariate in (one for one in evidence.covariates.at(step) if one.name in self._features):
+            values = covariate.values[fitted]
+            if np.isfinite(values).all():
+                self._residuals[update.regime.name, covariate.name].append(comparison.totals(values, 5))
+        if step not in self._seen or evidence.program.settings.fit_on == "followers":
+            self._seen.add(step)
+            has_events = is_last and evidence.timeline.outcome.kind == "binary"
+            self._sparse_cells(update, fitted, response if has_events else None)
+
+    def _key_features(self, step: Step, people: Rows, response: Floats) -> list[str]:
+        """Those that go most with the outcome, or with its square, but numbers before indicators."""
+        mass = self.evidence.mass[people]
+        covariates, x = standardised(self.evidence.covariates.at(step), people, mass)
+        centred = mass * (response - np.average(response, weights=mass))
+        strength = (x @ centred) ** 2 + ((x * x) @ centred) ** 2 / 2
+        ranking = sorted(range(len(x)), key=lambda i: (covariates[i].is_binary, -strength[i]))
+        return [covariates[i].name for i in ranking[:_KEY_FEATURES]]
+
+    def _sparse_cells(self, update: Update, fitted: Rows, events: Floats | None) -> None:
+        design, heads = update.shares[0].regression.design, self.evidence.heads[fitted]
+        for name, column, centre in zip(design.columns[1:], design.matrix[1:], design.centres[1:], strict=True):
+            if centre in (0, 1) and (((values := column[fitted] + centre) == 0) | (values == 1)).all():
+                for level in (0, 1):
+                    members = heads * (values == level)
+                    people, seen = round(members.sum()), None if events is None else head_count(members, events)
+                    if 0 < people < heads.sum() and (people < SPARSE or seen in (0, people)):
+                        self.cells[Cell(*self.evidence.when(update.step), name, level, people, seen)] = None
+
+    def _predict(self, update: Update) -> None:
+        evidence, people = self.evidence, self._arriving[update.regime, update.step]
+        initial = [eta[-1] for eta in update.initial]
+        q, seen = (
+            self.link.inverse(held_out(self.context.folds, initial, rows)) for rows in (people, update.followers.people)
+        )
+        extreme = impossible = np.zeros(len(q), bool)
+        if self.link is Link.LOGIT:
+            extreme = (q < EXTREME) | (q > 1 - EXTREME)
+        else:
+            batch = self._pass.batch
+            impossible = _outside(q, batch.outcomes[-1, : evidence.sample.followed[batch.horizons[-1].position]])
+        kinds = extreme, impossible, _outside(q, seen), self._beyond_data(update, people)
+        heads = evidence.heads[people]
+        a, b, c, d = (head_count(heads, kind) for kind in kinds)
+        keys = update.regime.name, *evidence.when(update.step)
+        self.predictions.append(Predictions(*keys, round(heads.sum()), *self._unscaled(q.min(), q.max()), a, b, c, d))
+
+    def _beyond_data(self, update: Update, people: Integers) -> Flags:
+        task, design, _ = update.shares[0].regression
+        change = design.under(self._pass.worlds[self._pass.batch.regimes.index(update.regime)][update.step])
+        beyond = np.zeros(len(people), bool)
+        for column, values in zip(change.columns, change.values, strict=True):
+            beyond |= _outside(values[people], design.matrix[column][task.fitted])
+        return beyond
+
+
+def _last(responses: slice, among: int) -> slice:
+    last = range(among)[responses][-1]
+    return slice(last, last + 1)
+
+
+def _outside(values: Floats, seen: Floats) -> Flags:
+    slack = 1e-9 * (1 + np.abs(seen).max())
+    return np.asarray((values < seen.min() - slack) | (values > seen.max() + slack))

@@ -1,0 +1,160 @@
+"""How the estimate depends on the method, on truncation, on single people and on unmeasured causes."""
+
+from collections.abc import Iterator
+from math import exp, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from ltdsl.assess.evidence import Evidence
+from ltdsl.compiler.program import Regime
+from ltdsl.compiler.settings import Percentile
+from ltdsl.diagnostics import literal
+from ltdsl.engine.contrasts import Row
+from ltdsl.engine.denominators import observed
+from ltdsl.engine.outcomes import scale_of
+from ltdsl.engine.weights import at_horizons, largest_weight
+
+BOUNDS = (0.0, 0.005, 0.01, 0.025, 0.05)
+_MOST_INFLUENTIAL = 5
+
+
+class Estimate(NamedTuple):
+    method: str
+    measure: str
+    regime: str | None
+    reference: str | None
+    time: float | None
+    estimate: float | None
+    se: float | None
+    lower: float | None
+    upper: float | None
+
+
+def _estimate(row: Row) -> Estimate:
+    return Estimate(*(getattr(row, name) for name in Estimate._fields))
+
+
+def methods(evidence: Evidence) -> Iterator[Estimate]:
+    asked = evidence.program.settings.methods
+    rows = evidence.at_the_end(evidence.part.analysis.rows)
+    if others := tuple(method for method in ("gcomp", "ipw", "tmle") if method not in asked):
+        rows += evidence.rerun(methods=others)
+    crude = {regime.name: _crude(evidence, regime) for regime in evidence.analysis.regimes}
+    for row in {(row.regime, row.reference): row for row in rows}.values():
+        value = crude[str(row.regime)][row.time] - (crude[row.reference][row.time] if row.reference else 0)
+        yield Estimate("crude", row.measure, row.regime, row.reference, row.time, value, None, None, None)
+    order = ["gcomp", "ipw", *asked, "tmle"]
+    yield from map(_estimate, sorted(rows, key=lambda row: order.index(row.method)))
+
+
+def _crude(evidence: Evidence, regime: Regime) -> dict[float | None, float]:
+    """The followers' outcome with no adjustment. For an event it is their Kaplan–Meier or Aalen–Johansen risk."""
+    analysis, mass, scale = evidence.analysis, evidence.mass, scale_of(evidence.timeline.outcome)
+    alike, inverse = dict(analysis.weights[regime]), 1.0
+    for _, step, people, _, after in (stage for stage in evidence.stages() if stage.regime is regime):
+        inverse *= mass[people].sum() / following if (following := mass[people] @ (after > 0)) else np.nan
+        alike[step] = alike[step]._replace(inverse=np.full(len(alike[step].people), inverse))
+    means = {}
+    weights = at_horizons(analysis.context, alike, analysis.horizons)
+    outcomes, behind = analysis.batches[0].outcomes, analysis.support[regime]
+    for horizon, weight, y, support in zip(analysis.horizons, weights, outcomes, behind, strict=True):
+        mean = np.average(y, weights=weight * mass) if support.has_estimate else np.nan
+        means[evidence.timeline.time_of(horizon)] = float(scale.low + scale.width * mean)
+    return means
+
+
+class Truncation(NamedTuple):
+    bound: float | None  # on the probability of following; 0 is none, and null a percentile of the weights
+    as_run: bool
+    method: str
+    measure: str
+    regime: str | None
+    reference: str | None
+    time: float | None
+    estimate: float | None
+    se: float | None
+    lower: float | None
+    upper: float | None
+
+
+def truncation(evidence: Evidence) -> Iterator[Truncation]:
+    analysis, own = evidence.analysis, None
+    if not isinstance(evidence.program.settings.truncate, Percentile):
+        own = float(f"{1 / largest_weight(analysis.context):.12g}")
+    every = [followers for weights in analysis.weights.values() for followers in weights.values()]
+    largest = max(np.inf if len(one.truncated) else one.inverse.max(initial=0) for one in every)
+    for bound in sorted({*BOUNDS, own}, key=lambda bound: 1 if bound is None else bound):
+        # Neither bound may be reached. `sdr` has further products to truncate.
+        same = bound == own or (evidence.method != "sdr" and np.isfinite(largest) and (bound or 0) * largest <= 1)
+        for row in evidence.unchanged if same else evidence.rerun(truncate=bound):
+            yield Truncation(bound, bound == own, *_estimate(row))
+
+
+class Influential(NamedTuple):
+    method: str
+    measure: str
+    regime: str | None
+    reference: str | None
+    time: float | None
+    rank: int
+    id: str
+    shift: float  # in the estimate, about, if this person were left out
+    shift_in_se: float
+    variance_share: float
+
+
+def influential(evidence: Evidence) -> Iterator[Influential]:
+    analysis = evidence.part.analysis
+    for row in evidence.at_the_end(analysis.rows):
+        if row.method != evidence.method or not row.se:
+            continue
+        curves = {(key.regime, key.reference): curve for key, curve in analysis.influence.items() if _alike(key, row)}
+        curve = curves.get((row.regime, row.reference))
+        if curve is None:
+            curve = curves[row.regime, None] - curves[row.reference, None]
+        squares = curve**2 * (evidence.heads > 0)
+        total = squares @ evidence.heads
+        for rank, person in enumerate(np.argsort(-squares, kind="stable")[:_MOST_INFLUENTIAL].tolist(), 1):
+            shift, name = -curve[person] / evidence.sample.people, literal(evidence.cohort.ids[person])
+            yield Influential(*_estimate(row)[:5], rank, name, shift, shift / row.se, squares[person] / total)
+
+
+def _alike(a: Row, b: Row) -> bool:
+    return (a.method, a.time) == (b.method, b.time)
+
+
+class EValue(NamedTuple):
+    method: str
+    regime: str | None
+    reference: str | None
+    time: float | None
+    ratio: float
+    approximate: bool  # the ratio stands for a standardised difference
+    e_value: float
+    e_value_limit: float | None  # for the interval's limit that is nearer to no effect
+
+
+def e_value(ratio: float) -> float:
+    """VanderWeele and Ding (Annals of Internal Medicine 2017)."""
+    away = max(ratio, 1 / ratio)
+    return away + sqrt(away * (away - 1))
+
+
+def e_values(evidence: Evidence) -> Iterator[EValue]:
+    analysis = evidence.part.analysis
+    approximate = not any(row.measure == "ratio" for row in analysis.rows)
+    for row in analysis.rows:
+        if row.measure != ("difference" if approximate else "ratio") or row.estimate is None:
+            continue
+        numbers = [x for x in (row.estimate, row.lower, row.upper) if x is not None]
+        if approximate:
+            horizon = next(node for node in analysis.horizons if evidence.timeline.time_of(node) == row.time)
+            y = observed(analysis.context, horizon).astype(float)
+            mass = evidence.mass[: len(y)]
+            if not (spread := sqrt(np.average((y - np.average(y, weights=mass)) ** 2, weights=mass))):
+                continue
+            numbers = [exp(np.clip(0.91 * x / spread, -50, 50)) for x in numbers]
+        ratio, *limits = numbers
+        limit = e_value(min(max(1, limits[0]), limits[1])) if len(limits) == 2 else None
+        yield EValue(row.method, row.regime, row.reference, row.time, ratio, approximate, e_value(ratio), limit)

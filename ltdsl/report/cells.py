@@ -1,0 +1,249 @@
+"""The report's tables, as text."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import polars as pl
+from polars import col
+
+from ltdsl.assess.describe import EVERYONE
+from ltdsl.diagnostics import literal
+from ltdsl.report import wording
+from ltdsl.report.disclosure import SMALL, Disclosure
+from ltdsl.report.wording import METHODS, NO_NUMBER, Row, estimand_name, measure_name, number
+
+_MOST_TIMES = 7
+_PERCENT = ("truncated", "truncated_weight", "variance_share")
+_HEADINGS = {
+    **{"p05": "5%", "p25": "25%", "p75": "75%", "p95": "95%", "p99": "99%", "se": "SE", "epsilon": "ε", "p_value": "p"},
+    "p_adjusted": "Adjusted p",
+    "mean_se": "Its SE",
+    "effective": "Effective size",
+    "truncated_weight": "Their share of the weight",
+    "person_times": "Person-times",
+    "near_zero": "Below 0.01",
+    "near_one": "Above 0.99",
+    "expected_surprises": "Expected",
+    "unlikely": "Chance under 2.5%",
+    "lowest": "Lowest chance",
+    "assumed": "Assumed away",
+    "times": "Times tested",
+    "mean_change": "Probabilities move, on average",
+    "p99_change": "99th percentile",
+    "largest_epsilon": "Largest ε",
+    "shift_in_se": "In SEs",
+    "e_value": "E-value",
+    "e_value_limit": "E-value of the limit",
+}
+
+
+class Cells(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    labels: int  # how many columns hold words; the rest hold numbers
+    more: int = 0  # rows that are left out
+    indented: frozenset[int] = frozenset()  # rows
+
+
+def _joined(rows: Iterable[tuple[Row, Row]]) -> Cells:
+    """From each row's labels and its numbers. Equal labels make one row, and an empty column is left out."""
+    merged: dict[tuple[tuple[str, Any], ...], Row] = {}
+    for labels, numbers in rows:
+        merged.setdefault(tuple(labels.items()), dict(labels)).update(numbers)
+    header = list({name: None for row in merged.values() for name in row})
+    header = [name for name in header if any(row.get(name) not in (None, NO_NUMBER) for row in merged.values())]
+    text = [["" if row.get(name) is None else literal(row[name]) for name in header] for row in merged.values()]
+    return Cells(header, text, sum(name in dict(next(iter(merged))) for name in header))
+
+
+class Tables:
+    def __init__(self, shown: Disclosure) -> None:
+        self.shown, self.program = shown, shown.result.program
+        self.clock = self.program.timeline.clock
+        self.interval = f"{literal(100 * self.program.settings.level)}% CI"
+
+    def plain(self, table: pl.DataFrame, most: int = 200, without: Iterable[str] = ()) -> Cells:
+        """A table that has passed through the disclosure, with its words first."""
+        useless = [column.name for column in table if column.count() == 0]
+        useless += ["step"] * ("step" in table.columns and table["step"].n_unique() == 1)
+        table = table.drop(*useless, *without, strict=False)
+        words = [n for n, kind in table.schema.items() if kind in (pl.String, pl.Boolean) or n in ("time", "horizon")]
+        columns = [table[name].head(most) for name in dict.fromkeys([*words, *table.columns])]
+        header = [
+            self.clock if c.name == "time" else _HEADINGS.get(c.name, c.name.replace("_", " ").capitalize())
+            for c in columns
+        ]
+        texts = [[NO_NUMBER if value is None else self._format(c)(value) for value in c] for c in columns]
+        if "subgroup" in words:
+            texts[words.index("subgroup")] = [name or EVERYONE for name in table["subgroup"].head(most)]
+        return Cells(header, list(map(list, zip(*texts, strict=True))), len(words), max(0, len(table) - most))
+
+    def _format(self, column: pl.Series) -> Callable[[Any], str]:
+        if column.dtype == pl.Boolean:
+            return lambda holds: "yes" if holds else "no"
+        if column.dtype == pl.String or column.name in ("time", "horizon"):
+            return literal
+        if column.name in _PERCENT:
+            return "{:.1%}".format
+        if column.name.startswith("p_"):
+            return wording.p_value
+        return self.shown.shown if column.dtype.is_integer() else number
+
+    def _heading(self, measure: str, interval: bool = True) -> str:
+        unit = {"mean": ", %", "difference": ", points"}.get(measure, "") * wording.is_risk(self.program)
+        return measure_name(self.program, measure).capitalize() + unit + f" ({self.interval})" * interval
+
+    def _labels(self, row: Row, name: str) -> Row:
+        subgroup = row["subgroup"] or (EVERYONE if any(part.subgroup for part in self.shown.result.parts) else None)
+        return {"Subgroup": subgroup, name: estimand_name(row), self.clock: row["time"]}
+
+    def _final(self) -> pl.DataFrame:
+        estimates = self.shown["estimates"].filter(col("variant").is_null())
+        return wording.last_time(estimates).with_columns(col("method").replace(METHODS))
+
+    def means(self) -> Cells:
+        behind = {
+            (r["regime"], r["time"], r["subgroup"]): r
+            for r in self.shown["followers"].to_dicts()
+            if not r.get("variant")
+        }
+
+        def numbers(row: Row) -> Row:
+            counts = behind[row["regime"], row["time"], row["subgroup"]]
+            sizes = {
+                name.capitalize(): (counts[name] is not None and self.shown.shown(counts[name])) or None
+                for name in ("followers", "events")
+            }
+            return {self._heading("mean"): wording.with_interval(self.program, row)} | sizes
+
+        return self._by_method(self._final().filter(measure="mean"), "Regime", numbers)
+
+    def contrasts(self) -> Cells:
+        def numbers(row: Row) -> Row:
+            p = {"p": wording.p_value(row.get("p_value"))} if row["measure"] == "difference" else {}
+            return {self._heading(row["measure"]): wording.with_interval(self.program, row)} | p
+
+        return self._by_method(
+            self._final().filter(col("measure").is_in(["difference", "ratio"])), "Comparison", numbers
+        )
+
+    def _by_method(self, table: pl.DataFrame, name: str, numbers: Callable[[Row], Row]) -> Cells:
+        several = table["method"].n_unique() > 1
+        return _joined(
+            (self._labels(row, name) | {"Method": row["method"] if several else None}, numbers(row))
+            for row in table.to_dicts()
+        )
+
+    def methods(self) -> Cells:
+        return _joined(
+            (
+                self._labels(row, self._heading(row["measure"])),
+                {METHODS[row["method"]]: wording.with_interval(self.program, row)},
+            )
+            for row in wording.headline(self.shown["methods"]).to_dicts()
+        )
+
+    def put_back(self) -> Cells:
+        """For each model, the estimate that moves most."""
+        table = wording.headline(self.shown["put_back"])
+        move = ((col("restored") - col("estimate")) / col("se").fill_null(1)).abs().fill_null(0)
+        worst = table.group_by("subgroup", "model", "assumed", maintain_order=True).agg(pl.all().get(move.arg_max()))
+        rows = []
+        for row in worst.to_dicts():
+            what = f"{row['model']}{', assumed away' * row['assumed']}"
+            was, now = wording.numbers(self.program, row, "estimate", "restored")
+            moved = {_HEADINGS[name]: number(row[name]) for name in ("mean_change", "p99_change")}
+            labels = {"Subgroup": row["subgroup"], "Model": what, "Estimate": estimand_name(row)}
+            rows.append((labels, {self._heading(row["measure"], False): was, "Put back": now} | moved))
+        return _joined(rows)
+
+    def influential(self) -> Cells:
+        table = wording.headline(self.shown["influential"])
+        rows = []
+        for row in (table if len(table) <= 10 else table.filter(rank=1)).to_dicts():
+            shift = number(wording.percent_factor(self.program, row["measure"]) * row["shift"])
+            numbers = {
+                f"Shift in {self._heading(row['measure'], False).lower()}": shift,
+                "In SEs": number(row["shift_in_se"], 2),
+            }
+            labels = self._labels(row, "Estimate") | {"Rank": row["rank"]}
+            rows.append((labels, numbers | {"Share of the variance": f"{row['variance_share']:.1%}"}))
+        return _joined(rows)
+
+    def e_values(self) -> Cells:
+        table = self.shown["e_values"].filter(
+            col("method").is_in(wording.main_method(self.shown["estimates"])["method"].implode())
+        )
+        names = {"ratio": "Risk ratio", "e_value": "E-value", "e_value_limit": "E-value of the limit"}
+        if table["approximate"].any():
+            names["ratio"] = "Equivalent risk ratio"
+        return _joined(
+            (self._labels(row, "Comparison"), {heading: number(row[name], 2) for name, heading in names.items()})
+            for row in wording.last_time(table).to_dicts()
+        )
+
+    def at_risk(self) -> Cells:
+        """Times run across, as under a survival curve."""
+        followers = self.shown["followers"]
+        followers = followers.filter(col("variant").is_null()) if "variant" in followers.columns else followers
+        times = sorted(set(followers["time"].drop_nulls()))
+        if len(times) < 2:
+            return Cells([], [], 0)
+        stride = -(-len(times) // (_MOST_TIMES - 1))
+        times = sorted({times[0], *times[::-stride]})
+        rows: list[tuple[str, Any, int | None]] = [
+            ("At risk", time, count) for time, count in self.shown["at_risk"].select("time", "at_risk").rows()
+        ]
+        for row in followers.to_dicts():
+            name = row["regime"] + f", {row['subgroup']}" * bool(row["subgroup"])
+            rows += [
+                (f"Following {name}", row["time"], row["followers"]),
+                (f"with {self.program.timeline.outcome.name}\0{name}", row["time"], row["events"]),
+            ]
+        cells = _joined(
+            ({self.clock: name}, {literal(time): self.shown.shown(count)})
+            for name, time, count in rows
+            if time in times and count is not None
+        )
+        indented = frozenset(number for number, row in enumerate(cells.rows) if "\0" in row[0])
+        return cells._replace(rows=[[row[0].partition("\0")[0], *row[1:]] for row in cells.rows], indented=indented)
+
+    def baseline(self) -> Cells:
+        table, shown = self.shown["baseline"], self.shown.shown
+        arms = dict(table.select("arm", "people").unique(maintain_order=True).rows())
+        rows, indented = [], set()
+        for (variable,), described in table.group_by("variable", maintain_order=True):
+            first = described.row(0, named=True)
+            missing = self._share(first["missing"], first["people"]) if first["missing"] else "0"
+            levels = list(described.group_by("level", maintain_order=True))
+            if (first["level"] is not None and first["level"] != "1") or len(levels) > 1:
+                rows.append([variable, *[""] * len(arms), missing])
+            for (level,), by_arm in levels:
+                cells = [self._characteristic(row) for row in by_arm.to_dicts()]
+                if len(levels) == 1 and level in (None, "1"):
+                    rows.append([variable, *cells, missing])
+                else:
+                    indented.add(len(rows))
+                    rows.append([level, *cells, ""])
+        header = [
+            "Characteristic",
+            *(
+                f"{arm.replace(EVERYONE, 'Everyone') if arm == EVERYONE else arm} (n = {shown(people)})"
+                for arm, people in arms.items()
+            ),
+            "Missing",
+        ]
+        return Cells(header, rows, 1, indented=frozenset(indented))
+
+    def _characteristic(self, row: Row) -> str:
+        if row["count"] is not None:
+            return self._share(row["count"], row["people"] - max(row["missing"], 0))
+        if row["mean"] is None:
+            return NO_NUMBER
+        mean, sd = wording.numbers(
+            self.program, row | {"measure": "", "estimate": row["mean"], "se": row["sd"] / 10}, "mean", "sd"
+        )
+        return f"{mean} ({sd})"
+
+    def _share(self, count: int, whole: int) -> str:
+        return self.shown.shown(count) + (f" ({min(count / whole, 1):.1%})" if count != SMALL and whole > 0 else "")

@@ -1,0 +1,52 @@
+"""The long tables of the assessments, boiled down to what a reader takes in at once."""
+
+import polars as pl
+from polars import col
+
+
+def _mean(values: pl.Expr, weights: str) -> pl.Expr:
+    return (values * col(weights)).sum() / col(weights).sum()
+
+
+def balance_by_covariate(balance: pl.DataFrame) -> pl.DataFrame:
+    """The absolute differences, averaged over the times by their followers, under the regime where they are largest."""
+    sides = ("before", "after")
+    means = balance.group_by("subgroup", "regime", "covariate", maintain_order=True).agg(
+        _mean(col(side).abs(), "followers") for side in sides
+    )
+    worst = means.group_by("subgroup", "covariate", maintain_order=True).agg(col(sides).max())
+    return worst.sort(pl.max_horizontal(sides), descending=True, maintain_order=True)
+
+
+def drivers_by_covariate(drivers: pl.DataFrame) -> pl.DataFrame:
+    """Each step counts by how unevenly its weights grow."""
+    counted = drivers.drop_nulls("difference").with_columns(excess=col("people") * (col("growth") - 1))
+    means = counted.group_by("regime", "covariate", maintain_order=True).agg(_mean(col("difference"), "excess"))
+    return means.sort(col("difference").abs(), descending=True, maintain_order=True)
+
+
+def totals(table: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Added up over the times."""
+    ends = [getattr(col(end), end)() for end in ("min", "max") if end in table.columns]
+    counts = pl.selectors.numeric() - pl.selectors.by_name("time", "min", "max", require_all=False)
+    return (
+        table.group_by("subgroup", key, maintain_order=True).agg(counts.sum(), *ends).rename({"people": "person_times"})
+    )
+
+
+def final(table: pl.DataFrame) -> pl.DataFrame:
+    return table.unique(["subgroup", "regime"], keep="last", maintain_order=True)
+
+
+def worst_positivity(positivity: pl.DataFrame) -> pl.DataFrame:
+    first = positivity.group_by("subgroup", "regime", maintain_order=True)
+    return first.agg(pl.all().get(col("unlikely").arg_max())).filter(col("unlikely") > 0)
+
+
+def targeting_by_regime(targeting: pl.DataFrame) -> pl.DataFrame:
+    last = targeting.filter(col("horizon").eq_missing(col("horizon").max().over("subgroup")))
+    return last.group_by("subgroup", "regime", maintain_order=True).agg(
+        col("followers").last(),
+        col("epsilon").get(col("epsilon").abs().arg_max()).alias("largest_epsilon"),
+        col("before", "after").sum(),
+    )

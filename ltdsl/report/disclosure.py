@@ -1,0 +1,117 @@
+"""What may leave the analyst's desk: no person's id and, with a threshold, no small count.
+
+Every table, figure and message of a report passes through here. Counts that are not small are rounded,
+or the difference of two would give a small one away.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import polars as pl
+from polars import col
+
+from ltdsl.diagnostics import Diagnostic
+
+if TYPE_CHECKING:
+    from ltdsl.result import Result
+
+SMALL = -1  # stands for a suppressed count
+ROUNDING = 5
+_KEYS = ("time", "horizon", "group", "rank", "times", "level", "fold", "low", "high", "bound")
+_EXTREMES = ("min", "max", "lowest")  # each is one person's value
+_SHARES = {"truncated": "followers", "observed": "people"}
+_NOUNS = "person|people|followers?|events?|rows?|cases?|clusters?|records?|values?"
+_COUNT = re.compile(rf"`[^`]*`|(?<![\w.])(\d[\d,]*)(?= (?:{_NOUNS}|of)\b)|(?<= of )(\d[\d,]*)(?![\w.%])")
+
+
+class Disclosure:
+    def __init__(self, result: Result, threshold: int = 0) -> None:
+        if threshold < 0:
+            raise ValueError("`suppress` is a count, 0 or more")
+        self.result, self.threshold = result, threshold if threshold > 1 else 0
+        self._tables: dict[str, pl.DataFrame] = {}
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        """An assessment, or one of the result's own tables."""
+        if name not in self._tables:
+            assess = self.result.assess
+            self._tables[name] = self.table(getattr(assess if name in assess.names() else self.result, name))
+        return self._tables[name]
+
+    def _is_small(self, count: pl.Expr) -> pl.Expr:
+        return count.is_between(0.5, self.threshold - 0.5).fill_null(False)
+
+    def _rounded(self, count: pl.Expr) -> pl.Expr:
+        rounded = ((count + ROUNDING // 2) // ROUNDING).clip(-(-self.threshold // ROUNDING)) * ROUNDING
+        return pl.when(count == 0).then(0).when(self._is_small(count)).then(SMALL).otherwise(rounded)
+
+    def table(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Every whole number that is no key is taken for a count."""
+        table = table.drop("id", strict=False)
+        if not self.threshold:
+            return table
+        if "rank" in table.columns:  # each row is a person
+            return table.clear()
+        table = table.drop(_EXTREMES, strict=False)
+        counts = [name for name, kind in table.schema.items() if kind.is_integer() and name not in _KEYS]
+        numbers = [name for name, kind in table.schema.items() if kind.is_float() and name not in _KEYS]
+        hidden = dict.fromkeys(numbers, self._rests_on_few(table))
+        for share, whole in _SHARES.items():
+            if share in numbers and whole in counts:
+                part = col(share) * col(whole)
+                hidden[share] |= self._is_small(part) | self._is_small(col(whole) - part)
+        if "truncated_weight" in hidden:
+            hidden["truncated_weight"] = hidden["truncated"]
+        return table.with_columns(
+            *(self._rounded(col(name)).cast(pl.Int64).alias(name) for name in counts),
+            *(pl.when(~hide).then(col(name)).alias(name) for name, hide in hidden.items()),
+        )
+
+    def _rests_on_few(self, table: pl.DataFrame) -> pl.Expr:
+        few = pl.lit(False)
+        if base := next((name for name in ("people", "followers", "rows") if name in table.columns), None):
+            few = self._is_small(col(base) - (col("missing") if "missing" in table.columns else 0))
+        if {"regime", "reference", "time"} <= set(table.columns):
+            rows = table.select(
+                pl.selectors.by_name("regime", "reference", "time", "subgroup", "variant", require_all=False)
+            )
+            thin = [
+                any(
+                    (row[side], row["time"], row.get("subgroup"), row.get("variant")) in self._thin
+                    for side in ("regime", "reference")
+                )
+                for row in rows.to_dicts()
+            ]
+            few |= pl.lit(pl.Series(thin, dtype=pl.Boolean))
+        return few
+
+    @cached_property
+    def _thin(self) -> set[tuple[object, ...]]:
+        """Where a risk times its followers would give a small count away."""
+        sizes = (col("followers"), col("events"), col("followers") - col("events"))
+        thin = self.result.followers.filter(pl.any_horizontal(map(self._is_small, sizes)))
+        return {(row["regime"], row["time"], row["subgroup"], row.get("variant")) for row in thin.to_dicts()}
+
+    def shown(self, count: int) -> str:
+        """A count from a table that has passed through here."""
+        return f"<{self.threshold}" if count == SMALL else f"{count:,}"
+
+    def count(self, count: float) -> str:
+        return self.shown(self.table(pl.DataFrame({"count": [round(count)]})).item())
+
+    def text(self, message: str) -> str:
+        # To the last bracket, since an id may hold anything.
+        message = re.sub(rf"(?s)(?<=person|people) \({re.escape(self.result.cohort.ids.name)} .*\)", "", message)
+        if not self.threshold:
+            return message
+
+        def hidden(found: re.Match[str]) -> str:
+            return self.count(int(number.replace(",", ""))) if (number := found[1] or found[2]) else found[0]
+
+        return re.sub(r"(<\d+) person\b", r"\1 people", _COUNT.sub(hidden, message))
+
+    def finding(self, found: Diagnostic) -> Diagnostic:
+        return found._replace(message=self.text(found.message), hint=self.text(found.hint))

@@ -1,0 +1,69 @@
+"""`result.plot`: each of the report's figures, as a Matplotlib figure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from inspect import signature
+from typing import TYPE_CHECKING
+
+from matplotlib.figure import Figure
+
+from ltdsl.report.disclosure import Disclosure
+from ltdsl.report.plots import denominators, estimates, regressions, timeline
+from ltdsl.report.plots.layout import Panel, compose
+
+if TYPE_CHECKING:
+    from ltdsl.result import Result
+
+FIGURES: dict[str, Callable[..., Iterator[Panel]]] = {
+    figure.__name__: figure
+    for figure in (
+        timeline.timeline,
+        *(estimates.risks, estimates.each_regime, estimates.contrasts),
+        *(denominators.overlap, denominators.denominator_calibration, denominators.weights),
+        *(denominators.balance, denominators.overlap_drivers),
+        *(regressions.outcome_calibration, regressions.residuals, regressions.targeting),
+        *(estimates.methods, estimates.truncation),
+    )
+}
+_MOST_SUBGROUPS = 3
+
+
+def pictured_subgroups(result: Result) -> list[str | None]:
+    """Whose fits are drawn unless another's are asked for: everyone's, or else the first few subgroups'."""
+    names = [one.part.subgroup for one in result.assess.evidence]
+    return [None] if None in names else names[:_MOST_SUBGROUPS]
+
+
+def panels(shown: Disclosure, name: str, subgroup: str | None = None) -> list[Panel]:
+    figure = FIGURES[name]
+    if "subgroup" not in signature(figure).parameters:
+        return list(figure(shown))
+    return [
+        panel for one in ([subgroup] if subgroup else pictured_subgroups(shown.result)) for panel in figure(shown, one)
+    ]
+
+
+class Plots:
+    """Each attribute draws one figure. `suppress` is as in the report; `subgroup` picks whose fits are shown."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __getattr__(self, name: str) -> Callable[..., Figure]:
+        if name not in FIGURES:
+            raise AttributeError(f"there is no figure {name!r}; there are {', '.join(FIGURES)}")
+
+        def draw(subgroup: str | None = None, *, suppress: int = 0) -> Figure:
+            known = [part.subgroup for part in self._result.parts if part.subgroup]
+            if subgroup is not None and subgroup not in known:
+                raise ValueError(f"there is no subgroup {subgroup!r}; there are {', '.join(known) or 'none'}")
+            return compose(panels(Disclosure(self._result, suppress), name, subgroup))
+
+        return draw
+
+    def __dir__(self) -> list[str]:
+        return list(FIGURES)
+
+    def __repr__(self) -> str:
+        return "Figures: " + ", ".join(f"{name}()" for name in FIGURES)

@@ -1,0 +1,134 @@
+"""Figures of the estimates, and of how they depend on the method and on truncation."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from matplotlib.axes import Axes
+from polars import col
+
+from ltdsl.compiler.program import Program
+from ltdsl.report.disclosure import Disclosure
+from ltdsl.report.plots.layout import BLUE, COLOURS, GREY, Look, Panel, looks
+from ltdsl.report.plots.marks import curves, floats, forest, series, titled
+from ltdsl.report.wording import METHODS, headline, is_risk, last_time, main_method, measure_name, percent_factor
+
+MOST_BANDS = 3  # in one panel
+NAME = pl.concat_str("regime", "reference", separator=" vs ", ignore_nulls=True).alias("name")
+
+
+def regime_looks(shown: Disclosure) -> dict[str, Look]:
+    return looks(list(dict.fromkeys(regime.name for part in shown.result.parts for regime in part.analysis.regimes)))
+
+
+def axis_label(program: Program, measure: str) -> str:
+    unit = {"mean": " (%)", "difference": " (percentage points)"}.get(measure, "") * is_risk(program)
+    return measure_name(program, measure).capitalize() + unit
+
+
+def _rows(shown: Disclosure, measure: str) -> pl.DataFrame:
+    return main_method(shown["estimates"]).filter(measure=measure).with_columns(NAME)
+
+
+def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Panel]:
+    """Curves where there are several times; the last time alone where there is one, or the curves are many."""
+    program, table = shown.result.program, _rows(shown, measure)
+    label, factor, null = (
+        axis_label(program, measure),
+        percent_factor(program, measure),
+        {"difference": 0, "ratio": 1}.get(measure),
+    )
+    if table["estimate"].count() == 0:
+        return
+    names = table["name"].unique(maintain_order=True).to_list()
+    is_curve, many = table["time"].n_unique() > 1, len(names) > MOST_BANDS
+    for subgroup, rows in series(table, "subgroup") if is_curve and table["subgroup"].n_unique() <= 6 else ():
+        scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
+        axes = program.timeline.clock, label.replace("percentage ", "")
+        yield curves(
+            titled(title, subgroup), axes, rows, known or looks(names), "estimate", factor, null, not many, scale
+        )
+    if not is_curve or many or table["subgroup"].n_unique() > 1:
+        final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
+        yield forest(title + " at the last time" * is_curve, label, final, factor, null)
+
+
+def risks(shown: Disclosure) -> Iterator[Panel]:
+    program = shown.result.program
+    title = f"{measure_name(program, 'mean').capitalize()} of {program.timeline.outcome.name}"
+    return _over_time(shown, "mean", title, regime_looks(shown))
+
+
+def each_regime(shown: Disclosure) -> Iterator[Panel]:
+    program, table, known = shown.result.program, _rows(shown, "mean"), regime_looks(shown)
+    if table["time"].n_unique() > 1 and table["name"].n_unique() > MOST_BANDS and table["estimate"].count():
+        factor, ends = (
+            percent_factor(program, "mean"),
+            pl.concat([table[side] for side in ("estimate", "lower", "upper")]),
+        )
+        limits = factor * float(ends.min()), factor * float(ends.max())  # type: ignore[arg-type]
+        for (name, subgroup), rows in list(table.group_by("name", "subgroup", maintain_order=True))[:24]:
+            axes = program.timeline.clock, axis_label(program, "mean")
+            panel = curves(
+                titled(name, subgroup), axes, rows, {name: known[name]}, "estimate", factor, bands=True, limits=limits
+            )
+            yield panel._replace(plot_height=1.2)
+
+
+def contrasts(shown: Disclosure) -> Iterator[Panel]:
+    program = shown.result.program
+    for measure in ("difference", "ratio"):
+        names = _rows(shown, measure)["name"].unique()
+        title = measure_name(program, measure).capitalize() + (f", {names[0]}" if len(names) == 1 else "")
+        if measure == "difference" or len(names) <= MOST_BANDS:
+            yield from _over_time(shown, measure, title)
+
+
+def methods(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+    program = shown.result.program
+    table = (
+        shown["methods"]
+        .filter(col("subgroup").eq_missing(subgroup))
+        .with_columns(NAME, series=col("method").replace(METHODS))
+    )
+    marks = zip(table["series"].unique(maintain_order=True), (GREY, *COLOURS[2::-1], COLOURS[3]), "xs^oD", strict=False)
+    by = {name: {"color": colour, "marker": marker, "ls": ""} for name, colour, marker in marks}
+    for measure, rows in series(table if table["name"].n_unique() <= 8 else headline(table), "measure"):
+        title = titled(f"{measure_name(program, measure).capitalize()}, by method", subgroup)
+        null = 0 if measure == "difference" else None
+        yield forest(title, axis_label(program, measure), rows, percent_factor(program, measure), null, by)
+
+
+def truncation(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+    table = shown["truncation"].filter(col("subgroup").eq_missing(subgroup)).with_columns(NAME)
+    for measure, rows in series(table, "measure"):
+        yield _truncation(shown, measure, rows, subgroup)
+
+
+def _truncation(shown: Disclosure, measure: str, table: pl.DataFrame, subgroup: str | None) -> Panel:
+    program, names = shown.result.program, table["name"].unique(maintain_order=True).to_list()
+    known = regime_looks(shown) if measure == "mean" else looks(names)
+    factor, bounds = percent_factor(program, measure), dict(table.select("bound", "as_run").rows())
+
+    def draw(axes: Axes) -> None:
+        for number, (name, rows) in enumerate(series(table, "name")):
+            x = [
+                place + 0.1 * (number - (len(names) - 1) / 2) * (len(names) <= MOST_BANDS) for place in range(len(rows))
+            ]
+            axes.plot(x, factor * floats(rows, "estimate"), marker="o", ms=4 if len(names) <= 6 else 2, **known[name])
+            if len(names) <= MOST_BANDS:
+                axes.vlines(
+                    x, factor * floats(rows, "lower"), factor * floats(rows, "upper"), color=known[name]["color"], lw=1
+                )
+        own = list(bounds.values()).index(True)
+        axes.axvspan(own - 0.35, own + 0.35, color=BLUE, alpha=0.08, lw=0)
+        axes.set_xticks(
+            range(len(bounds)),
+            [f"{1 / bound:,.0f}" if bound else "none" if bound == 0 else "percentile" for bound in bounds],
+        )
+        axes.set(
+            xlabel="Largest weight allowed (shaded: as run)",
+            ylabel=axis_label(program, measure).replace("percentage ", ""),
+        )
+
+    title = titled(f"{measure_name(program, measure).capitalize()}, by truncation", subgroup)
+    return Panel(title, draw, {name: known[name] for name in names})

@@ -1,0 +1,90 @@
+"""The kinds of panel that several figures share."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+
+from ltdsl.arrays import Floats
+from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel, logarithmic, whole_numbers
+
+
+def floats(rows: pl.DataFrame, name: str) -> Floats:
+    """NaN where there is no number."""
+    return rows[name].cast(pl.Float64).to_numpy()
+
+
+def series(table: pl.DataFrame, key: str) -> Iterator[tuple[Any, pl.DataFrame]]:
+    return ((name, rows) for (name,), rows in table.group_by(key, maintain_order=True))
+
+
+def titled(title: str, subgroup: str | None) -> str:
+    return f"{title}, {subgroup}" if subgroup else title
+
+
+def forest(
+    title: str,
+    label: str,
+    table: pl.DataFrame,
+    factor: float = 1,
+    null: float | None = None,
+    by: dict[str, Look] | None = None,
+) -> Panel:
+    """`table` has a `name`, an estimate and its limits; with `by`, a `series` too, drawn side by side."""
+    names = table["name"].unique(maintain_order=True).to_list()
+
+    def draw(axes: Axes) -> None:
+        for number, (key, look) in enumerate((by or {"": {"color": BLUE, "marker": "o", "ls": ""}}).items()):
+            rows = table.filter(series=key) if by else table
+            y = np.array([names.index(name) for name in rows["name"]]) + (
+                0.7 * (number + 0.5) / len(by) - 0.35 if by else 0
+            )
+            axes.hlines(y, factor * floats(rows, "lower"), factor * floats(rows, "upper"), color=look["color"], lw=1.1)
+            axes.plot(factor * floats(rows, "estimate"), y, **look)
+        if null is not None:
+            axes.axvline(null, color=GREY, lw=0.8)
+        if null == 1:
+            logarithmic(axes, "x")
+        axes.set_xlabel(label)
+
+    return Panel(title, draw, by, names, 0.085 * len(by) if by else 0.19 if len(names) > 5 else 0.3)
+
+
+def curves(
+    title: str,
+    labels: Sequence[str],
+    table: pl.DataFrame,
+    looks: dict[str, Look],
+    y: str,
+    factor: float = 1,
+    null: float | None = None,
+    bands: bool = False,
+    scale: str = "linear",  # or "log", or "zero" to start there
+    limits: tuple[float, float] | None = None,
+) -> Panel:
+    """One line over `time` for each `name`."""
+    shown = {name: look for name, look in looks.items() if name in table["name"]}
+
+    def draw(axes: Axes) -> None:
+        for name, rows in series(table, "name"):
+            time, look = floats(rows, "time"), looks[name]
+            if bands:
+                low, high = (factor * floats(rows, side) for side in ("lower", "upper"))
+                axes.fill_between(time, low, high, color=look["color"], alpha=0.18, lw=0)
+                for side in (side for side in ("band_lower", "band_upper") if side in rows.columns):
+                    axes.plot(time, factor * floats(rows, side), color=look["color"], lw=0.5, ls=":")
+            axes.plot(time, factor * floats(rows, y), marker="o" * (len(time) <= 6), **look)
+        if null is not None:
+            axes.axhline(null, color=GREY, lw=0.8)
+        whole_numbers(axes, table["time"].to_list())
+        axes.set(xlabel=labels[0], ylabel=labels[1])
+        if limits:
+            axes.set_ylim(limits)
+        elif scale == "zero":
+            axes.set_ylim(bottom=0)
+        elif scale == "log" and (floats(table, y) > 0).any():
+            logarithmic(axes, "y")
+
+    return Panel(title, draw, shown if len(looks) > 1 else None)

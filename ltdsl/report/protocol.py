@@ -1,0 +1,138 @@
+"""The spec as the protocol of a target trial, and what must be assumed for its estimates to be causal."""
+
+from collections.abc import Iterator
+
+from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.timeline import COVARIATES, Variable
+from ltdsl.diagnostics import listing, literal
+from ltdsl.report.wording import METHODS, measure_name
+
+
+def _code(text: str) -> str:
+    return "`" + " ".join(text.replace("`", "").split()) + "`"
+
+
+def _declared(program: Program, *roles: str) -> list[Variable]:
+    return [v for v in program.timeline.variables.values() if v.role in roles and not v.implied]
+
+
+def _defined(variable: Variable) -> str:
+    definition = variable.item.definition
+    return _code(variable.name) + (f" ({_code(definition.span.text)})" if definition else "")
+
+
+def protocol(program: Program) -> dict[str, list[str]]:
+    timeline = program.timeline
+    criteria = [
+        _code(one.span.text) if one.name == one.span.text else f"{one.name}: {_code(one.span.text)}"
+        for one in program.eligibility
+    ]
+    rows = {
+        "Eligibility": criteria or ["Everyone in the table."],
+        "Strategies": list(_strategies(program)),
+        "Assignment": list(_assignment(program)),
+        "Follow-up": list(_follow_up(program)),
+        "Outcome": [
+            f"{_defined(timeline.outcome)}, "
+            + ("an event" if timeline.outcome.role == "event" else str(timeline.outcome.kind))
+            + (f",{timeline.at(*timeline.outcome.nodes)}." if timeline.outcome.repeated else "."),
+            *(f"{_defined(one)} competes with it, and is left to happen." for one in _declared(program, "competing")),
+        ],
+        "Causal contrast": list(_contrasts(program)),
+        "Analysis": list(_analysis(program)),
+    }
+    return {name: lines for name, lines in rows.items() if lines}
+
+
+def _strategies(program: Program) -> Iterator[str]:
+    asked = [regime for one in program.contrasts for regime in (one.regime, one.reference) if regime]
+    asked += [regime for msm in program.msms for regime in msm.over]
+    for family in dict.fromkeys(regime.family for regime in asked):
+        members = list(dict.fromkeys(regime for regime in asked if regime.family == family))
+        rules = {_code(f"{node.name} = {rule.name}"): None for one in members for node, rule in one.rules.items()}
+        values = [
+            f"{_code(name)} = {', '.join(dict.fromkeys(literal(dict(one.parameters)[name]) for one in members))}"
+            for name, _ in members[0].parameters
+        ]
+        yield f"{_code(family)}: {', '.join(rules) or 'care as observed'}" + f", for {'; '.join(values)}" * bool(values)
+
+
+def _assignment(program: Program) -> Iterator[str]:
+    for decision in _declared(program, "decide"):
+        yield f"{_defined(decision)} is observed{program.timeline.at(*decision.nodes)}, not randomised."
+    if covariates := _declared(program, *COVARIATES):
+        yield f"Randomisation is emulated by the models below. The covariates are {listing(covariates, 12)}."
+
+
+def _follow_up(program: Program) -> Iterator[str]:
+    timeline = program.timeline
+    ends = [_code(variable.name) for variable in _declared(program, "event", "competing")]
+    last = f"{timeline.clock} = {literal(timeline.times[-1])}" if timeline.has_block else "the outcome is measured"
+    yield f"From just before {_code(timeline.label(timeline.entry))} until {' or '.join([*ends, last])}."
+    for variable in _declared(program, "censor"):
+        yield f"{_defined(variable)} censors a person; every strategy prevents it."
+
+
+def _contrasts(program: Program) -> Iterator[str]:
+    pairs = {
+        (one.regime.family, one.reference and one.reference.name, tuple(by.name for by in one.by)): None
+        for one in program.contrasts
+    }
+    for regime, reference, by in pairs:
+        against = f", against {_code(reference)}" if reference else ""
+        within = f", within levels of {listing(by)}" * bool(by)
+        yield f"The {measure_name(program, 'mean')} had everyone followed {_code(regime)}{against}{within}."
+    for msm in program.msms:
+        yield f"The coefficients of {_code(msm.statement.span.text)}."
+
+
+def _analysis(program: Program) -> Iterator[str]:
+    settings = program.settings
+    yield f"{' and '.join(METHODS[method] for method in settings.methods)}, with these models:"
+    fits: list[Fit] = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
+    lines = {
+        _code(
+            fit.statement.span.text.removeprefix("model") if fit.statement else f"{fit.variable.name} ~ history"
+        ): None
+        for fit in [*fits, *(fit for pool in program.numerators for fit in pool)]
+    }
+    yield from lines
+
+
+def assumptions(program: Program) -> dict[str, list[str]]:
+    decisions = listing(_declared(program, "decide"))
+    censors = _declared(program, "censor")
+    known = {_code(line.span.text): None for pool in program.denominators for fit in pool for line in fit.known}
+    robust = {"tmle", "sdr"} & set(program.settings.methods)
+    covariates = _declared(program, *COVARIATES)
+    filled = [
+        f"A missing value of {listing(variables)} {how}."
+        for variables, how in (
+            ([v for v in covariates if v.item.carried], "is taken to be the last one recorded"),
+            (
+                [v for v in covariates if v.item.flagged],
+                "enters the models as an indicator, which may leave confounding",
+            ),
+        )
+        if variables
+    ]
+    rows = {
+        "No unmeasured confounding": [
+            f"Given the recorded history, nothing else causes both {decisions} and the outcome. No data can test this."
+        ],
+        "Ignorable censoring": [
+            f"Given the recorded history, those lost through {listing(censors)} are like those who stay."
+        ]
+        * bool(censors),
+        "Positivity": ["With any history that a strategy can lead to, there is some chance of following it."],
+        "Consistency": ["A recorded decision means the same for everyone, and affects nobody else's outcome."],
+        "Order of events": ["Values became known in the order of the timeline above."],
+        "Models": [
+            "The denominator models or the outcome regressions are right. The intervals need both to be nearly so."
+            if robust
+            else "The denominator models are right for IPW, and the outcome regressions for g-computation."
+        ],
+        "Missing values": filled,
+        "Stated in the spec": [*(_code(one.statement.span.text) for one in program.assumptions), *known],
+    }
+    return {name: lines for name, lines in rows.items() if lines}

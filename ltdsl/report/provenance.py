@@ -1,0 +1,62 @@
+"""What a reader needs to tell whether two runs were the same."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from importlib.metadata import version
+from io import BytesIO
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+import ltdsl
+from ltdsl.diagnostics import literal
+
+if TYPE_CHECKING:
+    from ltdsl.result import Result
+
+
+def provenance(result: Result) -> dict[str, str]:
+    program = result.program
+    used = {fit.learner.kind for fit in (*program.regressions, *(fit for pool in program.denominators for fit in pool))}
+    libraries = ["numpy", "polars", "scipy", *["scikit-learn"] * bool(used - {"glm", "mean"})]
+    settings = {
+        name: ", ".join(map(str, value))
+        if name == "methods"
+        else f"{value[0]:g}%"
+        if isinstance(value, tuple)
+        else literal(value)
+        for name, value in program.settings._asdict().items()
+        if value is not None and name != "seed" and (name != "bootstrap" or program.settings.variance == name)
+    }
+    return {
+        "SHA-256 of the spec": hashlib.sha256(program.source.text.encode()).hexdigest(),
+        **_data_hashes(result),
+        "Settings": "; ".join(f"{name} = {value}" for name, value in settings.items()),
+        "Seed": str(program.settings.seed),
+        "Versions": ", ".join(
+            [f"ltdsl {ltdsl.__version__}", f"Python {platform.python_version()}"]
+            + [f"{name} {version(name)}" for name in libraries]
+        ),
+    }
+
+
+def _data_hashes(result: Result) -> dict[str, str]:
+    """A file's own hash, unless it has changed since the run. Otherwise that of the values that were read."""
+    files = result.origin.unchanged_files()
+    hashes = {}
+    for path in files:
+        with path.open("rb") as file:
+            hashes[f"SHA-256 of {path.name}"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes or {
+        "SHA-256 of the columns read, as CSV": _hash_of(result.cohort.columns.translator.binding.frame.lazy())
+    }
+
+
+def _hash_of(table: pl.LazyFrame) -> str:
+    digest = hashlib.sha256()
+    for number, rows in enumerate(table.collect().iter_slices(200_000)):
+        rows.write_csv(text := BytesIO(), include_header=not number)
+        digest.update(text.getbuffer())
+    return digest.hexdigest()

@@ -1,0 +1,134 @@
+"""Estimates in words: the names of their rows, their numbers, and the answer in a sentence."""
+
+from math import floor, log10
+from typing import Any
+
+import polars as pl
+from polars import col
+
+from ltdsl.compiler.program import Program
+from ltdsl.diagnostics import literal
+
+Row = dict[str, Any]
+METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR"}
+NO_NUMBER = "–"
+_MOST_SENTENCES = 3
+
+
+def is_risk(program: Program) -> bool:
+    return program.timeline.outcome.kind == "binary"
+
+
+def measure_name(program: Program, measure: str) -> str:
+    risks = {"mean": "risk", "difference": "risk difference", "ratio": "risk ratio"}
+    return (risks if is_risk(program) else {}).get(measure, measure.replace("_", " "))
+
+
+def estimand_name(row: Row) -> str:
+    return f"{row['regime']} vs {row['reference']}" if row.get("reference") else str(row["regime"])
+
+
+def percent_factor(program: Program, measure: str) -> int:
+    """Risks and their differences are shown in percent."""
+    return 100 if is_risk(program) and measure in ("mean", "difference") else 1
+
+
+def number(value: float | None, digits: int | None = None) -> str:
+    """To three significant digits, unless told otherwise."""
+    if value is None:
+        return NO_NUMBER
+    if digits is None and 0 < abs(value) < 1e-4:
+        return f"{value:.0e}".replace("-", "−")
+    digits = (max(0, 2 - floor(log10(abs(value)))) if value else 0) if digits is None else digits
+    return f"{round(value, digits) + 0.0:,.{digits}f}".replace("-", "−")
+
+
+def p_value(p: float | None) -> str:
+    return NO_NUMBER if p is None else "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def numbers(program: Program, row: Row, *names: str) -> list[str]:
+    """Some of an estimate's numbers, with enough digits to show its uncertainty."""
+    factor = percent_factor(program, row["measure"])
+    scale = factor * (row.get("se") or abs(row["estimate"] or 0) / 10) or 1
+    usual = 2 if "ratio" in row["measure"] else 1 if factor > 1 else 0
+    digits = min(12, max(usual, -floor(log10(scale / 2))))
+    return [number(None if row[name] is None else factor * row[name], digits) for name in names]
+
+
+def with_interval(program: Program, row: Row) -> str:
+    estimate, lower, upper = numbers(program, row, "estimate", "lower", "upper")
+    return estimate if row["lower"] is None else f"{estimate} ({lower} to {upper})"
+
+
+def main_method(estimates: pl.DataFrame) -> pl.DataFrame:
+    """The study's own rows, by the first doubly robust method that it asks for."""
+    own = estimates.filter(col("variant").is_null())
+    methods = own["method"].unique(maintain_order=True).to_list()
+    return own.filter(method=min(methods, key=lambda m: {"ipw": 1, "gcomp": 2}.get(m, 0))) if methods else own
+
+
+def last_time(table: pl.DataFrame) -> pl.DataFrame:
+    keys = [name for name in ("subgroup", "variant", "regime", "reference") if name in table.columns]
+    return table.filter(col("time").eq_missing(col("time").max().over(keys)))
+
+
+def headline(table: pl.DataFrame) -> pl.DataFrame:
+    """The differences, or the means where nothing is compared."""
+    return table.filter(measure="difference" if "difference" in table["measure"] else "mean")
+
+
+def answer(program: Program, estimates: pl.DataFrame) -> list[str]:
+    final = last_time(main_method(estimates))
+    sentences = []
+    for (subgroup,), rows in final.group_by("subgroup", maintain_order=True):
+        for sentence in _sentences(program, rows):
+            sentences.append(f"Where `{subgroup}`, {sentence}" if subgroup else sentence[0].upper() + sentence[1:])
+    more = ["The other estimates are under Results."] * (len(sentences) > _MOST_SENTENCES)
+    return sentences[:_MOST_SENTENCES] + more
+
+
+def _sentences(program: Program, rows: pl.DataFrame) -> list[str]:
+    found = {(row["measure"], row["regime"], row["reference"]): row for row in rows.to_dicts()}
+    main = headline(rows).to_dicts()
+    known = sorted((row for row in main if row["estimate"] is not None), key=lambda row: row["estimate"])
+    if not known:
+        return ["no estimate can be shown: too few people follow the regimes."] * bool(main)
+    if len(main) <= 2:
+        return [_sentence(program, row, found) for row in known]
+    low, high, name = known[0], known[-1], measure_name(program, known[0]["measure"])
+    ends = [f"{_stated(program, row)} for `{estimand_name(row)}`" for row in (low, high)]
+    kind, of = ("comparisons", "in") if low["reference"] else ("regimes", "of")
+    return [f"across {len(known)} {kind}, the {name} {of} {_outcome(program, high)} runs from {ends[0]} to {ends[1]}."]
+
+
+def _outcome(program: Program, row: Row) -> str:
+    timeline = program.timeline
+    by = "by" if timeline.outcome.role == "event" else "at"
+    return f"`{timeline.outcome.name}`" + (
+        f" {by} {timeline.clock} = {literal(row['time'])}" if row["time"] is not None else ""
+    )
+
+
+def _stated(program: Program, row: Row, interval: bool = True) -> str:
+    estimate, lower, upper = numbers(program, row, "estimate", "lower", "upper")
+    unit = {"mean": "%", "difference": " percentage points"}.get(row["measure"], "") * is_risk(program)
+    limits = f" ({literal(100 * program.settings.level)}% CI {lower} to {upper})"
+    return estimate + unit + limits * (interval and row["lower"] is not None)
+
+
+def _sentence(program: Program, row: Row, found: dict[tuple[str, str, str | None], Row]) -> str:
+    what = f"the {measure_name(program, 'mean')} of {_outcome(program, row)}"
+    if not row["reference"]:
+        return f"had everyone followed `{row['regime']}`, {what} would have been an estimated {_stated(program, row)}."
+    ratio = found.get(("ratio", row["regime"], row["reference"]))
+    compared = f"a difference of {_stated(program, row)}"
+    compared += f" and a risk ratio of {with_interval(program, ratio)}" if ratio and ratio["estimate"] else ""
+    means = [found.get(("mean", row[side], None)) for side in ("regime", "reference")]
+    if not (means[0] and means[1]):
+        return f"following `{row['regime']}` in place of `{row['reference']}` makes {compared} to {what}."
+    return (
+        f"had everyone followed `{row['regime']}`, {what} would have been an estimated "
+        f"{_stated(program, means[0], False)}, against {_stated(program, means[1], False)} "
+        f"under `{row['reference']}`: {compared}."
+    )
