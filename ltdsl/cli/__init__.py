@@ -10,7 +10,7 @@ import click
 from ltdsl import __version__
 from ltdsl.diagnostics import DataError, SpecError
 
-COMMANDS = ("lint", "explain", "features", "run", "fmt", "rule")
+COMMANDS = ("init", "lint", "explain", "features", "run", "fmt", "rule", "lsp")
 
 
 class _Commands(click.Group):

@@ -1,5 +1,7 @@
 """Compile statements into a Program."""
 
+from math import inf
+
 from ltdsl.compiler.availability import Availability
 from ltdsl.compiler.dated.lowering import lowered
 from ltdsl.compiler.dated.undated import undated_uses
@@ -38,6 +40,7 @@ def build(
                     program.variants[variant] = _program(Spec(source, varied(statements, variant), findings), kept)
     except TooLargeError as error:
         return None, [*findings, error.diagnostic._replace(span=error.diagnostic.span or Span(source, 0, 0))]
+    findings.steps_left = inf  # later stages read values through the same resolver
     return program, list(findings)
 
 
@@ -47,6 +50,7 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...]) -> Program:
     spec, records = lowered(spec)
     groups = read_groups(spec)
     timeline = read_timeline(spec, groups)
+    spec.findings.spend(3 * len(timeline.nodes) + len(spec.statements))
     layout = _layout(spec, timeline)
     availability = Availability(_resolver(spec, timeline, groups))
     sources = read_sources(availability, layout.long)

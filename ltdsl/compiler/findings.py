@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from ltdsl import limits
 from ltdsl.diagnostics import Diagnostic, Label, Span, SpecError, listing, suggestion
 from ltdsl.syntax.nodes import Name
 
@@ -32,17 +33,28 @@ def duplicate(what: str, span: Span, first: Span, hint: str = "remove or rename 
 
 def spelled(name: str) -> str:
     """A name as a spec must write it."""
-    return name if name.replace(".", "_").isidentifier() and ".." not in name else f"`{name}`"
+    is_plain = name[:1].isidentifier() and name.replace(".", "_").isidentifier() and ".." not in name
+    return name if is_plain and name not in ("if", "not") else f"`{name}`"
 
 
 class Findings:
     def __init__(self) -> None:
         self._by_place: dict[tuple[str, Span | None, str], Diagnostic] = {}
+        self.steps_left: float = limits.COMPILE_STEPS
+
+    def spend(self, steps: int, span: Span | None = None) -> None:
+        """Count work against the limit, which a study shares with its variants."""
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            message = f"written out at every time, the spec takes more than {limits.COMPILE_STEPS:,} steps to compile"
+            raise TooLargeError(message, span, "use a coarser grid, shorter windows, or fewer regimes or variants")
 
     def add(self, error: SpecError) -> None:
         # A statement is compiled at every time, and would otherwise repeat its error at each.
         for found in error.diagnostics:
             self._by_place.setdefault((found.code, found.span, "" if found.span else found.message), found)
+        if len(self._by_place) >= limits.ERRORS:
+            raise TooLargeError(f"checking stops after {limits.ERRORS} errors", None, "correct these to see the rest")
 
     @contextmanager
     def collect(self) -> Iterator[None]:

@@ -32,6 +32,7 @@ class Formulas:
         origins: Origins = {}
         terms = [term for term in self._expand(formula, scope, site, origins, 0) if term]
         self._all_terms += len(terms)
+        self.resolver.findings.spend(len(terms) // 2, formula.span)
         if self._all_terms > limits.ALL_TERMS:
             message = f"with {_shown(formula)}, the study's fits hold over {limits.ALL_TERMS:,} terms"
             raise TooLargeError(message, formula.span, "use `history(2)` or summaries such as `mean(x[..t])`")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from ltdsl.compiler.declarations import Groups
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse, unknown
 from ltdsl.compiler.grid import index_of
 from ltdsl.compiler.operators import CHANCE, ENCODINGS, FUNCTIONS, OF_RECORDS, SUMMARIES
+from ltdsl.compiler.running import Blocks, Element, fold_stretch
 from ltdsl.compiler.timeline import Node, Timeline, Variable
-from ltdsl.compiler.values import ABSENT, INVALID, Value, Values
+from ltdsl.compiler.values import ABSENT, BLOCK, INVALID, Value, Values
 from ltdsl.diagnostics import Span, SpecError
 from ltdsl.syntax import nodes as n
 
@@ -31,21 +33,28 @@ class Scope(NamedTuple):
     column: Callable[[n.Name], Value | None] | None = None  # in a definition: the table's own columns
 
 
+def _too_deep(span: Span) -> TooLargeError:
+    return TooLargeError(f"expressions and features nest more than {limits.NESTING} deep", span, "simplify them")
+
+
 class Resolver:
     def __init__(self, timeline: Timeline, features: dict[str, n.Feature], groups: Groups, findings: Findings) -> None:
         self.timeline, self.features, self.groups, self.findings = timeline, features, groups, findings
         self.values = Values()
-        self.elements: dict[object, dict[int, Value]] = {}  # of windows that read the same at every time
+        self.blocks: dict[object, Blocks] = {}  # of windows that read the same at every time
         self._features: dict[tuple[str, int, int | None], Value] = {}
         self._initial: dict[str, bool] = {}
         self._within: list[str] = []  # the features being written out
         self._depth = 0
+        # Every value holds a bit for each node, so the same work costs more on a long timeline.
+        self._cost = 1 + len(timeline.nodes) // 15_000
+        self._unknown: set[Span] = set()
 
     def resolve(self, expression: n.Expression, scope: Scope) -> Value:
         """The value; INVALID, with the error noted, where there is none."""
         if self._depth > limits.NESTING:
-            message = f"expressions and features nest more than {limits.NESTING} deep"
-            raise TooLargeError(message, expression.span, "simplify the expression")
+            raise _too_deep(expression.span)
+        self.findings.spend(self._cost, expression.span)
         self._depth += 1
         try:
             return self._resolve(expression, scope)
@@ -153,6 +162,10 @@ class Resolver:
         if name.name in (*self.groups, "baseline", "history"):
             message = f"`{name.name}` stands for several variables"
             raise refuse("type", message, name.span, "it can be a term of a formula, but not part of a value")
+        if name.span in self._unknown:  # finding a near name again at every time would be slow
+            raise SpecError
+        self._unknown.add(name.span)
+        self.findings.spend(len(self.timeline.variables) + len(self.features), name.span)
         hint = "declare it on a timeline line, or as a feature"
         if name.name == "natural":
             hint = "`natural` belongs in a regime's rule"
@@ -171,8 +184,16 @@ class Resolver:
             return self.values.zero if initial is ABSENT and untreated else initial
         if not (variable.item.carried and carry):
             return self.values.cell(node)
-        earlier = [self.values.cell(other) for other in variable.nodes if other.position <= node.position]
-        return self.values.fold("carry", [self.initial(variable), *earlier])
+
+        def element(number: int, _: int | None) -> Value:
+            return self.initial(variable) if number < 0 else self.values.cell(variable.nodes[number])
+
+        numbers = range(-1, bisect_right(variable.nodes, node))
+        return self.fold("carry", element, numbers, self.blocks.setdefault(variable, {}), None)
+
+    def fold(self, op: str, element: Element, indices: range, kept: Blocks, limit: int | None) -> Value:
+        self.findings.spend(self._cost * min(len(indices), BLOCK) // 2)
+        return fold_stretch(self.values, op, element, indices, kept, limit)
 
     def initial(self, variable: Variable) -> Value:
         """The value before the first time."""
@@ -192,7 +213,12 @@ class Resolver:
             return variable.item.initially is not None
         if name not in self._initial:
             self._initial[name] = False  # ends a cycle, which is reported when the feature is written out
-            self._initial[name] = name in self.features and self.first_index(self.features[name].expression) < 0
+            if feature := self.features.get(name):
+                if self._depth > limits.NESTING:
+                    raise _too_deep(feature.name.span)
+                self._depth += 1
+                self._initial[name] = self.first_index(feature.expression) < 0
+                self._depth -= 1
         return self._initial[name]
 
     def _feature(self, name: n.Name, index: int, limit: int | None) -> Value:
@@ -205,6 +231,9 @@ class Resolver:
             self._within.append(name.name)
             self._features[key] = self.resolve(self.features[name.name].expression, Scope(index, True, limit))
             self._within.pop()
+            # Features that were written out earlier add no depth to `resolve`, but they do to the value.
+            if self._features[key].depth > 2 * limits.NESTING:
+                raise _too_deep(name.span)
         return self._features[key]
 
     def _call(self, call: n.Call, scope: Scope) -> Value:

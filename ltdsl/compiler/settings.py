@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     seed: int = 20240101
 
 
-_WORDS = {
+WORDS = {
     "methods": ("tmle", "ipw", "gcomp", "sdr"),
     "variance": ("robust", "influence", "bootstrap"),
     "past": ("observed", "regime"),
@@ -59,11 +59,11 @@ def _value(statement: n.Setting) -> object:
     values = [value.name if isinstance(value, n.Name) else value.value for value in statement.values]
     if len(values) > 1 and name != "methods":
         raise refuse("setting", f"`{name}` takes one value", statement.span)
-    if name in _WORDS:
+    if name in WORDS:
         for value, written in zip(values, statement.values, strict=True):
-            if value not in _WORDS[name]:
-                close = suggestion(str(value), _WORDS[name])
-                hint = f"did you mean `{close}`?" if close else f"the choices are {listing(_WORDS[name])}"
+            if value not in WORDS[name]:
+                close = suggestion(str(value), WORDS[name])
+                hint = f"did you mean `{close}`?" if close else f"the choices are {listing(WORDS[name])}"
                 raise refuse("setting", f"`{written.span.text}` is not a value of `{name}`", written.span, hint)
         return tuple(dict.fromkeys(values)) if name == "methods" else values[0]
     holds, convert, wanted = _NUMBERS[name]

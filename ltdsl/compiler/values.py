@@ -14,7 +14,7 @@ from ltdsl.compiler.findings import TooLargeError
 from ltdsl.compiler.operators import CHANCE, FOLDS, ON_CONSTANTS, gives_text
 from ltdsl.compiler.timeline import Node
 
-_BLOCK = 16
+BLOCK = 16
 _INLINE_SIZE = 40
 
 
@@ -26,7 +26,7 @@ class Value:
     person has a row at a time index).
     """
 
-    __slots__ = ("chance", "inputs", "leaf", "op", "operands", "size", "text")
+    __slots__ = ("chance", "depth", "inputs", "leaf", "op", "operands", "size", "text")
 
     def __init__(
         self, op: str, operands: tuple[Value, ...] = (), leaf: Any = None, text: bool | None = None, inputs: int = 0
@@ -34,11 +34,13 @@ class Value:
         self.op, self.operands, self.leaf, self.text = op, operands, leaf, text
         self.inputs = inputs  # the nodes that it reads
         self.chance: bool = op in ("natural", *CHANCE)  # whether more than the history decides it
-        self.size = 1
+        self.size = self.depth = 1
         for operand in operands:
             self.inputs |= operand.inputs
             self.chance |= operand.chance
             self.size += 1 if operand.is_stage else operand.size
+            if operand.depth >= self.depth:
+                self.depth = operand.depth + 1
 
     @property
     def is_constant(self) -> bool:
@@ -95,9 +97,9 @@ class Values:
         return self._made.setdefault((op, operands), made)
 
     def fold(self, op: str, operands: Sequence[Value]) -> Value:
-        """A summary that skips missing values, in blocks that the next time's window shares."""
-        while len(operands) > _BLOCK:
-            operands = [self.apply(op, *operands[i : i + _BLOCK]) for i in range(0, len(operands), _BLOCK)]
+        """A summary that skips missing values, in blocks so that no operation is large."""
+        while len(operands) > BLOCK:
+            operands = [self.apply(op, *operands[i : i + BLOCK]) for i in range(0, len(operands), BLOCK)]
         return self.apply(op, *operands)
 
     def _simplified(self, op: str, operands: tuple[Value, ...]) -> Value | None:

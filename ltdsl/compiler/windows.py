@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ltdsl.compiler.findings import refuse
 from ltdsl.compiler.operators import SUMMARIES
+from ltdsl.compiler.running import Blocks
 from ltdsl.compiler.values import ABSENT, INVALID, Value
 from ltdsl.syntax import nodes as n
 
@@ -57,26 +58,37 @@ def offsets(resolver: Resolver, expression: n.Expression, scope: Scope) -> range
     return range(earliest, latest - 1, -1)
 
 
-def _elements(resolver: Resolver, expression: n.Expression, scope: Scope) -> list[Value]:
-    """The expression at each of its window's times that exist."""
-    windows = list(open_windows(expression))
+def _fold(resolver: Resolver, op: str, expression: n.Expression, scope: Scope) -> Value:
+    """A summary of the expression at its window's times. `count` counts those with a value."""
+    values, windows = resolver.values, list(open_windows(expression))
     last = [ends(resolver, window, scope)[1] for window in windows]
-    # An expression of windows alone reads the same at every `t`, so its elements are kept.
-    kept: dict[int, Value] = {}
-    if len(windows) == sum(1 for _ in n.references(expression)):
-        kept = resolver.elements.setdefault((expression, scope.untreated_before, *(end - last[0] for end in last)), {})
+    kept: Blocks = {}
+    others = [reference for reference in n.references(expression) if reference not in windows]
+    if all(_is_timeless(resolver, reference, scope) for reference in others):
+        # It reads the same at every `t`, so what is made of it is kept.
+        key = (
+            op,
+            expression,
+            scope.untreated_before,
+            scope.parameters * bool(others),
+            *(end - last[0] for end in last),
+        )
+        kept = resolver.blocks.setdefault(key, {})
 
-    elements = []
-    for back in offsets(resolver, expression, scope):
-        index = last[0] - back
-        if index not in kept:
-            kept[index] = resolver.resolve(expression, scope._replace(back=back, limit=None))
-        value = kept[index]
-        if scope.limit is not None and value.inputs >> scope.limit:
-            value = resolver.resolve(expression, scope._replace(back=back))
-        if value is not ABSENT:
-            elements.append(value)
-    return elements
+    def element(index: int, limit: int | None) -> Value:
+        value = resolver.resolve(expression, scope._replace(back=last[0] - index, limit=limit))
+        return values.apply("not", values.apply("missing", value)) if op == "count" and value is not ABSENT else value
+
+    backs = offsets(resolver, expression, scope)
+    indices = range(last[0] - backs.start, last[0] - backs.stop)
+    return resolver.fold("sum" if op == "count" else op, element, indices, kept, scope.limit)
+
+
+def _is_timeless(resolver: Resolver, reference: n.Reference, scope: Scope) -> bool:
+    if not isinstance(reference, n.Name) or scope.column:
+        return False
+    variable = resolver.timeline.variables.get(reference.name)
+    return reference.name in dict(scope.parameters) or bool(variable and not variable.repeated)
 
 
 def summary(resolver: Resolver, call: n.Call, scope: Scope) -> Value:
@@ -88,32 +100,24 @@ def summary(resolver: Resolver, call: n.Call, scope: Scope) -> Value:
     # Check the names even where the window is empty.
     if resolver.resolve(argument, scope._replace(back=0)) is INVALID:
         return INVALID
-    elements = _elements(resolver, argument, scope)
-    if function not in ("count", "mean"):
-        return values.fold(_FOLD_OF.get(function, function), elements)
-    count = values.fold("sum", [values.apply("not", values.apply("missing", value)) for value in elements])
-    if function == "count":
-        return count
+    if function != "mean":
+        return _fold(resolver, _FOLD_OF.get(function, function), argument, scope)
+    count = _fold(resolver, "count", argument, scope)
     # Dividing by a missing count, not by 0, makes the mean of nothing missing.
     divisor = values.apply("if", count, count, values.missing)
-    return values.apply("/", values.fold("sum", elements), divisor)
+    return values.apply("/", _fold(resolver, "sum", argument, scope), divisor)
 
 
 def since(resolver: Resolver, call: n.Call, scope: Scope) -> Value:
     """Grid times since the condition first, or last, held."""
     values, (condition,) = resolver.values, call.arguments
     now = min(scope.now, len(resolver.timeline.times))
-    kept = resolver.elements.setdefault((call, scope.untreated_before, scope.parameters), {})
+    kept = resolver.blocks.setdefault((call, scope.untreated_before, scope.parameters), {})
 
     def time_if_held(index: int, limit: int | None) -> Value:
         held = resolver.resolve(condition, scope._replace(now=index, limit=limit, deciding=None, column=None))
         return values.apply("if", held, values.constant(index), values.missing)
 
-    times = []
-    for index in range(resolver.first_index(condition), now + 1):
-        if index not in kept:
-            kept[index] = time_if_held(index, None)
-        gives_way = scope.limit is not None and kept[index].inputs >> scope.limit
-        times.append(time_if_held(index, scope.limit) if gives_way else kept[index])
     fold = "lowest" if call.function.name == "since" else "highest"
-    return values.apply("-", values.constant(now), values.fold(fold, times))
+    indices = range(resolver.first_index(condition), now + 1)
+    return values.apply("-", values.constant(now), resolver.fold(fold, time_if_held, indices, kept, scope.limit))

@@ -15,6 +15,7 @@ from ltdsl.syntax.tree import build
 
 _MOST_ERRORS = 20
 _WORD = re.compile(r"[\w.]+|&&|\|\||\S")
+_NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 _DESCRIPTIONS = {
     "NAME": "a name",
     "NUMBER": "a number",
@@ -37,7 +38,6 @@ _HABITS = {
     "≥": "write `>=`",
     "≠": "write `!=`",
     "…": "a range is written `1..4`",
-    "\x00": "is this a spec? It must be plain text",
 }
 _REPLACEMENTS = {"=": "==", "≤": "<=", "≥": ">=", "≠": "!=", "…": "..", **dict.fromkeys("–—−", "-")}
 _REPLACEMENTS |= {"&": "and", "&&": "and", "|": "or", "||": "or"}
@@ -52,6 +52,9 @@ class Parsed(NamedTuple):
 def parse(source: Source) -> Parsed:
     if len(source.text) > limits.SPEC_CHARACTERS:
         return _too_long(source, f"{limits.SPEC_CHARACTERS:,} characters")
+    if stray := _NOT_TEXT.search(source.text):
+        span = Span(source, *stray.span())
+        return Parsed((), [Diagnostic("syntax", "this is not text", span, "save the spec as plain text, in UTF-8")], "")
     text, unclosed = join_lines(source.text)
     words = len(_WORD.findall(text))
     if words > limits.SPEC_WORDS:
