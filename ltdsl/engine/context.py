@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, TypeVar
 
 from ltdsl.arrays import Integers, Numbers
@@ -58,3 +58,13 @@ class Context:
     unit: Integers | None = None  # (people,): each one's cluster, or their own number; set where chance plays a part
     workers: Workers | None = None
     levels: dict[Variable, Numbers] = field(default_factory=dict)  # of the categorical decisions, once found
+
+    def branch(self, shows_progress: bool) -> Context:
+        """A context with records of its own, for a thread, so that their order never depends on timing."""
+        progress = self.progress if shows_progress else lambda doing, done, total: None
+        return replace(self, notes=Notes(self.program.timeline), fitted=[], progress=progress)
+
+    def merge(self, branches: Sequence[Context]) -> None:
+        self.fitted += sorted((one for branch in branches for one in branch.fitted), key=lambda one: one.fit.node)
+        for branch in branches:
+            self.notes.extend(branch.notes)

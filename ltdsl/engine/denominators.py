@@ -16,6 +16,7 @@ from ltdsl.engine.interface import Block
 from ltdsl.learners.interface import Start
 from ltdsl.learners.links import Link, expit
 from ltdsl.learners.multinomial import Multinomial
+from ltdsl.threads import spread
 
 # For those followed just before each node: the probability that it is 1; for a category, that of each
 # of its `levels`, as (levels, people); for a continuous decision, the normal density of the observed one.
@@ -29,6 +30,18 @@ def fit_denominators(context: Context, denominators: Sequence[Denominator], node
     pools = [
         [one for one in pool if one.node < last] for pool in denominators if any(one.node in nodes for one in pool)
     ]
+    # Odd and even times are fitted side by side, each starting from its own last fit. In a large
+    # study one fit keeps every core busy, and two designs at once would only take memory.
+    is_plain = all(pool[0].learner.kind == "glm" and not pool[0].pooled for pool in pools if pool)
+    ways = 2 if is_plain and len(context.folds) == 1 and 2_000 < context.sample.rows < 300_000 else 1
+    chains = [[pool for pool in pools if pool and pool[0].node.index % ways == way] for way in range(ways)]
+    branches = [context.branch(shows_progress=way == 0) for way in range(ways)]
+    fitted = spread(lambda way: _fit_in_turn(branches[way], chains[way]), range(ways))
+    context.merge(branches)
+    return dict(sorted(item for probabilities in fitted for item in probabilities.items()))
+
+
+def _fit_in_turn(context: Context, pools: Sequence[Sequence[Fit]]) -> Probabilities:
     probabilities: Probabilities = {}
     neighbours: dict[object, list[Start | None]] = {}
     for done, pool in enumerate(pools):
@@ -43,6 +56,7 @@ def fit_denominators(context: Context, denominators: Sequence[Denominator], node
                 for fit, rows in task.blocks:
                     probabilities[fit.node][..., rows] = stacked[..., start : start + count(rows)]
                     start += count(rows)
+            del regressions  # hold one design at a time
     return probabilities
 
 

@@ -18,6 +18,10 @@ class Notes:
         self._nodes[note] += nodes
         self._names[note] |= dict.fromkeys(names)
 
+    def extend(self, other: "Notes") -> None:
+        for note, nodes in other._nodes.items():
+            self.add(note, nodes, other._names[note])
+
     def diagnostics(self) -> list[Diagnostic]:
         said = []
         for note, nodes in self._nodes.items():
