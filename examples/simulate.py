@@ -86,6 +86,22 @@ def registry(people: int = 2_000) -> pl.DataFrame:
     return pl.concat(visits).sort("id", "month")
 
 
+def pressure(people: int = 1_500) -> pl.DataFrame:
+    """Wide. High blood pressure brings a larger dose and more counselling, and both lower it."""
+    rng = np.random.default_rng(4)
+    age = rng.integers(40, 80, people)
+    columns = {"id": np.arange(1, people + 1), "age": age}
+    level, dose = rng.normal(150, 12, people), np.full(people, 30)
+    for month in (1, 2, 3):
+        dose = np.round(15 + 0.5 * dose + 0.2 * (level - 150) + rng.normal(0, 5, people), 1)
+        appeal = np.outer([0, 1, 2], (level - 150) / 40 + (dose - 30) / 50) + rng.gumbel(size=(3, people))
+        counselling = appeal.argmax(axis=0)
+        columns[f"pressure_{month}"], columns[f"dose_{month}"] = level.round(), dose
+        columns[f"counselling_{month}"] = np.array(["none", "phone", "visit"])[counselling]
+        level = 58 + 0.6 * level + 0.1 * age - 0.25 * dose - 1.5 * counselling + rng.normal(0, 6, people)
+    return pl.DataFrame(columns | {"final_pressure": level.round()})
+
+
 def histories(slopes: dict[str, float]) -> pl.DataFrame:
     """Every history of `L`, with counts in the proportions that logit P(A = 1) = -1 + Σ slope × L gives.
 
@@ -104,5 +120,6 @@ if __name__ == "__main__":
     cohort().write_csv(folder / "cohort.csv")
     pain().write_csv(folder / "pain.csv")
     registry().write_csv(folder / "registry.csv")
+    pressure().write_csv(folder / "pressure.csv")
     histories({"L0": 0.4, "L1": 0.7, "L2": 0.8}).write_csv(folder / "three-visits.csv")
     histories({"L1": 1, "L2": 2}).write_csv(folder / "two-visits.csv")

@@ -1,7 +1,7 @@
 """A continuous decision's density under a regime over its observed density, by classification.
 
 Each person gives two rows, one with the observed decision and one with the regime's. The odds that a
-row is the regime's are the ratio (Díaz, Williams, Hoffman and Schenck, JASA 2023, section 5.4).
+row is the regime's are the ratio (Díaz, Williams, Hoffman and Schenck, JASA 2023).
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The pseudo-outcome of the sequentially doubly robust estimator (Díaz and others, JASA 2023, section 5.3).
+"""The pseudo-outcome of the sequentially doubly robust estimator (Díaz and others, JASA 2023).
 
 At a step it is Z plus every later step's residual, each weighted by the product of the density ratios
 from the next step through its own. The residuals are kept apart so that each product can be truncated.
