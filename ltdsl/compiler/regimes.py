@@ -1,5 +1,6 @@
 """Regimes, their families, and what each does at every decision."""
 
+from collections.abc import Iterator
 from itertools import product
 from math import prod
 
@@ -13,7 +14,7 @@ from ltdsl.compiler.program import Named, Regime
 from ltdsl.compiler.resolver import Resolver, Scope
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.timeline import Node, Variable
-from ltdsl.compiler.values import Value
+from ltdsl.compiler.values import Value, Values
 from ltdsl.diagnostics import listing, literal
 from ltdsl.syntax import nodes as n
 
@@ -101,3 +102,16 @@ def members(regimes: dict[str, Regime], written: n.Name | n.Call, resolver: Reso
         hint = f"its members are {listing([regime.name for regime in family])}"
         raise refuse("unknown-name", f"`{written.span.text}` is not in the family", written.span, hint)
     return [regimes[_member_name(name.name, chosen)]]
+
+
+def as_comparisons(values: Values, node: Node, rule: Value) -> Iterator[Value]:
+    """A rule as its levels can be checked: `natural` is the decision, which is also compared with each text given."""
+    if node.variable.kind != "category":
+        yield rule
+    elif rule.op == "if":
+        for part in rule.operands:
+            yield from as_comparisons(values, node, part)
+    elif rule.is_constant and rule.text:
+        yield values.apply("==", values.cell(node), rule)
+    else:
+        yield values.substitute(rule, {values.natural(node): values.cell(node)}, 0)

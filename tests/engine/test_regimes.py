@@ -200,7 +200,9 @@ def test_a_draw_may_not_contradict_a_known_decision_but_odds_never_does():
     assert plain.estimates["estimate"][0] == pytest.approx(guarded.estimates["estimate"][0])
 
 
-@pytest.mark.parametrize("rule", ['"Low"', 'if natural == "High" then "low" else natural', 'if l > 0 then "lo" else natural'])
+@pytest.mark.parametrize(
+    "rule", ['"Low"', 'if natural == "High" then "low" else natural', 'if l > 0 then "low " else natural']
+)
 def test_a_misspelt_level_is_refused(rule):
     frame = sample("category").with_columns(pl.col("^a_.$").replace_strict({0: "none", 1: "low", 2: "high"}))
     with pytest.raises(ltdsl.DataError, match="unknown-level"):
