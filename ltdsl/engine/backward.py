@@ -30,6 +30,7 @@ from ltdsl.engine.predictions import (
     fluctuated,
     linear_predictor,
     untargeted,
+    unweighted,
 )
 from ltdsl.engine.sdr import Correction, carried_back, pseudo_outcome
 from ltdsl.engine.weights import Followers, Weights
@@ -169,7 +170,7 @@ class BackwardPass:
             initial = [linear_predictor(context, share, self.worlds[r][step]) for share in shares[r]]
             followers = batch.weights[r][step]
             predictions.append(Prediction(step, batch.regimes[r], later, link, shares[r], response, initial, followers))
-        targeting = (self.joint or each_alone) if self.method == "tmle" else untargeted
+        targeting = {"tmle": self.joint or each_alone, "sdr": untargeted, "gcomp": unweighted}[self.method]
         for r, prediction, fluctuation in zip(group, predictions, targeting(context, predictions), strict=True):
             if self.influence is not None:
                 self._add_residuals(r, prediction, fluctuation)

@@ -67,6 +67,11 @@ def untargeted(context: Context, predictions: Sequence[Prediction]) -> list[Fluc
     return [Fluctuation(np.zeros(len(initial)), link.inverse(initial)) for link, initial in chosen]
 
 
+def unweighted(context: Context, predictions: Sequence[Prediction]) -> list[Fluctuation]:
+    """G-computation has no use for the followers."""
+    return [Fluctuation(np.zeros(len(one.initial[0])), one.initial[0][:, :0]) for one in predictions]
+
+
 def linear_predictor(context: Context, share: Share, world: World) -> Floats:
     eta = predict(context, *share, world)
     return eta.clip(-CERTAIN, CERTAIN, out=eta) if share.regression.task.link is Link.LOGIT else eta
