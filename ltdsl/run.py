@@ -7,7 +7,7 @@ from ltdsl.cohort.assemble import assemble
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Contrast
 from ltdsl.data.binding import Binding
-from ltdsl.diagnostics import Diagnostic
+from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import analyse
 from ltdsl.engine.context import Context, Progress
 from ltdsl.engine.notes import Notes
@@ -30,5 +30,12 @@ def _parts(everyone: Cohort, progress: Progress) -> Iterator[Part]:
     for contrasts in by_split.values():
         by = contrasts[0].by
         for subgroup, cohort in everyone.subgroups(by) if by else [(None, everyone)]:
-            context = Context(program, cohort, cohort.sample, Notes(program.timeline), progress)
-            yield Part(subgroup, cohort, analyse(context, contrasts))
+            notes = Notes(program.timeline, [named.name for named in by])
+            try:
+                analysis = analyse(Context(program, cohort, cohort.sample, notes, progress), contrasts)
+            except DataError as error:
+                where = f" (subgroup {subgroup})" if subgroup else ""
+                raise DataError(
+                    *(found._replace(message=found.message + where) for found in error.diagnostics)
+                ) from None
+            yield Part(subgroup, cohort, analysis)

@@ -9,7 +9,7 @@ from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.missing import source_of
 from ltdsl.compiler.sources import Reading
 from ltdsl.compiler.timeline import Node
-from ltdsl.compiler.values import leaves
+from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.binding import Binding
 from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.people import People
@@ -68,13 +68,24 @@ def _check_not_numbers(columns: Columns, node: Node, series: pl.Series) -> None:
         raise refuse("wrong-type", message, node.variable.span, hint)
 
 
+def _check_one_type(columns: Columns, node: Node, firsts: dict[str, Node]) -> None:
+    """A variable is text at all its times, or at none. `firsts` keeps each one's first node that has a type."""
+    is_text, cell = columns.translator.is_text, columns.translator.program.values.cell
+    if is_text(cell(node)) is not None and is_text(cell(node)) != is_text(cell(firsts.setdefault(node.name, node))):
+        numbers, text = sorted((firsts[node.name], node), key=lambda one: bool(is_text(cell(one))))
+        message = f"{source_of(columns, text)} holds text, but {source_of(columns, numbers)} holds numbers"
+        raise refuse("wrong-type", message, node.variable.span, "give its columns one type")
+
+
 def check_kinds(columns: Columns, nodes: list[Node]) -> None:
     """Raises one error for each variable that has wrong values."""
     errors: dict[str, Diagnostic] = {}
+    firsts: dict[str, Node] = {}
     for node in nodes:
         try:
             if node.name not in errors:
                 check_kind(columns, node)
+                _check_one_type(columns, node, firsts)
         except DataError as error:
             errors[node.name] = error.diagnostics[0]
     if errors:
@@ -152,17 +163,27 @@ def _varying(
 def unmatched_levels(columns: Columns) -> Iterator[Diagnostic]:
     """A comparison with text that a column never holds is most often a misspelling."""
     program, binding = columns.translator.program, columns.translator.binding
+    if not any(dtype.base_type() in (pl.String, pl.Categorical, pl.Enum) for dtype in binding.frame.schema.dtypes()):
+        return
     values = [*program.sources.definitions, *(criterion.value for criterion in program.eligibility)]
     values += [rule.value for regime in program.regimes.values() for rule in regime.rules.values()]
+    values += [named.value for contrast in program.contrasts for named in contrast.by]
+    fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
+    values += [factor.value for fit in fits for term in fit.terms for factor in term]
+    values += [certainty.condition.value for fit in fits for certainty in fit.known]
     compared: dict[tuple[str, str], None] = {}
-    for comparison in (part for value in dict.fromkeys(values) if value.operands for part in leaves(value, "==", "!=")):
+    for comparison in leaves(Value("all", tuple(dict.fromkeys(values))), "==", "!="):
         levels = [part.leaf for part in comparison.operands if part.is_constant and part.text]
-        reads = [body for body in map(columns.translator.body, comparison.operands) if body.op == "read"]
-        compared |= {(binding.names[read.leaf], level): None for read in reads for level in levels}
+        sides = [part.operands[-1] if part.op == "carry" else part for part in comparison.operands]
+        reads = [body for body in map(columns.translator.body, sides) if body.op == "read"]
+        compared |= {(read.leaf.name, level): None for read in reads for level in levels}
     for name, level in compared:
-        held = binding.frame.column(name).unique().drop_nulls().cast(pl.String).sort()
+        # In wide data, one name stands for a column at each time.
+        readings = [reading for reading in program.sources.readings if reading.column.name == name]
+        series = map(binding.frame.column, {binding.names[reading.column] for reading in readings})
+        held = pl.concat([one.unique().cast(pl.String) for one in series]).unique().drop_nulls().sort()
         if level not in held:
-            span = next(r.span for r in program.sources.readings if binding.names[r.column] == name)
+            span = readings[0].span
             hint = f"it holds {listing(held.to_list())}"
             # A near miss is a slip, and would silently change who is treated or has the event.
             close = level.strip().casefold() in held.str.strip_chars().str.to_lowercase()

@@ -84,6 +84,10 @@ class Cohort:
     def numbers(self, named: Named, rows: Rows, needed_by: str) -> Numbers:
         """A value that these people must all have."""
         array, finite = self.array(named.value)
+        if isinstance(rows, slice) and rows.stop > len(array):
+            left = self.who(np.arange(len(array), rows.stop))
+            message = f"{needed_by} needs `{named.name}` for everyone, but follow-up ends before it is known for {left}"
+            raise refuse("missing-value", message, named.span, "use a value from before anyone can leave the study")
         numbers = array[rows]
         if not finite and not (usable := np.isfinite(numbers)).all():
             raise self.unusable(named.value, indices(rows)[~usable], named.name, needed_by, named.span)
@@ -134,5 +138,9 @@ class Cohort:
             raise refuse("limit", message, by[0].span, "cut it into levels, as in `by age >= 65`")
         for number, combination in enumerate(combinations.T):
             name = ", ".join(f"{v.name}={self.level(v.value, x)}" for v, x in zip(by, combination, strict=True))
-            members = self.order[group.ravel() == number]
-            yield name, Cohort(self.columns.translator, self.columns.cells.people, self.follow_up, members)
+            members = np.flatnonzero(group.ravel() == number)
+            if self.sample.head_count(members):  # rows with a frequency of 0 stand for nobody
+                yield (
+                    name,
+                    Cohort(self.columns.translator, self.columns.cells.people, self.follow_up, self.order[members]),
+                )

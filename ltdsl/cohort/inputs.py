@@ -47,8 +47,9 @@ class Input:
         return self
 
     def learn(self, cohort: Cohort, blocks: Sequence[Block], fitted: Rows) -> None:
-        factor, span = next(iter(self.factors.values())), blocks[0].fit.span
-        is_text = factor.value.text is not False and cohort.is_text(factor.value)
+        # At a time when it is missing for everyone, a value has no type.
+        texts = [one for one in self.factors.values() if one.value.text is not False and cohort.is_text(one.value)]
+        factor, is_text, span = next(iter(texts or self.factors.values())), bool(texts), blocks[0].fit.span
         if not (factor.encoding or is_text):
             return
         seen = fitted if self.void is None else indices(fitted)[~self.void[fitted]]

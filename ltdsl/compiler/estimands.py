@@ -17,9 +17,10 @@ from ltdsl.syntax import nodes as n
 def at_entry(availability: Availability, expression: n.Expression, subject: str) -> Named:
     """A value that describes a person, and so must be known before anything is decided."""
     timeline = availability.resolver.timeline
-    advice = "use only what is known before the first decision or censoring line"
-    scope = Scope(timeline.entry.index, untreated_before=True)
-    value = availability.read(expression, scope, Site.before(subject, timeline.entry, advice))
+    is_criterion = subject == "eligibility"
+    node = timeline.entry if is_criterion else timeline.first_decision
+    advice = f"use only what is known before the first decision{' or censoring line' * is_criterion}"
+    value = availability.read(expression, Scope(node.index, untreated_before=True), Site.before(subject, node, advice))
     return Named(" ".join(expression.span.text.split()).strip("`"), value, expression)
 
 

@@ -37,6 +37,8 @@ class Frame:
         stable: bool,
         labels: Labels | None = None,
     ) -> None:
+        if isinstance(table, pl.DataFrame) and (empty := [column for column in table if _is_blank(column)]):
+            table = table.with_columns(pl.Series(column.name, dtype=pl.Null).clear(len(column)) for column in empty)
         self._table = table
         self._stable = stable  # whether the rows come in the same order each time they are read
         self.header = header  # every column, used or not, as the table spells it
@@ -74,6 +76,11 @@ class Frame:
     def replace(self, columns: list[pl.Expr]) -> None:
         self._table = self._table.with_columns(columns)
         self.schema = self._table.collect_schema()
+
+
+def _is_blank(column: pl.Series) -> bool:
+    """A column without values has whatever type its reader guessed, and must pass for text or numbers."""
+    return column.null_count() == len(column) > 0 and not column.dtype.is_temporal()
 
 
 def open_frame(table: Table, wanted: Collection[str] | Mapping[str, Use] | None = None) -> Frame:

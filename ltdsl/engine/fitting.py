@@ -9,6 +9,7 @@ import numpy as np
 from ltdsl.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.compiler.worlds import World
 from ltdsl.diagnostics import DataError, Diagnostic, Severity
+from ltdsl.engine.aliasing import untold_columns
 from ltdsl.engine.choose import choose
 from ltdsl.engine.context import Context, Fitted, Response
 from ltdsl.engine.interface import Block, Design
@@ -134,14 +135,10 @@ def predict(
     """(responses, rows) on the link's scale, as observed or in a world where decisions are set."""
     task, design, model = regression
     change = design.under(world) if world else None
-    blind = [
-        design.columns[column]
-        for column, values in (zip(*change, strict=True) if change else ())
-        if column in model.summary.aliased and not np.array_equal(values, design.matrix[column])
-    ]
-    if blind:
+    aliased = model.summary.aliased
+    if change and aliased and (blind := untold_columns(design, _usable_rows(context, task), aliased, change)):
         message = "cannot tell the effect of <names> from its other terms<when>, though a regime changes it"
-        hint = "its predictions there ignore that change; if the decision is not a choice there, say so with `known`"
+        hint = "its predictions there are arbitrary; if the decision is not a choice there, say so with `known`"
         _note(context, task, Diagnostic("aliased-decision", message, None, hint, "warning"), blind)
     if design.unseen:
         message = "predicts for a level of <names> that is not among its rows<when>, as for the first level"
@@ -185,9 +182,9 @@ def _note_troubles(context: Context, regression: Regression, rows: Rows) -> None
     elif summary.constant.any():
         message = "has the same response for everyone<when>, and predicts that constant"
         _note(context, task, Diagnostic("constant-response", message, severity="note"))
-    if summary.aliased:
+    names = [summary.columns[column] for column in summary.aliased]
+    if names := [name for name in names if name.partition("[")[0] not in context.notes.constant]:
         message = "leaves out <names><when>: constant there, or a combination of earlier terms"
-        names = [summary.columns[column] for column in summary.aliased]
         _note(context, task, Diagnostic("aliased-term", message, severity="note"), names)
     if summary.separated.any():
         message = "predicts some people's response perfectly<when>; their probabilities are taken as 0 or 1"

@@ -1,15 +1,16 @@
 """What a run has to say about its fits, gathered so that each thing is said once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ltdsl.compiler.timeline import Node, Timeline
 from ltdsl.diagnostics import Diagnostic, listing
 
 
 class Notes:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, constant: Collection[str] = ()) -> None:
         self._timeline = timeline
+        self.constant = constant  # variables that a subgroup holds fixed, which goes without saying
         self._nodes: dict[Diagnostic, list[Node]] = defaultdict(list)
         self._names: dict[Diagnostic, dict[str, None]] = defaultdict(dict)
 

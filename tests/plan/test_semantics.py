@@ -62,7 +62,8 @@ def test_designs_are_the_literal_reading_as_observed_and_under_a_regime(seed, lo
     compiled = ltdsl.compile(study.spec(long, *statements, "set past = regime"))
     program, cohort = compiled.program, assemble(compiled._bind(study.table(long)))
     worlds = {step.regression: world for step, world in step_worlds(program, program.regimes["r"]).items()}
-    for fit in [*(pool[0] for pool in program.denominators), *worlds]:
+    last = program.timeline.outcome.nodes[-1]
+    for fit in [*(pool[0] for pool in program.denominators if pool[0].node < last), *worlds]:
         people = [study.people[number] for number in cohort.ids.head(cohort.followed[fit.node.position])]
         position = study.nodes.index((fit.node.name, fit.node.index))
         assert {p["id"] for p in people} == {p["id"] for p in study.people if study.exit(p) >= position}
