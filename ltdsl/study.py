@@ -15,6 +15,7 @@ from ltdsl.syntax.files import read_source
 if TYPE_CHECKING:
     import polars as pl
 
+    from ltdsl.audit.audit import Audit
     from ltdsl.data.binding import Binding
     from ltdsl.data.read import Table
     from ltdsl.result import Result
@@ -58,6 +59,15 @@ class Study:
         assemble(binding)
         return lazy_plan(binding, checked=True).collect(engine="in-memory")
 
+    def audit(self, table: Table = None, **tables: Table) -> Audit:
+        """Hold the data against the timeline, and list each decision's predictors.
+
+        What the data contradict is among the findings. Only a table that cannot be read or bound raises DataError.
+        """
+        from ltdsl.audit.audit import Audit
+
+        return Audit(self._bind(table, tables))
+
     def run(self, table: Table = None, *, progress: bool = True, **tables: Table) -> Result:
         """Estimate what the spec asks for, from a path or a Polars, pandas or Arrow table.
 
@@ -92,15 +102,19 @@ class Study:
         return explain_person(self.program, self._tables(table, tables), person)
 
     def _bind(self, table: Table, tables: Mapping[str, Table] | None = None, lazily: bool = False) -> Binding:
-        from ltdsl.data.binding import Binding, wanted_columns
+        from ltdsl.data.binding import Binding
         from ltdsl.data.read import open_frame
+        from ltdsl.data.uses import wanted_columns
 
         given = self._tables(table, tables or {})
         if self.program.records:
             from ltdsl.records.bind import bind, bind_lazily
 
             return (bind_lazily if lazily else bind)(self.program, given)
-        return Binding(self.program, open_frame(given[None], wanted_columns(self.program)))
+        frame = open_frame(given[None], wanted_columns(self.program))
+        if not lazily:
+            frame.compute()
+        return Binding(self.program, frame)
 
     def _tables(self, table: Table, tables: Mapping[str, Table]) -> dict[n.Table | None, Table]:
         """The people's table under None, and each dated one that is read: as given, or else the spec's file."""

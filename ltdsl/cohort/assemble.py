@@ -22,7 +22,7 @@ def assemble(binding: Binding) -> Cohort:
     columns = Columns(
         translator, Cells(binding, people, None, [everyone] * len(timeline.times)), [everyone] * len(timeline.nodes)
     )
-    notes = list(unmatched_levels(columns))
+    notes = [*binding.notes, *unmatched_levels(columns)]
     if has_errors(notes):
         raise DataError(*notes)
     follow_up = follow(columns)

@@ -7,6 +7,7 @@ import numpy as np
 from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.checks import check_kind
 from ltdsl.cohort.missing import missing_value, source_of, unusable
+from ltdsl.cohort.words import check_words
 from ltdsl.compiler.timeline import EXITS, Node
 from ltdsl.data.errors import refuse, who
 from ltdsl.diagnostics import DataError, Diagnostic
@@ -23,7 +24,7 @@ class FollowUp(NamedTuple):
 def follow(columns: Columns) -> FollowUp:
     """`columns` covers everyone in the table, at every time."""
     program, people = columns.translator.program, columns.cells.people
-    timeline = program.timeline
+    timeline, binding = program.timeline, columns.translator.binding
     eligible, undecided, excluded = _eligibility(columns)
     exit = np.full(len(eligible), len(timeline.nodes), np.min_scalar_type(len(timeline.nodes)))
     notes: list[Diagnostic] = []
@@ -37,6 +38,8 @@ def follow(columns: Columns) -> FollowUp:
             checked_time = node.index
             if (absent := followed & ~present[node.index]).any():
                 raise _reversed_coding(columns, node, exit, followed, absent) or _missing_row(columns, node, absent)
+        if binding.words:
+            check_words(binding, people, node, followed)
         if node == timeline.entry:
             for criterion, unknown in zip(program.eligibility, undecided, strict=True):
                 if len(lacking := np.flatnonzero(unknown & eligible)):

@@ -35,11 +35,12 @@ class Reading(NamedTuple):
 class Sources(NamedTuple):
     definitions: list[Value]  # for each node
     readings: list[Reading]
+    dates: list[Reading]  # the columns that `dated` names
 
 
 def read_sources(availability: Availability, long: bool) -> Sources:
     resolver = availability.resolver
-    sources = Sources([], [])
+    sources = Sources([], [], [])
     for node in resolver.timeline.nodes:
         item, spans = node.variable.item, dict[Value, Span]()
         scope = Scope(node.index, True, column=partial(_read, resolver, long, node, node.variable, spans))
@@ -50,6 +51,9 @@ def read_sources(availability: Availability, long: bool) -> Sources:
         sources.readings.extend(
             Reading(node, read.leaf, spans[read], read not in direct) for read in leaves(value, "read")
         )
+        if item.dated:
+            dates = _column(resolver.timeline, long, node, item.dated)
+            sources.dates.append(Reading(node, dates, item.dated.span, False))
     _check_sharing(availability, sources, long)
     return sources
 

@@ -1,4 +1,4 @@
-"""Match the columns that a spec reads to those that the table has. Only the header is needed."""
+"""Match the columns that a spec reads to those that the table has. Numbers need only the header."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -7,19 +7,12 @@ import polars as pl
 
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.sources import Column, Reading, early_readers
-from ltdsl.data.read import Frame
+from ltdsl.data.conform import Conformer, case_twins
+from ltdsl.data.errors import examples
+from ltdsl.data.read import Frame, column
 from ltdsl.diagnostics import DataError, Diagnostic, Label, Span, listing, suggestion
 
-
-def wanted_columns(program: Program) -> set[str]:
-    columns = [reading.column for reading in program.sources.readings]
-    names = {name for column in columns for name in (*column.candidates, column.fallback) if name}
-    return names | {key.name for key in (program.layout.id, program.layout.time) if key}
-
-
-def column(name: str) -> pl.Expr:
-    """A column by its very name: `pl.col` would read `^…$` as a pattern and `*` as every column."""
-    return pl.selectors.by_name(name).as_expr()
+__all__ = ["Binding", "column"]
 
 
 class Binding:
@@ -30,7 +23,7 @@ class Binding:
         layout, readings = program.layout, program.sources.readings
         self.id, self.time = (key and self._find((key.name,), key.span, "") for key in (layout.id, layout.time))
         exact = {r.column.candidates[0] for r in readings if len(r.column.candidates) == 1}
-        for reading in readings:
+        for reading in (*readings, *program.sources.dates):
             read = reading.column
             # A column that another line names in full is not a guess at this one's.
             candidates = read.candidates[:1] + tuple(name for name in read.candidates[1:] if name not in exact)
@@ -42,9 +35,14 @@ class Binding:
             self._check_sharing()
         if self._errors:
             raise DataError(*self._errors.values())
+        conformer = Conformer(program, frame, self.names)
+        self.words = conformer.words  # for a column of numbers, any words that stood in it
+        self.notes = case_twins(frame, {self.names[r.column]: r.node.variable for r in readings}) + conformer.notes
 
     def _find(self, candidates: tuple[str, ...], span: Span, when: str) -> str:
         found = [name for name in candidates if name in self.frame.schema]
+        if len(found) > 1:  # the spelling that the table has wins over one in another letter case
+            found = [name for name in found if name in self.frame.header] or found
         if len(found) > 1:
             message = f"{listing(found)} could each be `{span.text}`{when}"
             self._refuse("ambiguous-column", message, span, f"name the pattern: {span.text} = `{span.text}_{{t}}`")
@@ -70,8 +68,16 @@ class Binding:
                 message = f"the column `{name}` holds {dtype.base_type()} values, not numbers or text"
                 self._refuse("wrong-type", message, reading.span, "turn it into a number, such as days since entry")
         time = self.program.layout.time
-        if time and self.time and not self.frame.schema[self.time].is_numeric():
+        if (
+            time
+            and self.time
+            and not (self.frame.schema[self.time].is_numeric() or self.frame.schema[self.time] == pl.Null)
+        ):
             message = f"the time column `{self.time}` does not hold numbers"
+            if self.is_text(self.time):
+                text = self.frame.column(self.time).cast(pl.String).drop_nulls()
+                words = text.filter(text.cast(pl.Float64, strict=False).is_null())
+                message += f": it has {examples(words)}" if len(words) else ", but text"
             self._refuse("wrong-type", message, time.span, "it must hold the times of the `each` line")
 
     def _check_sharing(self) -> None:
@@ -92,7 +98,7 @@ class Binding:
             self._refuse("ambiguous-column", message, early.span, hint, Label(last.span, "also read here"))
 
     def is_text(self, name: str) -> bool:
-        return self.frame.schema[name].base_type() in (pl.String, pl.Categorical, pl.Enum)
+        return self.frame.is_text(name)
 
     def conformed(self, name: str) -> pl.Expr:
         """A column as text or numbers, with null for missing. Narrow types stay narrow."""
@@ -101,6 +107,6 @@ class Binding:
             return column(name).cast(pl.String).replace("", None)
         if dtype == pl.Boolean:
             return column(name).cast(pl.Int8)
-        if dtype.is_integer():
+        if dtype.is_integer() or dtype.is_temporal():
             return column(name)
         return (column(name) if dtype == pl.Float32 else column(name).cast(pl.Float64)).fill_nan(None)

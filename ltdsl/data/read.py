@@ -26,6 +26,11 @@ _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _STATISTICAL = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt")
 
 
+def column(name: str) -> pl.Expr:
+    """A column by its very name: `pl.col` would read `^…$` as a pattern and `*` as every column."""
+    return pl.selectors.by_name(name).as_expr()
+
+
 class Frame:
     """The columns that a spec may use, under its names. A Parquet file's are read one at a time, when asked for."""
 
@@ -43,7 +48,7 @@ class Frame:
         self._stable = stable  # whether the rows come in the same order each time they are read
         self.header = header  # every column, used or not, as the table spells it
         self.name = name
-        self.labels = labels or {}
+        self.labels = dict(labels or {})
         # Findings that wait until it is known who is eligible, given in the order of the ids.
         self.screen: Callable[[Flags], list[Diagnostic]] = lambda eligible: []
         self.schema = table.collect_schema()
@@ -58,18 +63,22 @@ class Frame:
         with _reading(self.name):
             return self._table.select(pl.selectors.by_name(name)).collect().to_series()
 
+    def is_text(self, name: str) -> bool:
+        return self.schema[name].base_type() in (pl.String, pl.Categorical, pl.Enum)
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it is a lazy query of the user's own, which has not been run."""
+        return isinstance(self._table, pl.LazyFrame) and not self._stable
+
     def compute(self) -> None:
-        """Run the user's own lazy query, once."""
-        if isinstance(self._table, pl.LazyFrame) and not self._stable:
+        if self.is_deferred:
             with _reading(self.name):
-                self._table = self._table.collect()
+                self._table = self._table.lazy().collect()
 
     def head(self, name: str, rows: int) -> pl.Series:
-        """A column's first values; none, where they would take the user's own query to be run."""
         if isinstance(self._table, pl.DataFrame):
             return self._table.get_column(name).head(rows)
-        if not self._stable:
-            return pl.Series(name, [], self.schema[name])
         with _reading(self.name):
             return self._table.select(pl.selectors.by_name(name)).head(rows).collect().to_series()
 

@@ -9,11 +9,12 @@ import polars as pl
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.values import Value, leaves
-from ltdsl.data.binding import column, wanted_columns
+from ltdsl.data.binding import column
 from ltdsl.data.dates import UnreadableDatesError, read_dates
 from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.read import Frame, Table, open_frame
 from ltdsl.data.text import Use
+from ltdsl.data.uses import wanted_columns
 from ltdsl.diagnostics import DataError, Diagnostic, Span, counted, listing, suggestion
 from ltdsl.records.calendar import LATEST, UNITS, Calendar, from_dates
 from ltdsl.records.rows import RowTranslator

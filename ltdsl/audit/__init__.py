@@ -1,0 +1,1 @@
+"""Hold the data against the declared timeline."""

@@ -1,0 +1,112 @@
+"""Run the checks. Each suspicion is screened on a sample of people, and stands only if everyone bears it out."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from ltdsl.audit import baselines, copies, giveaways
+from ltdsl.audit.dated import check_dates
+from ltdsl.audit.gaps import after_exit, filled
+from ltdsl.audit.panel import Panel, draw_sample
+from ltdsl.audit.predictors import predictor_table, predictor_text
+from ltdsl.audit.screen import Screen
+from ltdsl.cohort.assemble import assemble
+from ltdsl.cohort.cohort import Cohort
+from ltdsl.compiler.timeline import Variable
+from ltdsl.data.binding import Binding
+from ltdsl.diagnostics import DataError, Diagnostic, counted, has_errors
+
+
+class Suspect(Protocol):
+    @property
+    def variable(self) -> Variable: ...
+
+    def judge(self, panel: Panel) -> Diagnostic | None: ...
+
+
+def audit_cohort(cohort: Cohort, notes: bool) -> list[Diagnostic]:
+    """Errors and warnings, in the order of the spec. `notes` adds the counts of what is ignored or filled in."""
+    everyone = Panel(cohort)
+    try:
+        found = list(check_dates(cohort, notes))
+    except DataError as error:
+        found = error.diagnostics
+    with np.errstate(all="ignore"):
+        found += _suspicions(everyone)
+    if notes:
+        found += [*after_exit(everyone), *filled(everyone)]
+    return sorted(found, key=lambda one: one.span.start if one.span else 0)
+
+
+def _suspicions(everyone: Panel) -> Iterator[Diagnostic]:
+    """At most one for each declaration: the plainest check comes first."""
+    people = draw_sample(everyone.cohort)
+    sample = everyone if people is None else Panel(everyone.cohort, people)
+    screen = Screen(sample)
+    suspects: Iterator[Suspect] = chain(baselines.suspects(screen), copies.suspects(screen), giveaways.suspects(screen))
+    reported = set()
+    for suspect in suspects:
+        if (suspect.variable.span, suspect.variable.name) in reported:
+            continue
+        finding = suspect.judge(sample)
+        if finding and sample is not everyone:
+            finding = suspect.judge(everyone)
+        if finding:
+            reported.add((finding.span, suspect.variable.name))
+            yield finding
+
+
+def audited(binding: Binding) -> Cohort:
+    """The cohort for a run, with the audit's warnings among its notes. Raises its errors."""
+    cohort = assemble(binding)
+    cohort.follow_up.notes.extend(audit_cohort(cohort, notes=False))
+    if has_errors(cohort.follow_up.notes):
+        raise DataError(*cohort.follow_up.notes)
+    return cohort
+
+
+class Audit:
+    """What `study.audit` gives back. Iterate over it for the findings, or print it."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+        try:
+            cohort = assemble(binding)
+            found = [*cohort.follow_up.notes, *audit_cohort(cohort, notes=True)]
+        except DataError as error:
+            found = [*binding.notes, *error.diagnostics]
+        order = ("error", "warning", "note")
+        self.diagnostics: list[Diagnostic] = sorted(found, key=lambda one: order.index(one.severity))
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing was found that stops a run."""
+        return not has_errors(self.diagnostics)
+
+    @cached_property
+    def predictors(self) -> pl.DataFrame:
+        """A row for each decision or censoring line, time and predictor, with its column and when it became known."""
+        return predictor_table(self._binding)
+
+    def predictor_text(self) -> str:
+        return predictor_text(self._binding)
+
+    def verdict(self) -> str:
+        counts = {kind: sum(one.severity == kind for one in self) for kind in ("error", "warning", "note")}
+        tally = ", ".join(counted(count, kind, f"{kind}s") for kind, count in counts.items() if count)
+        if counts["error"] or counts["warning"]:
+            return tally
+        return f"Nothing in the data contradicts the timeline{f': {tally}' * bool(tally)}."
+
+    def __iter__(self) -> Iterator[Diagnostic]:
+        return iter(self.diagnostics)
+
+    def __len__(self) -> int:
+        return len(self.diagnostics)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(filter(None, [self.predictor_text(), *map(str, self), self.verdict()]))

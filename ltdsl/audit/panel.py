@@ -1,0 +1,111 @@
+"""The cohort as a matrix of nodes by people: a sample to screen, and everyone to confirm."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Flags, Floats, Integers
+from ltdsl.cohort.cohort import Cohort
+from ltdsl.compiler.timeline import EXITS, INTERVENTIONS, Node, Variable
+from ltdsl.compiler.values import leaves
+from ltdsl.diagnostics import listing
+
+_SPREAD = 500  # people taken evenly from the cohort
+_RARE = 24  # and at least this many of those who leave, or take a rare decision, at each node
+_MOST_RARE = 400
+_MOST_CELLS = 2_000_000
+
+
+class Signal(NamedTuple):
+    """A variable's value, whether it is missing, or whether it has one level."""
+
+    variable: Variable
+    form: Literal["value", "missing", "level"] = "value"
+    level: float = 0.0
+
+
+class Panel:
+    def __init__(self, cohort: Cohort, people: Integers | None = None) -> None:
+        self.cohort, self.program, self.timeline = cohort, cohort.program, cohort.program.timeline
+        self.people = people  # rising places in the cohort; None is everyone
+        self.followed: list[int] = cohort.followed
+        if people is not None:
+            self.followed = np.searchsorted(people, cohort.followed).tolist()
+        self.size = self.followed[0]
+        # A sample need only come near a limit for everyone to be looked at.
+        self.slack = 1.0 if people is None else 2.0
+        # Decisions and censoring lines so far. Between two nodes of one stage, the order cannot matter.
+        self.stage = list(accumulate(int(node.role in INTERVENTIONS) for node in self.timeline.nodes))
+        self._matrix: Floats | None = None
+
+    def matrix(self) -> Floats:
+        """(nodes + 1, people), NaN where a value is missing or its person has left. The last row is all NaN."""
+        if self._matrix is None:
+            self._matrix = self._rows([*self.timeline.nodes, None])
+        return self._matrix
+
+    def _rows(self, nodes: Sequence[Node | None]) -> Floats:
+        rows = np.full((len(nodes), self.size), np.nan)
+        for row, node in zip(rows, nodes, strict=True):
+            if node is None or not (count := self.followed[node.position]):
+                continue
+            if node.role in EXITS:
+                row[:count] = 1
+                row[: self.followed[node.position + 1]] = 0
+            else:
+                row[:count] = self.take(self.cohort.array(self.program.values.cell(node))[0], count)
+        rows[np.isinf(rows)] = np.nan
+        return rows
+
+    def take(self, array: np.ndarray, count: int) -> np.ndarray:
+        """The values of the panel's first `count` people, from an array of the cohort's."""
+        return array[:count] if self.people is None else array[self.people[:count]]
+
+    def at_risk(self, nodes: Sequence[Node | None]) -> Flags:
+        counts = np.array([self.followed[node.position] if node else 0 for node in nodes])
+        return np.arange(self.size) < counts[:, None]
+
+    def values(self, signal: Signal, nodes: Sequence[Node | None]) -> Floats:
+        """(nodes, people)"""
+        rows = self._rows(nodes) if self._matrix is None else self._matrix[[n.position if n else -1 for n in nodes]]
+        if signal.form == "missing":
+            return np.where(self.at_risk(nodes), np.isnan(rows), np.nan)
+        return rows if signal.form == "value" else np.where(np.isnan(rows), np.nan, rows == signal.level)
+
+    def describe(self, signal: Signal, nodes: Sequence[Node]) -> str:
+        """Such as "whether `cd4` (column `cd4_3`) is missing"."""
+        names = self.cohort.columns.translator.binding.names
+        definitions = [self.program.sources.definitions[node.position] for node in nodes]
+        columns = list({names[read.leaf]: None for value in definitions for read in leaves(value, "read")})
+        name = f"`{signal.variable.name}`"
+        if columns and columns != [signal.variable.name]:
+            name += f" (column{'s' * (len(columns) > 1)} {listing(columns, 3)})"
+        if signal.form == "value":
+            return name
+        if signal.form == "missing":
+            return f"whether {name} is missing"
+        return f"whether {name} is {self.cohort.level(self.program.values.cell(nodes[0]), signal.level)}"
+
+    def is_built_on(self, node: Node, earlier: Node) -> bool:
+        """Whether the spec itself makes one from the other."""
+        return bool(self.program.sources.definitions[node.position].inputs & earlier.variable.bits)
+
+
+def draw_sample(cohort: Cohort) -> Integers | None:
+    """The same people on every run; None where the cohort is small enough to screen whole."""
+    timeline, followed = cohort.program.timeline, cohort.followed
+    spread = int(np.clip(_MOST_CELLS // (len(timeline.times) * len(timeline.variables)), 100, _SPREAD))
+    if followed[0] <= 2 * spread:
+        return None
+    # People are sorted by their exit, so even steps cover every length of follow-up.
+    even = np.linspace(0, followed[0] - 1, spread).astype(np.intp)
+    groups = [np.arange(followed[node.position + 1], followed[node.position]) for node in timeline.where(*EXITS)]
+    for node in timeline.where("decide", "outcome"):
+        if node.variable.kind == "binary":
+            taken = cohort.array(cohort.program.values.cell(node))[0]
+            seen = taken[even[even < len(taken)]]
+            groups += [np.flatnonzero(taken == level) for level in (0, 1) if np.count_nonzero(seen == level) < _RARE]
+    each = max(1, min(_RARE, _MOST_RARE * spread // _SPREAD // max(1, len(groups))))
+    return np.unique(np.concatenate([even, *(group[:: max(1, len(group) // each)][:each] for group in groups)]))

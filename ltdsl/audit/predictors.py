@@ -1,0 +1,109 @@
+"""The columns behind each decision's model, and when each became known."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+import polars as pl
+
+from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.terms import inputs_of
+from ltdsl.compiler.timeline import Node, Timeline, Variable, before
+from ltdsl.compiler.values import leaves
+from ltdsl.data.binding import Binding
+from ltdsl.lint.show import printable
+from ltdsl.plan.lazy import time_type
+
+
+def _inputs(fit: Fit) -> int:
+    inputs = inputs_of(fit.terms)
+    for named in (*fit.by, *(part for line in fit.known for part in (line.condition, line.decision))):
+        inputs |= named.value.inputs
+    return inputs
+
+
+def inputs_at(program: Program, decision: Node) -> int:
+    """The nodes that anything at a decision reads: its model, a rule, eligibility, or its step's regression."""
+    inputs = 0
+    for one in (program, *program.variants.values()):
+        node = one.timeline.nodes[min(decision.position, len(one.timeline.nodes) - 1)]
+        fits = [fit for pool in (*one.denominators, *one.numerators) for fit in pool if fit.node == node]
+        fits += [step.regression for steps in set(one.steps.values()) for step in steps if node in step.nodes]
+        rules = [regime.rules[node] for regime in one.regimes.values() if node in regime.rules]
+        for bits in (*map(_inputs, fits), *(named.value.inputs for named in (*rules, *one.eligibility))):
+            inputs |= bits
+    return inputs & before(decision.position)
+
+
+def _fits(program: Program) -> list[Fit]:
+    return sorted((fit for pool in program.denominators for fit in pool), key=lambda fit: fit.node.position)
+
+
+def _columns(binding: Binding, nodes: Iterable[Node]) -> list[str]:
+    definitions = binding.program.sources.definitions
+    return list({binding.names[read.leaf]: None for n in nodes for read in leaves(definitions[n.position], "read")})
+
+
+def predictor_table(binding: Binding) -> pl.DataFrame:
+    """A row for each decision or censoring line, time, and value that its model reads."""
+    timeline = binding.program.timeline
+    about = {
+        node: (node.name, ", ".join(_columns(binding, [node])), timeline.time_of(node), node.variable.span.line)
+        for node in timeline.nodes
+    }
+    rows = [
+        (fit.node.name, timeline.time_of(fit.node), *about[node])
+        for fit in _fits(binding.program)
+        for node in sorted(timeline.members(_inputs(fit)))
+    ]
+    schema = {"decision": str, "time": float, "predictor": str, "column": str, "known_at": float, "line": int}
+    table = pl.DataFrame(rows, schema=schema, orient="row")
+    return table.cast(dict.fromkeys(("time", "known_at"), time_type(timeline.times)))
+
+
+def predictor_text(binding: Binding) -> str:
+    """The same in brief: a line for each predictor of each decision."""
+    timeline = binding.program.timeline
+    reads: dict[Variable, dict[Variable, dict[Node, list[Node]]]] = defaultdict(dict)
+    for fit in _fits(binding.program):
+        own = reads[fit.variable]
+        for node in sorted(timeline.members(_inputs(fit))):
+            own.setdefault(node.variable, {}).setdefault(fit.node, []).append(node)
+    sections = []
+    for decision, predictors in reads.items():
+        rows = [("predictor", "column", "known")]
+        for variable in sorted(predictors, key=lambda variable: variable.nodes[0]):
+            columns = _columns(binding, sorted({node for nodes in predictors[variable].values() for node in nodes}))
+            shown = ", ".join(columns if len(columns) < 4 else [columns[0], "…", columns[-1]])
+            name = _times_read(timeline, variable, predictors[variable])
+            rows.append((name, shown, f"{_known(timeline, variable, decision)} (line {variable.span.line})"))
+        first, second = (max(len(row[side]) for row in rows) for side in (0, 1))
+        lines = [printable(f"  {name:<{first}}  {column:<{second}}  {known}") for name, column, known in rows]
+        title = f"Predictors of `{printable(decision.name)}`{timeline.at(*decision.nodes)}"
+        sections.append("\n".join([title, *(lines if predictors else ["  none"])]))
+    return "\n\n".join(sections)
+
+
+def _times_read(timeline: Timeline, variable: Variable, reads: dict[Node, list[Node]]) -> str:
+    """Such as `cd4[t-1..t]` or `cd4[..t]`: the last fit's reach, and any time that only an earlier fit reads."""
+    if not variable.repeated:
+        return variable.name
+    if len(times := {node for nodes in reads.values() for node in nodes}) < len(reads) and len(times) == 1:
+        return timeline.label(times.pop())
+    lags = sorted({node.index - fit.index for fit, nodes in reads.items() for node in nodes})
+    return ", ".join(f"{variable.name}[{window}]" for window in _windows(timeline.clock, lags, max(reads).index))
+
+
+def _windows(clock: str, lags: list[int], latest: int) -> Iterator[str]:
+    for _, run in groupby(enumerate(lags), lambda numbered: numbered[1] - numbered[0]):
+        ends = [lag for _, lag in run]
+        start, end = (f"{clock}{lag:+}".removesuffix("+0") for lag in (ends[0], ends[-1]))
+        yield end if start == end else f"{start * (ends[0] > -latest or len(ends) < 3)}..{end}"
+
+
+def _known(timeline: Timeline, variable: Variable, decision: Variable) -> str:
+    if variable.repeated:
+        order = "before" if variable.span.start < decision.span.start else "after"
+        return "at its own time" + f", {order} that time's `{decision.name}`" * (variable is not decision)
+    earlier = [node for node in timeline.where("decide") if node < variable.nodes[0]]
+    return f"after `{earlier[-1].name}`" if earlier else "at baseline" if variable.role != "decide" else "when decided"

@@ -1,0 +1,32 @@
+import json
+from pathlib import Path
+
+import click
+
+from ltdsl.cli.common import data_option, echo_diagnostics, spec_argument
+from ltdsl.diagnostics import DataError, SpecError
+from ltdsl.study import Given, load
+
+
+@click.command()
+@spec_argument
+@data_option
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def audit(spec: Path, data: Given, form: str, strict: bool) -> None:
+    """Hold the data against the timeline, and list each decision's predictors."""
+    try:
+        checked = load(spec).audit(data)
+        found = checked.diagnostics
+    except (SpecError, DataError) as error:
+        if form == "text":
+            raise
+        found = [one for one in error.diagnostics if one.severity == "error"]
+    if form == "json":
+        click.echo(json.dumps([one.as_json() for one in found], indent=2))
+    else:
+        click.echo(checked.predictor_text() + "\n")
+        echo_diagnostics(found, err=False)
+        click.echo(checked.verdict())
+    if any(one.severity == "error" or (strict and one.severity == "warning") for one in found):
+        raise click.exceptions.Exit(1)
