@@ -125,16 +125,18 @@ def _newton(sums: Sums, beta: Floats, moments: Floats, enough: float) -> tuple[F
     found, separated = beta.copy(), np.zeros(len(beta), bool)
     active, step = np.arange(len(beta)), np.zeros_like(beta)
     best = last = np.full(len(beta), np.inf)
+    spent = np.zeros(len(beta), bool)
     # Under separation the Hessian is singular to rounding. This ridge is too weak to slow anything else.
-    ridge = np.diag(1e-14 * sums.people * moments.diagonal())
+    stiffer, floor = 1 + 1e-14 * np.eye(len(moments)), np.diag(1e-40 * moments.diagonal())
     for _ in range(200):
         trial = beta + step
         gradient, hessian, loss = sums.everything(active, trial)
-        proposed = np.asarray(np.linalg.solve(hessian + ridge, gradient[..., None])[..., 0])
+        proposed = np.asarray(np.linalg.solve(hessian * stiffer + floor, gradient[..., None])[..., 0])
         size, gain = _size(proposed, moments), np.vecdot(proposed, gradient)
-        done = (size < _CONVERGED) | (gain < enough)
+        # Without a short step to end on, one more is taken after the gain has gone, and checked.
+        done, spent = (size < _CONVERGED) | (spent & (gain < enough)), gain < enough
         # Steps that stay long with little left to gain are heading for a limit: go there in strides.
-        stride = np.where((gain < 1) & (size > 0.6 * last) & ~done, 5.0, 1.0)[:, None]
+        stride = np.where((gain < 1) & (size > 0.6 * last) & ~spent, 5.0, 1.0)[:, None]
         better = loss <= best * (1 + 1e-12) + 1e-10
         if all(better.tolist()):
             beta, step, best, last = trial, proposed * stride, loss, size
@@ -148,7 +150,7 @@ def _newton(sums: Sums, beta: Floats, moments: Floats, enough: float) -> tuple[F
             found[active[done]] = beta[done] + step[done] * ~at_limit[:, None]
             if all(done.tolist()):
                 return found, separated
-            active, beta, step, best, last = (array[~done] for array in (active, beta, step, best, last))
+            active, beta, step, best, last, spent = (x[~done] for x in (active, beta, step, best, last, spent))
     found[active], separated[active] = beta, True
     return found, separated
 

@@ -1,0 +1,51 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import ltdsl
+from ltdsl.threads import blocks, spread
+
+SPEC = """
+baseline w
+each t in 1..4 {
+    measure l
+    decide a
+    censor c
+    event y
+}
+regime always: a = 1
+regime above(x in 0, 1): a = a[t-1] or l > x
+estimate above vs always
+"""
+
+
+def test_the_number_of_threads_changes_no_result(monkeypatch):
+    rng, people = np.random.default_rng(1), 40_000
+    columns = {"w": rng.normal(size=people)}
+    for t in range(1, 5):
+        columns[f"l_{t}"] = level = rng.normal(size=people)
+        for name, logit in (("a", level), ("c", -3), ("y", level - 2.5)):
+            columns[f"{name}_{t}"] = rng.logistic(size=people) < logit
+    results = []
+    for threads in (1, 2, 5):
+        monkeypatch.setenv("LTDSL_THREADS", str(threads))
+        results.append(ltdsl.compile(SPEC).run(pl.DataFrame(columns), progress=False))
+    for other in results[1:]:
+        assert other.estimates.equals(results[0].estimates)
+        assert other.coefficients.equals(results[0].coefficients)
+
+
+def test_spread_keeps_the_order_when_nested_and_raises_the_first_error(monkeypatch):
+    monkeypatch.setenv("LTDSL_THREADS", "3")
+    assert spread(lambda i: spread(lambda j: (i, j), range(9)), range(9)) == [
+        [(i, j) for j in range(9)] for i in range(9)
+    ]
+    with pytest.raises(IndexError, match="2"):
+        spread(lambda i: i < 2 or (_ for _ in ()).throw(IndexError(i)), range(50))
+
+
+@pytest.mark.parametrize("rows", [1, 10, 11, 1000])
+def test_blocks_cover_every_row_once(rows):
+    pieces = blocks(rows, 10)
+    assert [row for piece in pieces for row in range(piece.start, piece.stop)] == list(range(rows))
+    assert max(piece.stop - piece.start for piece in pieces) <= 10
