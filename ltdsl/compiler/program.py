@@ -150,6 +150,12 @@ class Program:
         return self.resolver.values
 
     @property
+    def shown(self) -> list[Variable]:
+        """The variables, less those that only carry the eligibility of dated records."""
+        made = set(self.records.columns) if self.records else set()
+        return [variable for variable in self.timeline.variables.values() if variable.name not in made]
+
+    @property
     def regressions(self) -> list[Fit]:
         """Every outcome regression, in the order of the timeline."""
         fits = {step.regression: None for steps in dict.fromkeys(self.steps.values()) for step in steps}

@@ -23,7 +23,7 @@ def features_by_time(program: Program) -> list[dict[str, Feature]]:
     known = 0
     for now, row in enumerate(rows):
         known = before(ends[now]) if now in ends else known
-        for name in [*timeline.variables, *resolver.features]:
+        for name in [*(variable.name for variable in program.shown), *resolver.features]:
             value = resolver.named(n.Name(program.layout.span, name), now, Scope(now))
             variable = timeline.variables.get(name)
             usable = value if not value.inputs & ~known else program.values.missing

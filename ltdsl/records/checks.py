@@ -137,6 +137,10 @@ def wrong_dates(cutting: Cutting) -> Iterator[Finding]:
             yield Finding(
                 "before-time-zero", "error", message, one.span, hint, by_person(people, date(one.date) < ZERO)
             )
+            message = f"the outcome `{one.name}` is on the very day of time zero for {{who}}, and counts"
+            hint = "if that record is the reason for their entry, write `next(…)` in place of `first(…)`"
+            at_once = by_person(people, date(one.date) == ZERO)
+            yield Finding("same-day", "warning", message, one.span, hint, at_once)
         if one.role == "censor" and isinstance(one.date, m.ColumnDate):
             message = f"`{one.date.name}` is missing for {{who}}, so this line never censors them"
             absent = by_person(people, date(one.date).is_null())

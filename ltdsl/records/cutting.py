@@ -154,13 +154,14 @@ class Cutting:
         """A row for each period that opens while the person is followed, and always the first."""
         count = len(self.times)
         # Each opening is counted from time zero, so that a short month shifts none of the later ones.
-        edges = pl.concat_list(self.calendar.shift(ZERO, self.records.every.times(k)) for k in range(count + 1))
-        people = self.people.with_columns(edges.alias("#edges")).with_columns(
-            pl.col("#edges").list.head(count).alias("#opens"),
-            pl.col("#edges").list.tail(count).alias("#closes"),
-            pl.int_ranges(0, pl.col("#edges").list.len() - 1, dtype=pl.Int16).alias("#period"),
+        edges = [self.calendar.shift(ZERO, self.records.every.times(k)).alias(f"#edge {k}") for k in range(count + 1)]
+        names = [edge.meta.output_name() for edge in edges]
+        people = self.people.with_columns(edges)
+        people = people.with_columns(
+            pl.concat_arr(names[:-1]).alias("#opens"), pl.concat_arr(names[1:]).alias("#closes")
         )
-        rows = people.drop("#edges").explode("#opens", "#closes", "#period")
+        period = (pl.int_range(pl.len()) % count).cast(pl.Int16)
+        rows = people.drop(names).explode("#opens", "#closes").with_columns(period.alias("#period"))
         return rows.filter((PERIOD == 0) | (pl.col(m.HAS_ZERO) & (OPENS <= EXIT).fill_null(True)))
 
     def taken_up(self, decisions: Iterable[m.Derived]) -> pl.Expr:

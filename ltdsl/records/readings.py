@@ -13,7 +13,7 @@ from ltdsl.compiler.dated import model as m
 from ltdsl.records.calendar import NEVER, ROOM, UNITS, Calendar, date_of
 
 KEY, VALUE, END, ORIGIN = pl.col("#key"), pl.col("#value"), pl.col("#end"), pl.col("#origin")
-_RUNNING = {"sum": pl.Expr.cum_sum, "mean": pl.Expr.cum_sum, "min": pl.Expr.cum_min, "max": pl.Expr.cum_max}
+_RUNNING = {"sum": "rolling_sum_by", "mean": "rolling_sum_by", "min": "rolling_min_by", "max": "rolling_max_by"}
 _JOINING = {"sum": pl.sum_horizontal, "mean": pl.sum_horizontal, "min": pl.min_horizontal, "max": pl.max_horizontal}
 
 
@@ -112,14 +112,15 @@ class Reader(NamedTuple):
 
     def _running(self, records: pl.LazyFrame, function: str, within: m.Length | None) -> pl.LazyFrame:
         """Cut time into blocks as long as the window: any window is then the end of one and the start of the next."""
-        running, person = _RUNNING[function], KEY // ROOM
-        if within is None:
-            return records.with_columns(running(VALUE).over(person).alias("so far"))
-        records = records.with_columns(block=self.calendar.block(date_of(KEY), within))
-        group = person * ROOM + pl.col("block")
-        return records.with_columns(
-            running(VALUE).over(group).alias("so far"), running(VALUE, reverse=True).over(group).alias("to come")
-        )
+        block = self.calendar.block(date_of(KEY), within) if within else pl.lit(0)
+        records = records.with_columns(block=block)
+        # Blocks lie further apart than this rolling window reaches, so it restarts at each. `over` is far slower.
+        place = ((KEY // ROOM) * ROOM + pl.col("block")).rle_id().cast(pl.Int64) * 2**33 + pl.int_range(pl.len())
+        records, place = records.with_columns(place.alias("#place")), pl.col("#place")
+        running = {"so far": getattr(VALUE, _RUNNING[function])(place, f"{2**32}i")}
+        if within:
+            running["to come"] = getattr(VALUE.reverse(), _RUNNING[function])(-place.reverse(), f"{2**32}i").reverse()
+        return records.with_columns(**running).drop("#place", "#value")
 
     def _with_changes(self, found: Found, reading: m.Aggregate) -> Found:
         def leaving(date: pl.Expr) -> pl.Expr:

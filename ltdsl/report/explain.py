@@ -15,6 +15,7 @@ from ltdsl.data.read import Frame
 from ltdsl.diagnostics import literal
 from ltdsl.lint.show import printable
 from ltdsl.plan.lazy import lazy_plan
+from ltdsl.report.cuts import cuts
 
 _PLAN_LINES = 120
 _PLANNED_NODES = 2_000
@@ -23,6 +24,7 @@ _PLANNED_NODES = 2_000
 def explain(program: Program) -> str:
     sections = {
         "Timeline": _timeline(program),
+        "Cuts": map(_wrapped, cuts(program.records)) if program.records else (),
         "Known at each decision and censoring line": _availability(program),
         "Denominators": _fits(program, (fit for pool in program.denominators for fit in pool)),
         "Numerators": _fits(program, (fit for pool in program.numerators for fit in pool)),
@@ -43,7 +45,7 @@ def _wrapped(text: str) -> str:
 
 def _timeline(program: Program) -> Iterator[str]:
     timeline = program.timeline
-    variables = sorted(timeline.variables.values(), key=lambda variable: not variable.implied)
+    variables = sorted(program.shown, key=lambda variable: not variable.implied)
     width = max(len(variable.name) for variable in variables)
     for repeated, run in groupby(variables, lambda variable: variable.repeated):
         if repeated:
@@ -57,7 +59,8 @@ def _timeline(program: Program) -> Iterator[str]:
             facts += ["carried"] * variable.item.carried + ["else flagged"] * variable.item.flagged
             yield f"{'  ' * repeated + variable.role:<12}{variable.name:<{width}}  {'; '.join(facts)}"
     for criterion in program.eligibility:
-        yield f"include, judged just before {timeline.label(timeline.entry)}: {criterion.span.text}"
+        wording = criterion.name if program.records else criterion.span.text
+        yield f"include, judged just before {timeline.label(timeline.entry)}: {wording}"
 
 
 def _binding(program: Program, variable: Variable) -> str:
@@ -68,6 +71,8 @@ def _binding(program: Program, variable: Variable) -> str:
     ends = list(dict.fromkeys(columns(node) for node in (variable.nodes[0], variable.nodes[-1])))
     source = f"column {' … '.join(ends)}" if ends[0] else "no column"
     definition = variable.item.definition
+    if definition and program.records:
+        return " ".join(definition.span.text.split())
     return f"{definition.span.text}, from {source}" if definition else source
 
 
@@ -82,7 +87,7 @@ def _grouped(program: Program, nodes: Iterable[Node], describe: Callable[[Node],
 
 def _availability(program: Program) -> Iterator[str]:
     timeline = program.timeline
-    history = [v for v in timeline.variables.values() if v.role in (*COVARIATES, "decide", "outcome")]
+    history = [v for v in program.shown if v.role in (*COVARIATES, "decide", "outcome")]
 
     def known(node: Node) -> tuple[str, str]:
         names = []

@@ -1,6 +1,6 @@
 """`ltdsl explain --person`: one person's records, the cuts, and which records gave each value."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from textwrap import indent
 from typing import Any
 
@@ -59,7 +59,9 @@ class _Story:
 
     def told(self, who: str) -> str:
         first = self.periods[0]
-        sections = {f"Records of {name}": self._table(table) for name, table in self._named_tables()}
+        dates = [[name, self._date(first[f"#column {name}#"])] for name in self.records.date_columns]
+        sections = {"Dates": _text(["column", "date"], dates)} if dates else {}
+        sections |= {f"Records of {table.name.name}": self._table(table) for table in self.tables}
         if first[m.HAS_ZERO]:
             baseline = [one for one in self.records.derived if self.cutting.is_baseline(one)]
             sections[f"Time zero: {self.show(first['#zero'])}"] = self._values(first, baseline)
@@ -70,9 +72,6 @@ class _Story:
             sections["Time zero"] = "There is none, so this person is left out."
         parts = (printable(title) + indent(f"\n{body}", "  ").rstrip() for title, body in sections.items())
         return "\n\n".join([printable(who), *parts])
-
-    def _named_tables(self) -> Iterator[tuple[str, n.Table]]:
-        return ((table.name.name, table) for table in self.tables)
 
     def _table(self, table: n.Table) -> str:
         if not (own := self.tables[table]):
@@ -101,9 +100,10 @@ class _Story:
                 cut += ", when treatment changed"
             elif one.cut.before and part["cut"] != row["#opens"]:
                 cut += ", drawn"
-            shares = sum(other.owner == one.owner for other in self.records.derived) > 1
+            variable = self.cutting.tables.program.timeline.variables.get(one.owner)
+            is_whole = variable and isinstance(variable.item.definition, n.Name)
             source = self._source(one.reading, part["earliest"], part["latest"])
-            rows.append([one.name if shares else one.owner, _cell(row[one.name]), cut, source])
+            rows.append([one.owner if is_whole else one.name, _cell(row[one.name]), cut, source])
         return _text(["name", "value", "cut", "from"], rows) if rows else ""
 
     def _source(self, reading: m.Reading, earliest: int | None, latest: int | None) -> str:

@@ -17,7 +17,7 @@ from ltdsl.compiler.findings import refuse
 from ltdsl.compiler.grid import grid_of, indices_of
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.timeline import COVARIATES, EXITS
-from ltdsl.diagnostics import Label, Span, SpecError
+from ltdsl.diagnostics import Label, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
 
 S = TypeVar("S", bound=n.Syntax)
@@ -63,7 +63,10 @@ class _Lowering:
         self.records.fields = reader.fields
         self.added: list[n.Statement] = []
         self.implied = [n.Name(clock.span, m.HAS_ZERO)]
-        self._taken = {name.name for line in _lines(spec) for item in line.items for name in item.names}
+        items = [item for line in _lines(spec) for item in line.items]
+        read = [n.name_of(one) for item in items if item.definition for one in n.references(item.definition)]
+        named = [*(name for item in items for name in item.names), *(unit.name for unit in spec.all(n.Unit))]
+        self._taken = {name.name for name in (*named, *read, *(one for g in spec.all(n.Group) for one in g.members))}
         self._check_frame()
 
     def _check_frame(self) -> None:
@@ -106,7 +109,10 @@ class _Lowering:
         self.implied += [n.Name(one.span, m.FOLLOWED) for one in records.exits if one.role != "event"][:1]
         criteria = [n.Include(name.span, name.name, name) for name in self.implied]
         body = [self._include(one) if isinstance(one, n.Include) else one for one in body]
-        keys = (records.id or n.Name(span, "row"), n.Name(self.block.name.span, self.block.name.name))
+        keys = (
+            records.id or n.Name(span, self._column("row", "the person")),
+            n.Name(self.block.name.span, self.block.name.name),
+        )
         statements = (_with(self.data, long=True, keys=keys), *criteria, *body, *self.added)
         return Spec(self.spec.source, statements, self.spec.findings, self.implied), records
 
@@ -236,7 +242,9 @@ class _Lowering:
         """`known a = 1 when a[t-1]`."""
         one = n.Constant(span, 1.0)
         previous = n.Operation(span, "-", (n.Name(span, self.block.name.name), one))
-        return n.Known(span, name, one, n.Subscript(span, name, previous))
+        text = f"{name.span.text}[{self.block.name.name}-1]"
+        written = Span(Source(span.source.name, text), 0, len(text))
+        return n.Known(span, name, one, n.Subscript(written, name, previous))
 
     def _column(self, text: str, owner: str) -> str:
         name = text = " ".join(text.split())

@@ -6,9 +6,10 @@ Such a column has no date of its own. Only a baseline line, or a line after the 
 from collections.abc import Iterator
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.operators import COMPARISONS
 from ltdsl.compiler.sources import Sources
 from ltdsl.compiler.timeline import Timeline
-from ltdsl.compiler.values import leaves
+from ltdsl.compiler.values import Value, leaves
 from ltdsl.diagnostics import Diagnostic, Label, Span
 
 _DATED_FORMS = {
@@ -38,8 +39,9 @@ def undated_uses(records: m.Records, timeline: Timeline, sources: Sources) -> It
             elif date in others and later[name][0] in exits:
                 yield _known_later(name, span, later[name][1])
 
-    last = max(node.position for node in timeline.nodes if node.variable.repeated or node.index == 0)
-    first = min((node.position for node in timeline.nodes if node.variable.repeated), default=last)
+    yield from _own_records(records)
+
+    first = next((node.position for node in timeline.nodes if node.variable.repeated), len(timeline.nodes))
     refused = set()
     for node, column, span, _ in sources.readings:
         name, after = column.name, node.position > first and not node.variable.repeated
@@ -58,6 +60,26 @@ def undated_uses(records: m.Records, timeline: Timeline, sources: Sources) -> It
         if variable not in refused and not any(one.owner == variable.name for one in records.decisions):
             hint = _DATED_FORMS["decide"].format(name=variable.name)
             yield Diagnostic("look-ahead", f"`{variable.name}` comes from no dated record", variable.span, hint)
+
+
+def _own_records(records: m.Records) -> Iterator[Diagnostic]:
+    """With `same_day before`, a covariate must not read the very record that makes the decision after it."""
+    for covariate in (one for one in records.derived if one.cut.at == "opening"):
+        for decision in records.decisions if covariate.cut.once else covariate.cut.before:
+            tables = {one.table for one in m.selections(decision.reading) if one.table.same_day}
+            shared = any(one.table in tables for one in m.selections(covariate.reading))
+            if shared and records.sees_its_day(covariate) and _tests(decision.reading) <= _tests(covariate.reading):
+                message = f"`{covariate.owner}` reads the record of the same day that makes `{decision.owner}`"
+                hint = "read it through a second `table` line for the same file, without `same_day before`"
+                yield Diagnostic(
+                    "look-ahead", message, covariate.span, hint, related=(Label(decision.span, "decided here"),)
+                )
+
+
+def _tests(reading: m.Reading) -> set[Value]:
+    """What a reading picks its records by, and takes from them."""
+    tests = {test for one in m.selections(reading) for test in leaves(one.condition, *COMPARISONS, "starts with")}
+    return tests | {field for one in m.selections(reading) for field in leaves(one.condition, "field")}
 
 
 def _date_as_value(name: str, span: Span, dated: Span) -> Diagnostic:

@@ -1,0 +1,165 @@
+"""Bias from cutting continuous time into periods: python benchmarks/records_bias.py [none] [effect] [censoring]
+
+People are simulated event by event for three years. An illness, once it has come, triples the hazard of the outcome.
+Treatment starts at random, after the illness is diagnosed, or after a test shows it, which the drug then masks.
+"""
+
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+import ltdsl
+
+PEOPLE, YEARS, DAYS = 300_000, 3, 365.25
+ILLNESS, OUTCOME, VISIT = 0.25, 0.06, 4.0  # rates a year
+
+SPEC = """
+data by id
+table rx by id dated date lasting 30 days
+table signs by id dated date
+clock every {months} months from 0
+each t in 1..{periods} {{
+    measure sign = last(signs.value)
+    decide  drug = covered(rx.date, gap = 7 days)
+    censor  left on end when not failed
+    event   y on end when failed
+}}
+model drug ~ sign * drug[t-1]
+model left ~ sign * drug
+model y    ~ sign * drug * drug[t-1]
+regime always: drug = 1
+regime later:  drug = t >= 2
+regime never:  drug = 0
+estimate {estimate} at {periods}
+set variance = influence
+set truncate = 0
+"""
+
+
+class World(NamedTuple):
+    prompt: str  # random, diagnosis or lab
+    stopping: float = 0.0  # a rate a year, halved while there is a sign
+    effect: float = 1.0  # the hazard ratio
+    censoring: float = 0.0  # a rate a year
+    forced: int | None = None  # everyone's treatment, for the truth
+
+
+def simulate(world: World, n: int, seed: int) -> dict[str, pl.DataFrame]:
+    rng = np.random.default_rng(seed)
+    now, ill = np.zeros(n), rng.random(n) < 0.2
+    treated, failed = np.zeros(n, bool), np.zeros(n, bool)
+
+    def shown(people: np.ndarray) -> np.ndarray:
+        if world.prompt != "lab":
+            return ill[people]
+        return rng.random(len(people)) < np.where(ill[people], np.where(treated[people], 0.3, 0.9), 0.05)
+
+    active = np.arange(n)
+    sign = shown(active)
+    prompted = world.prompt != "random"
+    treated[:] = rng.random(n) < 0.2 + 0.3 * (prompted & sign) if world.forced is None else world.forced
+    signs = [(active, np.full(n, -1 / DAYS), sign.copy())]
+    since, spells = np.zeros(n), []
+    while len(active):
+        on, marked = treated[active], prompted & sign[active]
+        start = np.where(marked, 1.5, 0.2 if prompted else 0.4)
+        rates = np.stack(
+            [
+                OUTCOME * np.where(ill[active], 3, 1) * np.where(on, world.effect, 1),
+                ILLNESS * ~ill[active],
+                np.where(on, world.stopping / (1 + marked), start) * (world.forced is None),
+                np.full(len(active), VISIT * (world.prompt == "lab")),
+            ]
+        ).cumsum(axis=0)
+        now[active] = np.minimum(now[active] + rng.exponential(1 / rates[-1]), YEARS)
+        what = np.where(now[active] < YEARS, (rng.random(len(active)) * rates[-1] > rates).sum(axis=0), -1)
+        failed[active[what == 0]] = True
+        ill[active[what == 1]] = True
+        seen = active[what == (3 if world.prompt == "lab" else 1)]
+        sign[seen] = shown(seen)
+        signs.append((seen, now[seen], sign[seen]))
+        ending = active[on & ((what <= 0) | (what == 2))]
+        spells.append((ending, since[ending], now[ending]))
+        switching = active[what == 2]
+        treated[switching] ^= True
+        since[switching] = now[switching]
+        active = active[what > 0]
+
+    lost = rng.exponential(1 / world.censoring, n) if world.censoring else np.full(n, np.inf)
+    end = np.minimum(now, lost) * DAYS
+    people = pl.DataFrame({"id": np.arange(n), "end": end, "failed": failed & (now < lost)})
+    who, start, stop = map(np.concatenate, zip(*spells, strict=True))
+    fills = np.ceil((stop - start) * DAYS / 30).astype(int)
+    nth = np.arange(fills.sum()) - np.repeat(fills.cumsum() - fills, fills)
+    rx = pl.DataFrame({"id": who.repeat(fills), "date": start.repeat(fills) * DAYS + 30 * nth})
+    who, when, value = map(np.concatenate, zip(*signs, strict=True))
+    tests = pl.DataFrame({"id": who, "date": when * DAYS, "value": value.astype(np.int8)})
+    observed = pl.col("date") <= pl.lit(people["end"]).gather("id")
+    return {"table": people, "rx": rx.filter(observed), "signs": tests.filter(observed)}
+
+
+def estimates(tables: dict[str, pl.DataFrame], months: int, estimate: str) -> pl.DataFrame:
+    spec = SPEC.format(months=months, periods=12 * YEARS // months, estimate=estimate)
+    return ltdsl.compile(spec).run(**tables, progress=False).estimates
+
+
+def differences(tables: dict[str, pl.DataFrame], months: int) -> list[str]:
+    rows = estimates(tables, months, "always, later vs never").filter(measure="difference")
+    return [f"{row['estimate']:+.4f} ({row['se']:.4f})" for row in rows.iter_rows(named=True)]
+
+
+def ever_against_never(tables: dict[str, pl.DataFrame]) -> float:
+    ever = tables["table"]["id"].is_in(tables["rx"]["id"].implode()).to_numpy()
+    ill = tables["table"]["failed"].to_numpy()
+    return float(ill[ever].mean() - ill[~ever].mean())
+
+
+def risk(world: World, n: int, seed: int) -> float:
+    return float(simulate(world, n, seed)["table"]["failed"].to_numpy().mean())
+
+
+def whole_periods_dropped(people: pl.DataFrame, months: int) -> float:
+    """The life table that leaves out the whole period in which someone is censored."""
+    period, ill = (people["end"] // (DAYS * months / 12)).to_numpy(), people["failed"].to_numpy()
+    events = [(ill & (period == k)).sum() for k in range(12 * YEARS // months)]
+    return float(1 - np.prod([1 - count / (count + (period > k).sum()) for k, count in enumerate(events)]))
+
+
+WORLDS = [World(prompt, stopping) for stopping in (0.0, 0.4) for prompt in ("random", "diagnosis", "lab")]
+
+
+def no_effect(n: int) -> None:
+    print("No effect: risk difference at three years (se), quarterly periods")
+    print("start | stopping | always vs never | from the second period vs never | ever vs never treated")
+    for seed, world in enumerate(WORLDS):
+        tables = simulate(world, n, seed)
+        cells = [*differences(tables, 3), f"{ever_against_never(tables):+.4f}"]
+        print(world.prompt, bool(world.stopping), *cells, sep=" | ", flush=True)
+
+
+def effect(n: int) -> None:
+    print("A hazard ratio of 0.6: always vs never\nstart | stopping | truth | quarterly | monthly")
+    truth = np.subtract(*(risk(World("random", effect=0.6, forced=arm), 10 * n, 99) for arm in (1, 0)))
+    for seed, world in enumerate(WORLDS[3:], 10):
+        tables = simulate(world._replace(effect=0.6), n, seed)
+        print(world.prompt, True, f"{truth:+.4f}", *(differences(tables, k)[0] for k in (3, 1)), sep=" | ", flush=True)
+
+
+def censoring(n: int) -> None:
+    print("10% censored a period: the risk's bias, as a share of that of the same people uncensored")
+    print("months a period | ltdsl | whole periods dropped")
+    for months in (3, 12):
+        world = World("random", censoring=-np.log(0.9) * 12 / months, forced=0)
+        tables = simulate(world, 4 * n, 20)
+        tables["rx"] = pl.DataFrame({"id": [0], "date": [1e4]})
+        uncensored = risk(world._replace(censoring=0), 4 * n, 20)
+        found = estimates(tables, months, "never")["estimate"][0], whole_periods_dropped(tables["table"], months)
+        print(months, *(f"{one / uncensored - 1:+.2%}" for one in found), sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {"none": no_effect, "effect": effect, "censoring": censoring}
+    for part in sys.argv[1:] or parts:
+        parts[part](PEOPLE)

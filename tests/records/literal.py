@@ -1,0 +1,195 @@
+"""A slow reading of docs/records.md, one person and one day at a time, and registers that stress it."""
+
+import calendar
+import datetime as dt
+import math
+import random
+from statistics import fmean
+
+import polars as pl
+
+DAY = dt.timedelta(days=1)
+PERIODS = 5
+
+SPEC = """
+data by id
+table labs by id dated date {same_day}
+table rx   by id dated date lasting days
+table dx   by id dated date
+clock every {every} from {zero}
+baseline age = days_since(born), before = count(rx.date where rx.drug == "a" within {within})
+include when not happened(first(dx.date where dx.code starts with "I63"))
+each t in 1..5 {{
+    measure newest = last(labs.value where labs.test == "ldl" within {within})
+    measure oldest = first(labs.value within {within}), ever = last(labs.test)
+    measure total = sum(labs.value within {within}), average = mean(labs.value where labs.test == "ldl" within {within})
+    measure lowest = min(labs.value within {within}), highest = max(labs.value)
+    measure tests = count(labs.value within {within}), normal = all(labs.value < 8 within {within})
+    measure coded = any(dx.code starts with ("E1", "N") within {within}), stale = days_since(last(labs.date))
+    measure other = covered(rx.drug == "b", gap = 3 days)
+    decide  drug = covered(rx.drug == "a", gap = {gap} days)
+    decide  stent on stent_date
+    measure after = max(labs.value within {within})
+    censor  left on left_date
+    competing died on end_date when status == "dead"
+    event   stroke on first(dx.date where dx.code starts with "I63")
+}}
+model drug ~ 1
+model stent ~ 1
+model left ~ 1
+model stroke ~ drug
+"""
+CUT_EARLY = [
+    "newest",
+    "oldest",
+    "ever",
+    "total",
+    "average",
+    "lowest",
+    "highest",
+    "tests",
+    "normal",
+    "coded",
+    "stale",
+    "other",
+]
+
+
+def shift(date, span, times=1):
+    amount, unit = span.split()
+    if unit == "days":
+        return date + int(amount) * times * DAY
+    year, month = divmod(date.year * 12 + date.month - 1 + int(amount) * times * (12 if unit == "year" else 1), 12)
+    return dt.date(year, month + 1, min(date.day, calendar.monthrange(year, month + 1)[1]))
+
+
+def register(seed, people=25):
+    """Dates crowd around month ends and a leap day, so that ties are common. Ids from `people` on have no person."""
+    rng = random.Random(seed)
+
+    def date(first=-4, last=8):
+        return (
+            shift(dt.date(2020, 2, 1), "1 month", rng.randint(first, last))
+            + rng.choice([-4, -3, -2, -1, -1, 0, 0, 1, 14]) * DAY
+        )
+
+    def sometimes(chance, value):
+        return value if rng.random() < chance else None
+
+    def rows(most, make):
+        made = [
+            {"id": id, "date": date(), **make()}
+            for id in range(people + 2)
+            for _ in range(rng.randint(0, most) * (id != 3))
+        ]
+        return rng.sample(made, len(made))
+
+    return {
+        "table": [
+            {
+                "id": id,
+                "born": dt.date(1960, 2, 29),
+                "entry": sometimes(0.95, date(-1, 1)),
+                "stent_date": sometimes(0.4, date()),
+                "left_date": sometimes(0.4, date(0, 10)),
+                "end_date": date(2, 10),
+                "status": rng.choice(["dead", "alive", "alive"]),
+            }
+            for id in rng.sample(range(people), people)
+        ],
+        "labs": rows(14, lambda: {"test": rng.choice(["ldl", "hdl"]), "value": sometimes(0.9, rng.randint(0, 80) / 8)}),
+        "rx": rows(9, lambda: {"drug": rng.choice("aab"), "days": rng.choice([0, 1, 14, 28, 29, 30, 31, 90])}),
+        "dx": rows(4, lambda: {"code": rng.choice(["E10", "E11", "E11", "E11", "N18", "N18", "J45", "I639"])}),
+    }
+
+
+def frames(tables):
+    return {name: pl.DataFrame(rows, infer_schema_length=None) for name, rows in tables.items()}
+
+
+class Person:
+    def __init__(self, tables, row, options):
+        self.row, self.options = row, options
+        self.labs, self.rx, self.dx = (
+            sorted((r for r in tables[name] if r["id"] == row["id"]), key=lambda r: r["date"])
+            for name in ("labs", "rx", "dx")
+        )
+        self.zero = row["entry"] if options["zero"] == "entry" else self.first("E1")
+        died = row["end_date"] if row["status"] == "dead" else None
+        self.exits = [
+            (date, tie, name)
+            for tie, (name, date) in enumerate(
+                [("stroke", self.first("I63")), ("died", died), ("left", row["left_date"])]
+            )
+            if date
+        ]
+
+    def first(self, code):
+        return next((r["date"] for r in self.dx if r["code"].startswith(code)), None)
+
+    def opens(self, period):
+        return shift(self.zero, self.options["every"], period)
+
+    def periods(self):
+        end = min(self.exits)[0] if self.exits else dt.date.max
+        return [k for k in range(PERIODS) if self.opens(k) <= end] if self.zero else []
+
+    def window(self, records, cut, within=True):
+        same_day = records is self.labs and self.options["same_day"]
+        start = shift(cut, self.options["within"], -1) if within else dt.date.min
+        return [r for r in records if start <= r["date"] < cut or (same_day and r["date"] == cut)]
+
+    def state(self, day):
+        fills = [r for r in self.rx if r["drug"] == "a"]
+        drug = any(r["date"] <= day < r["date"] + (r["days"] + self.options["gap"]) * DAY for r in fills)
+        return drug, bool(self.row["stent_date"] and self.row["stent_date"] <= day)
+
+    def change(self, period):
+        """The first day since the last opening on which a decision that now differs did so."""
+        if period == 0:
+            return None
+        day, was, now = self.opens(period - 1), self.state(self.opens(period - 1)), self.state(self.opens(period))
+        while was != now:
+            day += DAY
+            if any(
+                before != after and before != then
+                for before, after, then in zip(was, now, self.state(day), strict=True)
+            ):
+                return day
+        return None
+
+    def covariates(self, cut):
+        def numbers(test=None, within=True):
+            rows = self.window(self.labs, cut, within)
+            return [r["value"] for r in rows if r["value"] is not None and test in (None, r["test"])]
+
+        known = self.window(self.labs, cut, within=False)
+        return {
+            "newest": (numbers("ldl") or [None])[-1],
+            "oldest": (numbers() or [None])[0],
+            "ever": known[-1]["test"] if known else None,
+            "total": math.fsum(numbers()),
+            "average": fmean(numbers("ldl")) if numbers("ldl") else None,
+            "lowest": min(numbers(), default=None),
+            "highest": max(numbers(within=False), default=None),
+            "tests": len(numbers()),
+            "normal": all(value < 8 for value in numbers()),
+            "coded": any(r["code"].startswith(("E1", "N")) for r in self.window(self.dx, cut)),
+            "stale": (cut - known[-1]["date"]).days if known else None,
+            "other": any(r["drug"] == "b" and r["date"] < cut < r["date"] + (r["days"] + 3) * DAY for r in self.rx),
+        }
+
+    def period(self, period, cut):
+        opens = self.opens(period)
+        date, _, cause = min(self.exits, default=(dt.date.max, 0, None))
+        cause = cause if date < self.opens(period + 1) else None
+        if cause == "left" and date + DAY == self.opens(PERIODS):
+            cause = None
+        return {
+            "age": (self.zero - self.row["born"]).days,
+            "before": sum(r["drug"] == "a" for r in self.window(self.rx, self.zero)),
+            **self.covariates(cut),
+            **dict(zip(("drug", "stent"), self.state(opens), strict=True)),
+            "after": max((r["value"] for r in self.window(self.labs, opens) if r["value"] is not None), default=None),
+            **{name: cause == name for name in ("left", "died", "stroke")},
+        }

@@ -1,0 +1,124 @@
+"""The promise, and the plan against a literal reading."""
+
+import datetime as dt
+from collections import defaultdict
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+import ltdsl
+from ltdsl.records import calendar
+from ltdsl.records.cutting import Cutting
+from ltdsl.records.tables import Tables
+from tests.records.literal import CUT_EARLY, DAY, SPEC, Person, frames, register
+
+OPTIONS = st.fixed_dictionaries(
+    {
+        "every": st.sampled_from(["1 month", "2 months", "30 days"]),
+        "within": st.sampled_from(["1 month", "3 months", "1 year", "31 days", "1 days"]),
+        "zero": st.sampled_from(["entry", 'first(dx.date where dx.code starts with "E1")']),
+        "same_day": st.sampled_from(["", "same_day before"]),
+        "gap": st.sampled_from([0, 1, 30]),
+    }
+)
+SEEDS = st.integers(0, 2**32)
+
+
+def cut(study, tables):
+    """Every reading under its variable's name, with the covariates' cut as a date."""
+    tables = frames(tables)
+    cutting = Cutting(Tables(study.program, study._tables(tables.pop("table"), tables)), eager=True)
+    records = study.program.records
+    when = cutting.of(next(one for one in records.derived if one.owner == "newest"), "cut")
+    rows = cutting.rows.select(*cutting.columns(), cut=(when // calendar.DAY).cast(pl.Date)).collect()
+    names = {one.name: one.owner for one in records.derived} | {one.column: one.name for one in records.exits}
+    late = next(one.late for one in records.exits if one.late)
+    rows = rows.rename(names).with_columns(pl.col("left") + rows[late])
+    return {(row["id"], row["t"] - 1): row for row in rows.filter(pl.col("has a time zero") == 1).to_dicts()}
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(SEEDS, OPTIONS)
+def test_the_plan_agrees_with_a_literal_reading(seed, options):
+    tables = register(seed)
+    found = cut(ltdsl.compile(SPEC.format(**options)), tables)
+    people = [Person(tables, row, options) for row in tables["table"]]
+    offsets = defaultdict(set)
+    for person in people:
+        for k in person.periods():
+            if day := person.change(k):
+                offsets[k, person.state(person.opens(k - 1))].add(person.opens(k) - day)
+
+    for person in people:
+        if not person.periods():
+            continue
+        assert [k for id, k in found if id == person.row["id"]] == person.periods()
+        for k in person.periods():
+            row, opens = found[person.row["id"], k], person.opens(k)
+            drawn = offsets[k, person.state(person.opens(k - 1))] or {0 * DAY}
+            cuts = {max(opens - offset, person.opens(k - 1) + DAY) for offset in drawn}
+            assert row["cut"] in ({person.change(k)} if person.change(k) else cuts)
+            expected = {name: v + 0 if isinstance(v, bool) else v for name, v in person.period(k, row["cut"]).items()}
+            assert {name: row[name] for name in expected} == pytest.approx(expected)
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@given(SEEDS, OPTIONS, st.integers(0, 4))
+def test_deleting_what_is_dated_after_a_cut_leaves_its_values(seed, options, period):
+    study, tables = ltdsl.compile(SPEC.format(**options)), register(seed)
+    whole = cut(study, tables)
+    people = {row["id"]: Person(tables, row, options) for row in tables["table"]}
+    opens = defaultdict(lambda: dt.date.max, {id: p.opens(period) for id, p in people.items() if p.zero})
+    cuts = opens | {id: row["cut"] for (id, k), row in whole.items() if k == period}
+
+    def without_future(row):
+        return {name: None if name.endswith("_date") and v and v > opens[row["id"]] else v for name, v in row.items()}
+
+    kept = {
+        "table": [without_future(row) for row in tables["table"]],
+        "labs": [row for row in tables["labs"] if row["date"] <= cuts[row["id"]]],
+        # The decisions, and so the cuts, are known when the period opens.
+        "rx": [r for r in tables["rx"] if r["date"] <= (opens if r["drug"] == "a" else cuts)[r["id"]]],
+        "dx": [r for r in tables["dx"] if r["date"] <= (opens if r["code"] == "I639" else cuts)[r["id"]]],
+    }
+    past = cut(study, kept)
+    names = ["age", "before", "cut", "drug", "stent", *CUT_EARLY]
+    for key, row in whole.items():
+        if key[1] == period:
+            assert {name: past[key][name] for name in names} == {name: row[name] for name in names}
+
+
+def example():
+    options = {"every": "1 month", "within": "3 months", "zero": "entry", "same_day": "", "gap": 1}
+    tables = frames(register(1, people=300))
+    return ltdsl.compile(SPEC.format(**options)), tables
+
+
+@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
+def test_the_lazy_plan_gives_the_checked_features(engine):
+    study, tables = example()
+    plan = study.plan(**{name: table.lazy() for name, table in tables.items()})
+    assert "ASOF" in plan.explain(optimized=False)
+    assert_frame_equal(plan.collect(engine=engine), study.features(**tables))
+
+
+def test_the_order_of_rows_and_the_spelling_of_dates_change_nothing(tmp_path):
+    study, tables = example()
+    tables["labs"] = tables["labs"].unique(["id", "date"], maintain_order=True)
+    for name, table in tables.items():
+        table.reverse().write_csv(tmp_path / f"{name}.csv", date_format="%d%b%Y")
+    assert_frame_equal(study.features(**{name: tmp_path / f"{name}.csv" for name in tables}), study.features(**tables))
+
+
+@pytest.mark.parametrize(("unit", "days"), [("days", 1), ("years", 365.25)])
+def test_numbers_are_cut_like_the_dates_that_they_stand_for(unit, days):
+    options = {"every": "30 days", "within": "31 days", "zero": "entry", "same_day": "", "gap": 1}
+    tables = frames(register(2, people=100))
+    tables["table"] = tables["table"].with_columns(left_date=None)  # a whole day is observed, and an instant is not
+    as_numbers = {name: table.with_columns(pl.col(pl.Date).cast(pl.Int32) / days) for name, table in tables.items()}
+    as_numbers["rx"] = as_numbers["rx"].with_columns(pl.col("days") / days)
+    numeric = ltdsl.compile(SPEC.format(**options | {"zero": f"entry, dates in {unit}"}))
+    assert_frame_equal(numeric.features(**as_numbers), ltdsl.compile(SPEC.format(**options)).features(**tables))
