@@ -4,6 +4,7 @@ People are simulated event by event for three years. An illness, once it has com
 Treatment starts at random, after the illness is diagnosed, or after a test shows it, which the drug then masks.
 """
 
+import re
 import sys
 from typing import NamedTuple
 
@@ -17,12 +18,12 @@ ILLNESS, OUTCOME, VISIT = 0.25, 0.06, 4.0  # rates a year
 
 SPEC = """
 data by id
-table rx by id dated date lasting 30 days
+table rx by id dated date lasting days
 table signs by id dated date
 clock every {months} months from 0
 each t in 1..{periods} {{
     measure sign = last(signs.value)
-    decide  drug = covered(rx.date, gap = 7 days)
+    decide  drug = covered(rx.date, gap = {gap} days)
     censor  left on end when not failed
     event   y on end when failed
 }}
@@ -43,6 +44,7 @@ class World(NamedTuple):
     stopping: float = 0.0  # a rate a year, halved while there is a sign
     effect: float = 1.0  # the hazard ratio
     censoring: float = 0.0  # a rate a year
+    exact: bool = False  # whether the last supply ends on the day of stopping, or runs on for its 30 days
     forced: int | None = None  # everyone's treatment, for the truth
 
 
@@ -94,19 +96,23 @@ def simulate(world: World, n: int, seed: int) -> dict[str, pl.DataFrame]:
     fills = np.ceil((stop - start) * DAYS / 30).astype(int)
     nth = np.arange(fills.sum()) - np.repeat(fills.cumsum() - fills, fills)
     rx = pl.DataFrame({"id": who.repeat(fills), "date": start.repeat(fills) * DAYS + 30 * nth})
+    left = (stop - start).repeat(fills) * DAYS - 30 * nth
+    # A supply that an outcome cuts short is recorded in full all the same.
+    stopped = world.exact & (stop < now[who]).repeat(fills)
+    rx = rx.with_columns(days=np.where(stopped, np.minimum(left, 30), 30))
     who, when, value = map(np.concatenate, zip(*signs, strict=True))
     tests = pl.DataFrame({"id": who, "date": when * DAYS, "value": value.astype(np.int8)})
     observed = pl.col("date") <= pl.lit(people["end"]).gather("id")
     return {"table": people, "rx": rx.filter(observed), "signs": tests.filter(observed)}
 
 
-def estimates(tables: dict[str, pl.DataFrame], months: int, estimate: str) -> pl.DataFrame:
-    spec = SPEC.format(months=months, periods=12 * YEARS // months, estimate=estimate)
-    return ltdsl.compile(spec).run(**tables, progress=False).estimates
+def run(tables: dict[str, pl.DataFrame], months: int, estimate: str, gap: int = 7):
+    spec = SPEC.format(months=months, periods=12 * YEARS // months, estimate=estimate, gap=gap)
+    return ltdsl.compile(spec).run(**tables, progress=False)
 
 
-def differences(tables: dict[str, pl.DataFrame], months: int) -> list[str]:
-    rows = estimates(tables, months, "always, later vs never").filter(measure="difference")
+def differences(result) -> list[str]:
+    rows = result.estimates.filter(measure="difference")
     return [f"{row['estimate']:+.4f} ({row['se']:.4f})" for row in rows.iter_rows(named=True)]
 
 
@@ -135,7 +141,7 @@ def no_effect(n: int) -> None:
     print("start | stopping | always vs never | from the second period vs never | ever vs never treated")
     for seed, world in enumerate(WORLDS):
         tables = simulate(world, n, seed)
-        cells = [*differences(tables, 3), f"{ever_against_never(tables):+.4f}"]
+        cells = [*differences(run(tables, 3, "always, later vs never")), f"{ever_against_never(tables):+.4f}"]
         print(world.prompt, bool(world.stopping), *cells, sep=" | ", flush=True)
 
 
@@ -143,8 +149,12 @@ def effect(n: int) -> None:
     print("A hazard ratio of 0.6: always vs never\nstart | stopping | truth | quarterly | monthly")
     truth = np.subtract(*(risk(World("random", effect=0.6, forced=arm), 10 * n, 99) for arm in (1, 0)))
     for seed, world in enumerate(WORLDS[3:], 10):
-        tables = simulate(world._replace(effect=0.6), n, seed)
-        print(world.prompt, True, f"{truth:+.4f}", *(differences(tables, k)[0] for k in (3, 1)), sep=" | ", flush=True)
+        tables, cells = simulate(world._replace(effect=0.6, exact=True), n, seed), []
+        for months in (3, 1):
+            result = run(tables, months, "always vs never", gap=1)
+            found = next(one for one in result.diagnostics if one.code == "long-period")
+            cells.append(f"{differences(result)[0]}, {found.severity}: {re.findall(r'[0-9]+%', found.message)[0]}")
+        print(world.prompt, True, f"{truth:+.4f}", *cells, sep=" | ", flush=True)
 
 
 def censoring(n: int) -> None:
@@ -153,9 +163,9 @@ def censoring(n: int) -> None:
     for months in (3, 12):
         world = World("random", censoring=-np.log(0.9) * 12 / months, forced=0)
         tables = simulate(world, 4 * n, 20)
-        tables["rx"] = pl.DataFrame({"id": [0], "date": [1e4]})
+        tables["rx"] = pl.DataFrame({"id": [0], "date": [1e4], "days": [30]})
         uncensored = risk(world._replace(censoring=0), 4 * n, 20)
-        found = estimates(tables, months, "never")["estimate"][0], whole_periods_dropped(tables["table"], months)
+        found = run(tables, months, "never").estimates["estimate"][0], whole_periods_dropped(tables["table"], months)
         print(months, *(f"{one / uncensored - 1:+.2%}" for one in found), sep=" | ", flush=True)
 
 

@@ -17,9 +17,8 @@ def cuts(records: m.Records) -> Iterator[str]:
     if records.exits:
         names = ", ".join(one.name for one in records.exits)
         yield f"{names}: within the period; the earliest date wins, and a tie goes to the first named here"
-    for one in records.exits:
-        if one.late:
-            yield f"{one.name}{m.LATE}: {one.name} again, for those drawn to count as event-free through that period"
+    for name in (one.name for one in records.exits if one.late):
+        yield f"{name}{m.LATE}: {name} again, for those drawn to count as event-free through that period"
     yield "The plan below starts from the table that these cuts make. `--person ID` shows them for one person."
 
 
