@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ltdsl.cohort.assemble import assemble
+from ltdsl.audit.audit import audited
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Contrast
 from ltdsl.data.binding import Binding
@@ -18,8 +18,11 @@ from ltdsl.threads import single_threaded_blas
 def run(binding: Binding, lint: list[Diagnostic], progress: Progress) -> Result:
     with single_threaded_blas():
         progress("Checking the data", 0, 1)
-        cohort = assemble(binding)
-        return Result(cohort, list(_parts(cohort, progress)), lint)
+        cohort = audited(binding)
+        try:
+            return Result(cohort, list(_parts(cohort, progress)), lint)
+        except DataError as error:  # what the audit suspects may be the cause
+            raise DataError(*error.diagnostics, *cohort.follow_up.notes) from None
 
 
 def _parts(everyone: Cohort, progress: Progress) -> Iterator[Part]:

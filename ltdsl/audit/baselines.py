@@ -65,8 +65,11 @@ class Summary(NamedTuple):
             if is_binary(x) and not both_binary and not _is_cut(x, y, misfit):
                 return None
             # What follows the first value just as well is an honest baseline of something that changes little.
-            first = disorder(*map(ranks, paired(baseline, history[0])))
-            if self.nodes[0].role not in EXITS and 5 * misfit + 1e-9 >= first:
+            first = [ranks(side) for side in paired(baseline, history[0])]
+            closer = (1 - shared) / panel.slack + 1e-9 < unexplained(*first) * (0.6 if both_binary else 0.2)
+            if not (
+                self.nodes[0].role in EXITS or closer or (5 * misfit + 1e-9 < disorder(*first) and not both_binary)
+            ):
                 return None
             return self._finding(panel, x, y, is_binary(paired(history)[0]))
         return self._finding(panel, x, y, False)

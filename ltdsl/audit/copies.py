@@ -158,7 +158,9 @@ def suspects(screen: Screen) -> Iterator[Copy | Overwritten]:
 def _overwritten(screen: Screen, itself: np.ndarray) -> Iterator[Overwritten]:
     same = itself > 0.9999
     changing = np.count_nonzero((itself > 0) & (itself < 0.9), axis=0)
-    for time, column in np.argwhere(same & (changing == len(itself) - 1) & (changing > 0)).tolist():
+    # Where several repeat at once, that visit was skipped and its values were carried forward.
+    alone = np.count_nonzero(same & ~same.all(axis=0), axis=1)[:, None] == 1
+    for time, column in np.argwhere(same & alone & (changing == len(itself) - 1) & (changing > 0)).tolist():
         signal = screen.signals[screen.baselines + column]
         if signal.form == "value" and signal.variable.role == "measure":
             yield Overwritten(signal.variable, time)
@@ -173,6 +175,8 @@ def _match(panel: Panel, pairs: Pairs, fewest: int) -> list[Floats] | None:
     x, y = panel.values(Signal(early), [x for x, _ in pairs]), panel.values(Signal(late), [y for _, y in pairs])
     both = paired(x, y)
     misfit = unexplained(*both) / panel.slack
+    if late.role == "decide" and late.kind != "binary" and len(both[0]):  # a few wrong codes cost r² much
+        misfit = min(misfit, float(np.mean(both[0] != both[1])) / 5 / panel.slack)
     if misfit > _NEAR or varied(both[1]) * panel.slack < fewest:
         return None
     if len(late.nodes) == 1 or late.role in EXITS:

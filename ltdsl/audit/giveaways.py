@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltdsl.arrays import Flags, Floats
-from ltdsl.audit.measures import misses, paired
+from ltdsl.audit.measures import is_binary, misses, paired
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node, Variable
@@ -33,6 +33,8 @@ class Giveaway(NamedTuple):
         return self.signal.variable
 
     def judge(self, panel: Panel) -> Diagnostic | None:
+        if self.target.form == "level" and self.signal.form != "missing" and self._has_many_levels(panel):
+            return None  # one choice among several may well be ruled out
         pairs = [(x, y) for x, y in self.pairs if not panel.is_built_on(y, x)]
         is_first = len(pairs) == 1 and _previous(panel, pairs[0][1]) is None
         if len(pairs) > 1 and self.target.variable.role not in EXITS:
@@ -61,6 +63,9 @@ class Giveaway(NamedTuple):
         shown = [pair for pair, keep in zip(pairs, telling, strict=True) if keep]
         evidence = f"it picks out {cases - missed:,} of the {cases:,} cases, and {mistaken:,} of the {others:,} others"
         return self._finding(panel, shown, evidence)
+
+    def _has_many_levels(self, panel: Panel) -> bool:
+        return not is_binary(*paired(panel.values(Signal(self.target.variable), self.target.variable.nodes)))
 
     def _is_habit(self, panel: Panel, error: float) -> bool:
         """At the first time, a record of earlier treatment foretells as well as the previous decision does later."""

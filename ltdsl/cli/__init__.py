@@ -10,7 +10,7 @@ import click
 from ltdsl import __version__
 from ltdsl.diagnostics import DataError, SpecError
 
-COMMANDS = ("init", "lint", "explain", "features", "run", "fmt", "rule", "lsp")
+COMMANDS = ("init", "lint", "explain", "features", "audit", "run", "fmt", "rule", "lsp")
 
 
 class _Commands(click.Group):

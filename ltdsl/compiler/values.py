@@ -6,7 +6,7 @@ Equal values are one object, so they compare by identity and are computed once.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from ltdsl import limits
@@ -66,6 +66,9 @@ class Values:
         self._made: dict[Hashable, Value] = {}
         self.missing = self.constant(None)
         self.zero, self.one = self.constant(0.0), self.constant(1.0)
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(list(self._made.values()))
 
     def leaf(self, op: str, leaf: Hashable, text: bool | None = None, inputs: int = 0) -> Value:
         if (op, leaf) not in self._made:

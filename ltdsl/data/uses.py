@@ -29,7 +29,7 @@ def find_uses(program: Program) -> Uses:
 
 def _demands(program: Program) -> Iterator[tuple[Value, bool]]:
     """Values whose type the data decide, with whether the spec needs them to be text."""
-    for value in program.values._made.values():
+    for value in program.values:
         if value.operands:
             alike = value.operands[value.op == "if" :]
             if value.op == "if":
