@@ -4,18 +4,23 @@ Each person gives two rows, one with the observed decision and one with the regi
 row is the regime's are the ratio (Díaz, Williams, Hoffman and Schenck, JASA 2023).
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
-from ltdsl.arrays import Floats, count, indices
+from ltdsl.arrays import Floats, Numbers, Rows, count, indices
 from ltdsl.compiler.lotteries import left_alone
-from ltdsl.compiler.program import Fit, Named, Regime
+from ltdsl.compiler.program import Fit, Regime
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import Diagnostic
+from ltdsl.engine.choose import choose
+from ltdsl.engine.draws import Rule
+from ltdsl.learners.shifts import ShiftClassifier
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.denominators import choosing, observed, strata
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
@@ -26,36 +31,66 @@ _CHECKED = 4_000  # people, at most, in the check of a ratio
 _LARGEST_GAP = 0.03  # between two distribution functions
 
 
-def density_ratios(context: Context, regime: Regime, pool: Sequence[Fit]) -> dict[Node, Floats]:
-    """At each of a model's nodes, for those followed just before it. It is 1 for whoever is left alone."""
-    ratios = {one.node: np.ones(context.sample.followed[one.node.position]) for one in pool}
-    for stratum, blocks in strata(context, [_moved(context, regime, one) for one in pool]).items():
-        as_observed = [_with_decision(block, context.program.values.cell(block.fit.node)) for block in blocks]
-        as_shifted = [_with_decision(block, _shifted(context, regime, block.fit.node).value) for block in blocks]
-        sizes = [count(block.rows) for block in blocks]
-        y = np.repeat(np.array([[0, 1]], np.int8), sum(sizes), axis=1)
-        task = Task(as_observed + as_shifted, y, Link.LOGIT, None, [Response(regime=regime.name)], stratum)
-        if any(regressions := fit_folds(context, task)):
-            log_odds = predict_held_out(context, regressions)[0, : sum(sizes)].clip(-CERTAIN, CERTAIN)
-            for block, part in zip(blocks, np.split(np.exp(log_odds), np.cumsum(sizes)[:-1]), strict=True):
-                ratios[block.fit.node][block.rows] = part
-                _check_balance(context, regime, block, part)
+def density_ratios(context: Context, regimes: Sequence[Regime], until: int) -> dict[Regime, dict[Node, Floats]]:
+    """At the continuous decisions that each regime shifts before a position, for those followed just before them."""
+    last = context.program.timeline.outcome.nodes[-1]
+    ratios: dict[Regime, dict[Node, Floats]] = {regime: {} for regime in regimes}
+    for pool in context.program.denominators:
+        if pool[0].variable.kind != "continuous" or pool[0].node.position >= until:
+            continue
+        context.progress("Fitting density ratios", pool[0].node.position, until)
+        # Regimes that move the same people share a design, and a GLM fits them together.
+        groups: dict[tuple[tuple[tuple[Fit, Value], ...], Regime | None], list[Regime]] = defaultdict(list)
+        for regime in regimes:
+            ruled = [one for one in pool if one.node in regime.lotteries and one.node < last]
+            ratios[regime] |= {one.node: np.ones(context.sample.followed[one.node.position]) for one in ruled}
+            moving = [one for one in ruled if _moves_anyone(context, regime, one)]
+            alone = tuple((one, left_alone(context.program.values, regime.rules[one.node].value)) for one in moving)
+            groups[alone, None if pool[0].learner.kind == "glm" else regime].append(regime)
+        for (alone, _), group in groups.items():
+            blocks = [_movable(context, group[0], *part) for part in alone]
+            for stratum, members in strata(context, blocks).items():
+                for regime, block, ratio in _classify(context, group, members, stratum):
+                    ratios[regime][block.fit.node][block.rows] = ratio
+                    _check_balance(context, regime, block, ratio)
     return ratios
 
 
-def _shifted(context: Context, regime: Regime, node: Node) -> Named:
-    (branch,) = regime.lotteries[node].given(context.program.values, node).branches
-    return regime.rules[node]._replace(value=branch.decision)
+def _classify(
+    context: Context, regimes: Sequence[Regime], blocks: Sequence[Block], stratum: str | None
+) -> Iterator[tuple[Regime, Block, Floats]]:
+    model = blocks[0].fit
+    shifts = np.array([np.concatenate([_shift(context, regime, block) for block in blocks]) for regime in regimes])
+    responses = [Response(regime=regime.name) for regime in regimes]
+    learner = ShiftClassifier(choose(model.learner), model.variable.name)
+    task = Task([_with_decision(context, b) for b in blocks], shifts, Link.LOGIT, None, responses, stratum, learner)
+    if any(regressions := fit_folds(context, task)):
+        odds = np.exp(predict_held_out(context, regressions).clip(-CERTAIN, CERTAIN))
+        ends = np.cumsum([count(block.rows) for block in blocks])
+        for regime, stacked in zip(regimes, odds, strict=True):
+            yield from zip(repeat(regime), blocks, np.split(stacked, ends[:-1]))
 
 
-def _moved(context: Context, regime: Regime, model: Fit) -> Block:
-    """Those who have a choice, and whose history lets the regime change it."""
-    node, rows, subject = model.node, choosing(context, model), f"the regime `{regime.name}`"
-    if (context.cohort.numbers(_shifted(context, regime, node), rows, subject) == observed(context, node)[rows]).all():
-        return Block(model, slice(0, 0))
-    rule = regime.rules[node]
-    if not (alone := left_alone(context.program.values, rule.value)).is_constant:
-        rows = indices(rows)[context.cohort.numbers(rule._replace(value=alone), rows, subject) == 0]
+def _given(context: Context, regime: Regime, node: Node, rows: Rows) -> Numbers:
+    return Rule(context, regime, node, {}).draws(rows)[0].decision
+
+
+def _shift(context: Context, regime: Regime, block: Block) -> Floats:
+    node = block.fit.node
+    return np.subtract(_given(context, regime, node, block.rows), observed(context, node)[block.rows], dtype=float)
+
+
+def _moves_anyone(context: Context, regime: Regime, model: Fit) -> bool:
+    Rule(context, regime, model.node, {}).check()
+    rows = choosing(context, model)
+    return bool((_given(context, regime, model.node, rows) != observed(context, model.node)[rows]).any())
+
+
+def _movable(context: Context, regime: Regime, model: Fit, alone: Value) -> Block:
+    """Those who have a choice, and whose history lets the regime change it. The others' ratio is 1."""
+    rows, rule = choosing(context, model), regime.rules[model.node]._replace(value=alone)
+    if not alone.is_constant:
+        rows = indices(rows)[context.cohort.numbers(rule, rows, f"the regime `{regime.name}`") == 0]
     return Block(model, rows)
 
 
@@ -64,11 +99,9 @@ def _check_balance(context: Context, regime: Regime, block: Block, ratio: Floats
     node, sample = block.fit.node, context.sample
     some = slice(None, None, 1 + len(ratio) // _CHECKED)
     people, ratio = indices(block.rows)[some], ratio[some]
-    taken, given = (
-        observed(context, node)[people],
-        context.cohort.array(_shifted(context, regime, node).value)[0][people],
-    )
-    cuts = np.quantile(taken[:: 1 + len(taken) // 200], np.linspace(0.1, 0.9, 9))[:, None]
+    taken, given = observed(context, node)[people], _given(context, regime, node, people)
+    few = np.sort(taken[:: 1 + len(taken) // 200])
+    cuts = few[len(few) * np.arange(1, 10) // 10, None]  # the deciles
     weights = np.ones(len(people)) if sample.fit_weights is None else sample.fit_weights[people]
     if not weights.any():
         return
@@ -85,6 +118,6 @@ def _check_balance(context: Context, regime: Regime, block: Block, ratio: Floats
         context.notes.add(Diagnostic("poor-ratio", message, regime.rules[node].span, hint, "warning"), [node])
 
 
-def _with_decision(block: Block, decision: Value) -> Block:
-    term = (Factor(block.fit.node.name, None, decision),)
+def _with_decision(context: Context, block: Block) -> Block:
+    term = (Factor(block.fit.node.name, None, context.program.values.cell(block.fit.node)),)
     return block._replace(fit=replace(block.fit, terms=(*block.fit.terms, term)))

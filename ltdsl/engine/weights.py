@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import log, sqrt
 from typing import NamedTuple
 
@@ -61,9 +61,15 @@ def nodes_to_fit(program: Program, regime: Regime, steps: Iterable[Step]) -> set
     return {node for node in nodes if node in regime.lotteries and regime.lotteries[node].odds}
 
 
-def follow(context: Context, regime: Regime, steps: Sequence[Step], probabilities: Probabilities) -> Weights:
+def follow(context: Context, steps: Mapping[Regime, Sequence[Step]], fitted: Probabilities) -> dict[Regime, Weights]:
     """A node without a fitted probability adds nothing to G, as when only `gcomp` is asked for."""
-    sample, walk = context.sample, _Walk(context, regime, probabilities)
+    until = max((own[-1].end for own in steps.values() if own), default=0)
+    densities = density_ratios(context, list(steps), until if needs_weights(context.program) else 0)
+    return {regime: _follow(_Walk(context, regime, fitted, densities.pop(regime)), steps[regime]) for regime in steps}
+
+
+def _follow(walk: _Walk, steps: Sequence[Step]) -> Weights:
+    context, regime, sample = walk.context, walk.regime, walk.context.sample
     everyone: Integers = np.arange(sample.rows) if sample.fit_weights is None else np.flatnonzero(sample.fit_weights)
     people, g = everyone, np.ones(len(everyone))
     positivity = Positivity(context, regime)
@@ -87,10 +93,9 @@ def _inverse(g: Floats) -> Floats:
 
 
 class _Walk:
-    def __init__(self, context: Context, regime: Regime, probabilities: Probabilities) -> None:
-        self.context, self.regime, self.probabilities = context, regime, probabilities
-        self._models = {fit.node: (fit, pool) for pool in context.program.denominators for fit in pool}
-        self._densities: dict[Node, Floats] = {}
+    def __init__(self, context: Context, regime: Regime, fitted: Probabilities, densities: dict[Node, Floats]) -> None:
+        self.context, self.regime, self.probabilities, self._densities = context, regime, fitted, densities
+        self._models = {fit.node: fit for pool in context.program.denominators for fit in pool}
 
     def through(
         self, step: Step, people: Integers, g: Floats, positivity: Positivity | None = None
@@ -107,12 +112,12 @@ class _Walk:
                 rule = Rule(context, regime, node, self.probabilities)
                 if positivity:
                     rule.check()
-                    positivity.check(rule, self._models[node][0], people)
+                    positivity.check(rule, self._models[node], people)
                 if regime.is_fixed(node):
                     keeping = np.flatnonzero(observed(context, node)[people] == rule.draws(people)[0].decision)
                     people, g = people[keeping], g[keeping]
-                else:
-                    ratio = self._density(node)[people] if node.variable.kind == "continuous" else rule.ratio(people)
+                elif node.variable.kind != "continuous" or node in self._densities:
+                    ratio = self._densities[node][people] if node in self._densities else rule.ratio(people)
                     keeping = np.flatnonzero(ratio)
                     with np.errstate(over="ignore"):
                         people, g = people[keeping], g[keeping] / ratio[keeping]
@@ -122,15 +127,6 @@ class _Walk:
                 else:
                     g = g * of_observed(context, node, self.probabilities, people)
         return people, g
-
-    def _density(self, node: Node) -> Floats:
-        context, last = self.context, self.context.program.timeline.outcome.nodes[-1]
-        if not needs_weights(context.program):
-            return np.ones(context.sample.followed[node.position])
-        if node not in self._densities:
-            pool = [one for one in self._models[node][1] if one.node in self.regime.lotteries and one.node < last]
-            self._densities |= density_ratios(context, self.regime, pool)
-        return self._densities[node]
 
 
 def at_horizons(context: Context, weights: Weights, horizons: Sequence[Node], marked: bool = False) -> Iterator[Floats]:

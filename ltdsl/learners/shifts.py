@@ -1,0 +1,79 @@
+"""Tell a design's rows from the same rows with one column shifted. The log odds of being shifted are predicted."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Flags, Floats, Integers, Numbers
+from ltdsl.learners.basis import independent_basis
+from ltdsl.learners.glm import Glm, LinearModel
+from ltdsl.learners.interface import Learner, Model, Start, Summary, Training
+from ltdsl.learners.links import expit
+from ltdsl.learners.logistic import is_large, solve_in_halves
+from ltdsl.learners.sums import Sums, product
+
+
+class ShiftClassifier(NamedTuple):
+    """Each response holds the amounts of one shift. Only a GLM takes several, which then share the design."""
+
+    learner: Learner
+    column: str
+
+    def fit(self, training: Training, start: Start | None = None) -> Model:
+        x, shifts, column = training.x, training.y, training.columns.index(self.column)
+        if not isinstance(self.learner, Glm):
+            (shift,) = shifts
+            return self.learner.fit(_stacked(training, column, shift))
+        beta, unsolved = np.zeros((len(shifts), len(x))), np.ones(len(shifts), bool)
+        separated, aliased = np.zeros(len(shifts), bool), set[int]()
+        if is_large(x, shifts) and (basis := independent_basis(x)).mixing is None and column in basis.kept:
+            weights = None if training.weights is None else training.weights / training.weights.mean()
+            solved = beta[:, basis.kept]
+            unsolved = solve_in_halves(_Pairs(basis.x, shifts, weights, basis.kept.index(column)), solved, basis.moments)
+            beta[:, basis.kept], aliased = solved, set(range(len(x))) - set(basis.kept)
+        for r in np.flatnonzero(unsolved):
+            model = self.learner.fit(_stacked(training, column, shifts[r]))
+            beta[r], separated[r] = model.beta[0], model.summary.separated[0]
+            aliased |= set(model.summary.aliased)
+        coefficients = beta.copy()
+        coefficients[:, 0] -= beta @ training.centres
+        coefficients[:, sorted(aliased)] = np.nan
+        constant = np.zeros(len(shifts), bool)
+        return LinearModel(beta, Summary(training.columns, coefficients, constant, separated, sorted(aliased)))
+
+
+def _stacked(training: Training, column: int, shift: Floats) -> Training:
+    """The observed rows, with a response of 0, and then the shifted ones, with 1."""
+    x = np.tile(training.x, 2)
+    x[column, len(shift) :] += shift
+    weights, units = (None if values is None else np.tile(values, 2) for values in (training.weights, training.units))
+    return training._replace(x=x, y=np.repeat([[0.0, 1.0]], len(shift), axis=1), weights=weights, units=units)  # type: ignore[arg-type]
+
+
+class _Pairs(Sums):
+    """The logistic gradient of the stacked rows, without stacking them."""
+
+    def __init__(self, x: Floats, shifts: Numbers, weights: Floats | None, column: int) -> None:
+        super().__init__(x, shifts, weights)
+        self._column = column
+
+    def gradient(
+        self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags, exact: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        gradient, hessian, scales = np.zeros(beta.shape), np.zeros((self.columns,) * 2), np.zeros(shared_hessian.sum())
+        beta, stride = beta.astype(precision), 1 if exact else 1 + self.people // max(12_000, 150 * self.columns)
+        for block in self._single if precision is np.float32 else self._double:
+            shifts, weights = block.responses(responses), 1 if block.weights is None else block.weights
+            eta = product(beta, block.x)
+            # The chance of the wrong label, for the shifted row and for the observed one.
+            shifted, observed = expit(-eta - beta[:, self._column, None] * shifts), expit(eta, out=eta)
+            if shared_hessian.any():  # which only steers, so it may ignore the shift
+                variance = sum(p * (1 - p) for p in (shifted[shared_hessian], observed[shared_hessian])) * weights
+                scaled = block.x[:, ::stride] * np.sqrt(stride * np.sum(variance, axis=0)[::stride])
+                hessian += scaled @ scaled.T
+                scales += np.sum(variance, axis=1)
+            if block.weights is not None:
+                shifted, observed = shifted * weights, observed * weights
+            gradient[:, self._column] += np.einsum("ri,ri->r", shifted, shifts)
+            gradient += product(np.subtract(shifted, observed, out=shifted), block.x.T)
+        return gradient, hessian, scales / scales.sum()
