@@ -8,6 +8,7 @@ import polars as pl
 from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.missing import source_of
 from ltdsl.compiler.sources import Reading
+from ltdsl.compiler.regimes import as_comparisons
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.binding import Binding
@@ -166,7 +167,8 @@ def unmatched_levels(columns: Columns) -> Iterator[Diagnostic]:
     if not any(dtype.base_type() in (pl.String, pl.Categorical, pl.Enum) for dtype in binding.frame.schema.dtypes()):
         return
     values = [*program.sources.definitions, *(criterion.value for criterion in program.eligibility)]
-    values += [rule.value for regime in program.regimes.values() for rule in regime.rules.values()]
+    rules = [(node, rule.value) for regime in program.regimes.values() for node, rule in regime.rules.items()]
+    values += [value for node, rule in rules for value in as_comparisons(program.values, node, rule)]
     values += [named.value for contrast in program.contrasts for named in contrast.by]
     fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
     values += [factor.value for fit in fits for term in fit.terms for factor in term]

@@ -10,6 +10,8 @@ from ltdsl.compiler.program import Denominator, Fit, Named
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.values import ABSENT, Value
 from ltdsl.diagnostics import DataError, Diagnostic, Label
+from ltdsl.engine.choose import choose
+from ltdsl.learners.glm import Glm
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
@@ -77,7 +79,8 @@ def _tasks(context: Context, blocks: Sequence[Block]) -> Iterator[Task]:
         if model.variable.kind == "category":
             cell = context.program.values.cell(model.node)
             names = [Response(level=context.cohort.level(cell, level)) for level in levels(context, model.variable)]
-            task = task._replace(responses=names, learner=Multinomial() if model.learner.kind == "glm" else None)
+            learner = Multinomial() if isinstance(choose(model.learner), Glm) else None
+            task = task._replace(responses=names, learner=learner)
         yield task
 
 

@@ -25,6 +25,7 @@ from ltdsl.engine.context import Context, Response
 from ltdsl.engine.denominators import choosing, observed, strata
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
+from ltdsl.learners.glm import Glm
 from ltdsl.learners.links import CERTAIN, Link
 
 _CHECKED = 4_000  # people, at most, in the check of a ratio
@@ -46,7 +47,7 @@ def density_ratios(context: Context, regimes: Sequence[Regime], until: int) -> d
             ratios[regime] |= {one.node: np.ones(context.sample.followed[one.node.position]) for one in ruled}
             moving = [one for one in ruled if _moves_anyone(context, regime, one)]
             alone = tuple((one, left_alone(context.program.values, regime.rules[one.node].value)) for one in moving)
-            groups[alone, None if pool[0].learner.kind == "glm" else regime].append(regime)
+            groups[alone, None if isinstance(choose(pool[0].learner), Glm) else regime].append(regime)
         for (alone, _), group in groups.items():
             blocks = [_movable(context, group[0], *part) for part in alone]
             for stratum, members in strata(context, blocks).items():

@@ -40,7 +40,7 @@ def solve_logistic(
     with np.errstate(all="ignore"):
         if is_large(x, y):
             beta = _cold(x, y, weights) if start is None else start.copy()
-            unsolved = _solve_in_halves(Sums(x, y, weights), beta, moments)
+            unsolved = solve_in_halves(Sums(x, y, weights), beta, moments)
         if unsolved.any():
             rest = y if unsolved.all() else y[unsolved]
             enough = _SEPARATED_GAIN * (1 if weights is None else max(1e-4, weights.min()))
@@ -55,7 +55,7 @@ def _cold(x: Floats, y: Numbers, weights: Floats | None) -> Floats:
     return beta
 
 
-def _solve_in_halves(sums: Sums, beta: Floats, moments: Floats) -> Flags:
+def solve_in_halves(sums: Sums, beta: Floats, moments: Floats) -> Flags:
     """Improves `beta` in place, and flags the responses that are left unsolved."""
     # Threads that never wait for each other beat those that share each pass, unless the passes are long.
     half = len(beta) // 2 if len(beta) > 1 and sums.is_quick else 0

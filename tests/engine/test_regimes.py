@@ -198,3 +198,12 @@ def test_a_draw_may_not_contradict_a_known_decision_but_odds_never_does():
         run("binary", "bernoulli(0.9)", "known a = 1 when a[t-1]", frame)
     plain, guarded = (run("binary", r, "known a = 1 when a[t-1]", frame) for r in ("odds(2)", "a[t-1] or odds(2)"))
     assert plain.estimates["estimate"][0] == pytest.approx(guarded.estimates["estimate"][0])
+
+
+@pytest.mark.parametrize(
+    "rule", ['"Low"', 'if natural == "High" then "low" else natural', 'if l > 0 then "low " else natural']
+)
+def test_a_misspelt_level_is_refused(rule):
+    frame = sample("category").with_columns(pl.col("^a_.$").replace_strict({0: "none", 1: "low", 2: "high"}))
+    with pytest.raises(ltdsl.DataError, match="unknown-level"):
+        run("category", rule, frame=frame)
