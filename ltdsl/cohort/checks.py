@@ -7,8 +7,8 @@ import polars as pl
 
 from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.missing import source_of
-from ltdsl.compiler.sources import Reading
 from ltdsl.compiler.regimes import as_comparisons
+from ltdsl.compiler.sources import Reading
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.binding import Binding

@@ -11,10 +11,10 @@ from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.values import ABSENT, Value
 from ltdsl.diagnostics import DataError, Diagnostic, Label
 from ltdsl.engine.choose import choose
-from ltdsl.learners.glm import Glm
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
+from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import Start
 from ltdsl.learners.links import Link, expit
 from ltdsl.learners.multinomial import Multinomial

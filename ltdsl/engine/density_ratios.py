@@ -19,14 +19,14 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.choose import choose
-from ltdsl.engine.draws import Rule
-from ltdsl.learners.shifts import ShiftClassifier
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.denominators import choosing, observed, strata
+from ltdsl.engine.draws import Rule
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.links import CERTAIN, Link
+from ltdsl.learners.shifts import ShiftClassifier
 
 _CHECKED = 4_000  # people, at most, in the check of a ratio
 _LARGEST_GAP = 0.03  # between two distribution functions

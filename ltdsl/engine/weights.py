@@ -61,7 +61,13 @@ def nodes_to_fit(program: Program, regime: Regime, steps: Iterable[Step]) -> set
     return {node for node in nodes if node in regime.lotteries and regime.lotteries[node].odds}
 
 
-def follow(context: Context, steps: Mapping[Regime, Sequence[Step]], fitted: Probabilities) -> dict[Regime, Weights]:
+def follow(context: Context, regime: Regime, steps: Sequence[Step], probabilities: Probabilities) -> Weights:
+    return follow_all(context, {regime: steps}, probabilities)[regime]
+
+
+def follow_all(
+    context: Context, steps: Mapping[Regime, Sequence[Step]], fitted: Probabilities
+) -> dict[Regime, Weights]:
     """A node without a fitted probability adds nothing to G, as when only `gcomp` is asked for."""
     until = max((own[-1].end for own in steps.values() if own), default=0)
     densities = density_ratios(context, list(steps), until if needs_weights(context.program) else 0)

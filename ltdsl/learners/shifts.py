@@ -29,7 +29,9 @@ class ShiftClassifier(NamedTuple):
         if is_large(x, shifts) and (basis := independent_basis(x)).mixing is None and column in basis.kept:
             weights = None if training.weights is None else training.weights / training.weights.mean()
             solved = beta[:, basis.kept]
-            unsolved = solve_in_halves(_Pairs(basis.x, shifts, weights, basis.kept.index(column)), solved, basis.moments)
+            unsolved = solve_in_halves(
+                _Pairs(basis.x, shifts, weights, basis.kept.index(column)), solved, basis.moments
+            )
             beta[:, basis.kept], aliased = solved, set(range(len(x))) - set(basis.kept)
         for r in np.flatnonzero(unsolved):
             model = self.learner.fit(_stacked(training, column, shifts[r]))
