@@ -4,7 +4,7 @@ import numpy as np
 
 from ltdsl.cohort.checks import check_baselines, check_kinds, check_rows, unmatched_levels
 from ltdsl.cohort.cohort import Cohort
-from ltdsl.cohort.follow_up import follow
+from ltdsl.cohort.follow_up import check_present, follow
 from ltdsl.compiler.timeline import EXITS
 from ltdsl.data.binding import Binding
 from ltdsl.data.cells import Cells
@@ -41,7 +41,10 @@ def assemble(binding: Binding) -> Cohort:
         translator, people, follow_up._replace(notes=notes + follow_up.notes), order[follow_up.eligible[order]]
     )
     nodes = [node for node in timeline.nodes[: timeline.outcome.nodes[-1].position + 1] if node.role not in EXITS]
-    checked = set(nodes)
+    checked, exits = set(nodes), follow_up.exit[cohort.order]
     cohort.columns.cells.load(r.column for r in binding.program.sources.readings if r.node in checked)
+    for node in nodes:
+        if node.role in ("decide", "outcome"):
+            check_present(cohort.columns, node, exits)
     check_kinds(cohort.columns, nodes)
     return cohort

@@ -44,18 +44,31 @@ def follow(columns: Columns) -> FollowUp:
             for criterion, unknown in zip(program.eligibility, undecided, strict=True):
                 if len(lacking := np.flatnonzero(unknown & eligible)):
                     raise unusable(columns, criterion.value, lacking, criterion.name, "eligibility", criterion.span)
-        if node.role in (*EXITS, "decide", "outcome"):
-            series = columns.series(program.values.cell(node))
-            if series.has_nulls() and (absent := followed & series.is_null().to_numpy()).any():
-                error = missing_value(columns, node, np.flatnonzero(absent))
-                raise _reversed_coding(columns, node, exit, followed, absent) or error
         if node.role in EXITS:
-            check_kind(columns, node, followed)
-            leaving = followed & (series == 1).fill_null(False).to_numpy()
+            series = columns.series(program.values.cell(node))
+            flags = series.to_numpy() if series.dtype.is_numeric() else np.full(len(series), np.nan)
+            leaving = followed & (flags == 1)
+            if (followed & (flags != 0) & ~leaving).any():
+                # An earlier decision that is missing too is the better place to point at.
+                for earlier in timeline.where("decide", "outcome"):
+                    if earlier < node:
+                        check_present(columns, earlier, exit, eligible & (exit > earlier.position))
+                check_present(columns, node, exit, followed)
+                check_kind(columns, node, followed)
             notes += _check_losses(columns, node, followed, leaving)
-            exit[leaving] = node.position
-            followed &= ~leaving
+            exit[np.flatnonzero(leaving)] = node.position
+            followed ^= leaving
     return FollowUp(eligible, exit, excluded, _gaps(columns, exit, present) + notes)
+
+
+def check_present(columns: Columns, node: Node, exit: Integers, followed: Flags | None = None) -> None:
+    """Whoever is followed has every decision, exit and outcome. `exit` is in the order of `columns`."""
+    series = columns.series(columns.translator.program.values.cell(node))
+    if series.has_nulls():
+        followed = np.ones(len(series), bool) if followed is None else followed
+        if (absent := followed & series.is_null().to_numpy()).any():
+            error = missing_value(columns, node, np.flatnonzero(absent))
+            raise _reversed_coding(columns, node, exit, followed, absent) or error
 
 
 def _eligibility(columns: Columns) -> tuple[Flags, list[Flags], list[tuple[str, Flags]]]:
@@ -91,7 +104,7 @@ def _reversed_coding(columns: Columns, node: Node, exit: Integers, followed: Fla
     lost = [other for other in censors if (exit == other.position).any()]
     if not lost or absent.sum() < followed.sum() or node.index > lost[0].index + 1:
         return None
-    stopping = who(columns.cells.ids.filter(absent))
+    stopping = who(columns.cells.ids.gather(np.flatnonzero(absent)))
     return _reversed(columns, lost[0], f"the data stop for all {stopping} with a 0")
 
 

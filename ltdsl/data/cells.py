@@ -31,13 +31,15 @@ class Cells:
     @cached_property
     def _first_rows(self) -> pl.Series:
         first = self.people.first_row
-        return pl.Series(first if self.order is None else first[self.order]).cast(pl.UInt32)
+        return pl.Series((first if self.order is None else first[self.order]).astype(np.uint32))
 
     @cached_property
     def _rows(self) -> pl.Series:
         """Every time's rows, end to end; null where there is none."""
         rows = self.people.rows if self.order is None else self.people.rows.take(self.order, axis=0)
         stacked = np.concatenate([rows[:count, index] for index, count in enumerate(self.counts)])
+        if stacked.min(initial=0) >= 0:
+            return pl.Series(stacked.view(np.uint32))
         return pl.Series(stacked).cast(pl.UInt32, strict=False)
 
     def _at(self, stacked: pl.Series, index: int) -> pl.Series:
@@ -60,8 +62,8 @@ class Cells:
     def _column(self, key: tuple[str, bool]) -> pl.Series:
         if key not in self._cut:
             name, repeated = key
-            series = self.binding.frame.column(name).rechunk().gather(self._rows if repeated else self._first_rows)
-            if not (series.dtype.is_integer() or (series.dtype == pl.Float64 and not series.is_nan().any())):
+            series = self.binding.frame.column(name).rechunk()[self._rows if repeated else self._first_rows]
+            if not (series.dtype.is_integer() or (series.dtype == pl.Float64 and not np.isnan(float(series.sum())))):
                 series = series.to_frame().select(self.binding.conformed(name)).to_series()
             self._cut[key] = series
         return self._cut[key]

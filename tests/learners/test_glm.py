@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from ltdsl.learners.glm import Glm
@@ -42,7 +43,7 @@ def draw(people, seed=0, intercept=-0.5, columns=5):
 def test_coefficients_match(people):
     _, x, y = draw(people)
     model, _ = fit(x, y)
-    assert model.summary.coefficients[0] == pytest.approx(oracle(x, y).params, abs=3e-7)
+    assert_allclose(model.summary.coefficients[0], oracle(x, y).params, rtol=0, atol=3e-7)
     assert not model.summary.separated.any()
 
 
@@ -51,7 +52,7 @@ def test_coefficients_match(people):
 def test_scale_and_shift_change_no_probability(people, scales):
     _, x, y = draw(people)
     awkward = (x + np.array([0, 0, 0, 1e5, 2000])[:, None]) * np.array(scales)[:, None]
-    assert fit(awkward, y)[1][0] == pytest.approx(oracle(x, y).fittedvalues, abs=2e-7)
+    assert_allclose(fit(awkward, y)[1][0], oracle(x, y).fittedvalues, rtol=0, atol=2e-7)
 
 
 @sizes
@@ -62,7 +63,7 @@ def test_nearly_collinear_columns_are_all_kept(people, closeness):
     nearly[4] = x[0] + x[2] + closeness * x[4]
     model, fitted = fit(nearly, y)
     assert model.summary.aliased == []
-    assert fitted[0] == pytest.approx(oracle(x, y).fittedvalues, abs=2e-7)
+    assert_allclose(fitted[0], oracle(x, y).fittedvalues, rtol=0, atol=2e-7)
 
 
 @sizes
@@ -70,7 +71,7 @@ def test_the_later_of_aliased_columns_is_left_out(people):
     _, x, y = draw(people)
     model, fitted = fit(np.vstack([x[:2], 3 * x[0] - x[1], np.full(people, 0.1), x[2:]]), y)
     assert model.summary.aliased == [3, 4]
-    assert fitted[0] == pytest.approx(oracle(x, y).fittedvalues, abs=2e-7)
+    assert_allclose(fitted[0], oracle(x, y).fittedvalues, rtol=0, atol=2e-7)
 
 
 @pytest.mark.parametrize("order", ["random", "events last"])
@@ -79,13 +80,13 @@ def test_rare_outcome(order):
     rows = np.argsort(y, kind="stable") if order == "events last" else slice(None)
     model, _ = fit(x[:, rows], y[rows])
     assert 20 < y.sum() < 80
-    assert model.summary.coefficients[0] == pytest.approx(oracle(x, y).params, abs=1e-6)
+    assert_allclose(model.summary.coefficients[0], oracle(x, y).params, rtol=0, atol=1e-6)
 
 
 def test_a_level_that_only_the_last_rows_have():
     _, x, y = draw(40_000)
     x[1], y[-6:] = np.arange(40_000) >= 39_994, [0, 1, 1, 0, 0, 0]
-    assert fit(x, y)[1][0] == pytest.approx(oracle(x, y).fittedvalues, abs=1e-6)
+    assert_allclose(fit(x, y)[1][0], oracle(x, y).fittedvalues, rtol=0, atol=1e-6)
 
 
 @sizes
@@ -95,7 +96,7 @@ def test_unlike_fractional_responses_with_weights_in_one_batch(people):
     y = expit(np.linspace(-5, 3, 7)[:, None] + slopes @ x + rng.normal(size=(7, people)))
     weights = rng.lognormal(0, 1, people)
     for response, fitted in zip(y, fit(x, y, weights)[1], strict=True):
-        assert fitted == pytest.approx(oracle(x, response, weights).fittedvalues, abs=5e-7)
+        assert_allclose(fitted, oracle(x, response, weights).fittedvalues, rtol=0, atol=5e-7)
 
 
 @sizes
@@ -103,7 +104,7 @@ def test_least_squares(people):
     rng, x, _ = draw(people)
     y, weights = 1e6 + x[0] + rng.normal(size=people), rng.lognormal(0, 1, people)
     expected = sm.WLS(y, sm.add_constant(x.T), weights).fit().params
-    assert fit(x, y, weights, Link.IDENTITY)[0].summary.coefficients[0] == pytest.approx(expected, abs=1e-7)
+    assert_allclose(fit(x, y, weights, Link.IDENTITY)[0].summary.coefficients[0], expected, rtol=0, atol=1e-7)
 
 
 @sizes
@@ -113,9 +114,9 @@ def test_quasi_separation_gives_the_limiting_probabilities(people, certain):
     x[1], y[:certain] = np.arange(people) < certain, 1
     model, fitted = fit(x, y)
     assert model.summary.separated.all()
-    assert fitted[0, :certain] == pytest.approx(1, abs=1e-6)
+    assert_allclose(fitted[0, :certain], 1, rtol=0, atol=1e-6)
     rest = oracle(np.delete(x, 1, axis=0)[:, certain:], y[certain:])
-    assert fitted[0, certain:] == pytest.approx(rest.fittedvalues, abs=1e-6)
+    assert_allclose(fitted[0, certain:], rest.fittedvalues, rtol=0, atol=1e-6)
 
 
 @sizes
@@ -124,13 +125,13 @@ def test_complete_separation_gives_the_responses_themselves(people):
     y = (x[0] + 0.5 * x[2] > 0.3).astype(np.int8)
     model, fitted = fit(x, y)
     assert model.summary.separated.all()
-    assert fitted[0] == pytest.approx(y, abs=1e-6)
+    assert_allclose(fitted[0], y, rtol=0, atol=1e-6)
 
 
 def test_a_misleading_start_changes_nothing():
     _, x, y = draw(30_000)
     misleading, _ = fit(x, expit(-9 * x[0] + 6 * x[3] - 5))
-    assert fit(x, y, start=Start(misleading, [0]))[1][0] == pytest.approx(oracle(x, y).fittedvalues, abs=2e-7)
+    assert_allclose(fit(x, y, start=Start(misleading, [0]))[1][0], oracle(x, y).fittedvalues, rtol=0, atol=2e-7)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -138,4 +139,4 @@ def test_a_misleading_start_changes_nothing():
 def test_the_score_is_zero_however_few_the_people(seed, people, columns, intercept):
     _, x, y = draw(people, seed, intercept, columns)
     _, fitted = fit(x, y)
-    assert np.r_[x @ (y - fitted[0]), (y - fitted[0]).sum()] == pytest.approx(0, abs=1e-6)
+    assert_allclose(np.r_[x @ (y - fitted[0]), (y - fitted[0]).sum()], 0, rtol=0, atol=1e-6)
