@@ -126,12 +126,17 @@ def check_baselines(binding: Binding, people: People, last_index: Integers) -> N
         return
     first_rows, person = pl.Series(people.first_row).cast(pl.UInt32), pl.Series(people.person)
 
+    continues = pl.Series(people.person[1:] == people.person[:-1])
+    is_grouped = len(person) - continues.sum() == len(people.ids)
+
     def rows_that_differ(name: str) -> Integers:
-        column = binding.frame.column(name)
-        first = column.gather(first_rows)
-        found = [np.empty(0, int)]
+        column, found = binding.frame.column(name), [np.empty(0, int)]
+        # Where each person's rows stand together, comparing neighbours clears a sound column sooner.
+        if is_grouped and not (column.slice(1).ne_missing(column.head(-1)) & continues).any():
+            return found[0]
+        first = column[first_rows]
         for piece in blocks(len(column), 2**20):
-            if (differs := column[piece].ne_missing(first.gather(person[piece]))).any():
+            if (differs := column[piece].ne_missing(first[person[piece]])).any():
                 found.append(differs.arg_true().to_numpy().astype(int) + piece.start)
         return np.concatenate(found)
 
