@@ -18,7 +18,7 @@ from ltdsl.engine.ipw import ipw
 from ltdsl.engine.outcomes import outcomes, scale_of
 from ltdsl.engine.support import Support, support
 from ltdsl.engine.variance import check_mean_zero, covariance
-from ltdsl.engine.weights import Weights, follow, nodes_to_fit
+from ltdsl.engine.weights import Weights, follow_all, nodes_to_fit
 
 
 @dataclass
@@ -56,7 +56,7 @@ def _prepare(context: Context, contrasts: Sequence[Contrast], probabilities: Pro
     needed = {node for regime in regimes for node in nodes_to_fit(program, regime, steps[regime])}
     if probabilities is None:
         probabilities = fit_denominators(context, program.denominators, needed)
-    weights = {regime: follow(context, regime, steps[regime], probabilities) for regime in regimes}
+    weights = follow_all(context, steps, probabilities)
 
     y = outcomes(context, horizons)
     groups = [[regime for regime in regimes if steps[regime] == cut] for cut in dict.fromkeys(steps.values())]

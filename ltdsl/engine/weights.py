@@ -61,10 +61,6 @@ def nodes_to_fit(program: Program, regime: Regime, steps: Iterable[Step]) -> set
     return {node for node in nodes if node in regime.lotteries and regime.lotteries[node].odds}
 
 
-def follow(context: Context, regime: Regime, steps: Sequence[Step], probabilities: Probabilities) -> Weights:
-    return follow_all(context, {regime: steps}, probabilities)[regime]
-
-
 def follow_all(
     context: Context, steps: Mapping[Regime, Sequence[Step]], fitted: Probabilities
 ) -> dict[Regime, Weights]:
