@@ -53,7 +53,8 @@ class Availability:
         if value is ABSENT:
             chain = next(self._trace(expression, scope, lambda part: part is ABSENT), None)
             span = chain[0][0].span if chain else expression.span
-            name = spelled(n.name_of(chain[0][-1]).name) if chain else "x"
+            windowed = [part for part in n.references(expression) if isinstance(part, n.Window)]
+            name = spelled(n.name_of(chain[0][-1] if chain else windowed[0]).name) if chain or windowed else "x"
             when = self.resolver.timeline.when([scope.now])
             hint = f"declare `{name} initially …`, or give another value with `coalesce` or `if t > …`"
             message = f"{site.subject} needs `{span.text}`{when}, before it has any value"

@@ -38,7 +38,8 @@ class Formulas:
             raise TooLargeError(message, formula.span, "use `history(2)` or summaries such as `mean(x[..t])`")
 
         known: dict[Factor, Factor] = {}
-        for factor in {factor: None for term in terms for factor in term if factor in origins}:
+        misspelt = [factor for factor in origins if factor.value is INVALID and not give_way]
+        for factor in [*{factor: None for term in terms for factor in term if factor in origins}, *misspelt]:
             if give_way and factor.value.inputs & ~site.known:
                 known[factor] = self.factors.given_way(factor, *origins[factor][0], site.node)
             else:

@@ -100,6 +100,8 @@ def summary(resolver: Resolver, call: n.Call, scope: Scope) -> Value:
     # Check the names even where the window is empty.
     if resolver.resolve(argument, scope._replace(back=0)) is INVALID:
         return INVALID
+    if function not in ("sum", "count", "any", "all") and not offsets(resolver, argument, scope):
+        return ABSENT  # like a lag, it reaches only before the first time
     if function != "mean":
         return _fold(resolver, _FOLD_OF.get(function, function), argument, scope)
     count = _fold(resolver, "count", argument, scope)

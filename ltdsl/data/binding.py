@@ -23,11 +23,13 @@ class Binding:
         layout, readings = program.layout, program.sources.readings
         self.id, self.time = (key and self._find((key.name,), key.span, "") for key in (layout.id, layout.time))
         exact = {r.column.candidates[0] for r in readings if len(r.column.candidates) == 1}
+        # A column without times stands in only for a name that has no column at any time.
+        timed = {r.column.name for r in readings if r.column.fallback and not exact.issuperset(self._held(r.column))}
         for reading in (*readings, *program.sources.dates):
             read = reading.column
             # A column that another line names in full is not a guess at this one's.
             candidates = read.candidates[:1] + tuple(name for name in read.candidates[1:] if name not in exact)
-            if read.fallback in frame.schema and not any(name in frame.schema for name in candidates):
+            if read.fallback in frame.schema and read.name not in timed:
                 candidates = (read.fallback or "",)
             self.names[read] = self._find(candidates, reading.span, program.timeline.at(reading.node))
         if not self._errors:
@@ -38,6 +40,9 @@ class Binding:
         conformer = Conformer(program, frame, self.names)
         self.words = conformer.words  # for a column of numbers, any words that stood in it
         self.notes = case_twins(frame, {self.names[r.column]: r.node.variable for r in readings}) + conformer.notes
+
+    def _held(self, read: Column) -> list[str]:
+        return [name for name in read.candidates if name in self.frame.schema]
 
     def _find(self, candidates: tuple[str, ...], span: Span, when: str) -> str:
         found = [name for name in candidates if name in self.frame.schema]

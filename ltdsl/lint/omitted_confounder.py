@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.terms import inputs_of
-from ltdsl.compiler.timeline import Variable
+from ltdsl.compiler.timeline import Variable, before
 from ltdsl.diagnostics import Diagnostic, Label, Span, listing
 from ltdsl.lint.reach import assumed_away, values_of
 
@@ -25,7 +25,7 @@ def check(program: Program) -> Iterator[Diagnostic]:
             used = 0
             for value in values_of(fit):
                 used |= value.inputs
-            for variable in timeline.variables_in(used):
+            for variable in timeline.variables_in(used & before(fit.node.position)):  # the rest is a look-ahead
                 if not variable.bits & seen and variable.role != "decide":
                     absent[step.regression.span].setdefault(variable, Label(fit.span, f"uses `{variable.name}`"))
     for span, variables in absent.items():

@@ -72,7 +72,8 @@ def test_designs_are_the_literal_reading_as_observed_and_under_a_regime(seed, lo
         check_columns(study, people, fit.node.index, design.columns, matrix + design.centres[:, None])
         if fit in worlds:
             change = design.under(worlds[fit])
-            matrix[change.columns] = change.values
+            for column, values in zip(*change, strict=True):
+                matrix[column] = values
             treated = [p | {node: int(p["w"] > 1) for node in study.nodes if node[0] == "a"} for p in people]
             check_columns(study, treated, fit.node.index, design.columns, matrix + design.centres[:, None])
 

@@ -80,7 +80,7 @@ class Reading:
         if function in ("sum", "count", "any", "all"):
             return {"sum": sum, "count": len, "any": any, "all": all}[function](values)
         if not values:
-            return None
+            return ABSENT if first > now + end else None
         return {"mean": sum(values) / len(values), "min": min(values), "max": max(values), "first": values[0]}.get(
             function, values[-1]
         )
