@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ltdsl.assess.assessment import Assessment
     from ltdsl.report.plots import Plots
 
-_NUMBERS = ("estimate", "se", "lower", "upper")
+_NUMBERS = ("estimate", "se", "lower", "upper", "p_value", "df", "band_lower", "band_upper")
 
 
 class Part(NamedTuple):
@@ -72,22 +72,24 @@ class Result:
 
     @cached_property
     def followers(self) -> pl.DataFrame:
-        """How many kept to each regime until each time or their event, and the share of their weights truncated."""
+        """How many kept to each regime until each time or their event, and how their weights are spread."""
         weighted = bool(set(self.program.settings.methods) - {"gcomp"})
+        none = (None,) * 3
         rows = [
             (
                 regime.name,
                 self.program.timeline.time_of(horizon),
                 part.subgroup,
                 *behind[:2],
-                behind.truncated if weighted else None,
+                *((behind.truncated, behind.truncated_weight, behind.leaning.people.effective) if weighted else none),
             )
             for part in self.parts
             for regime, support in part.analysis.support.items()
             for horizon, behind in zip(part.analysis.horizons, support, strict=True)
         ]
         keys = {"regime": pl.String, "time": pl.Float64, "subgroup": pl.String}
-        return self._table(rows, {**keys, "followers": pl.Int64, "events": pl.Int64, "truncated": pl.Float64})
+        shares = dict.fromkeys(("truncated", "truncated_weight", "effective"), pl.Float64)
+        return self._table(rows, {**keys, "followers": pl.Int64, "events": pl.Int64, **shares})
 
     @cached_property
     def weights(self) -> pl.DataFrame:
@@ -107,7 +109,10 @@ class Result:
 
     @cached_property
     def influence(self) -> pl.DataFrame:
-        """Each person's influence curve for each method, regime and time. A difference's is the difference of two."""
+        """Each person's influence curve for each method, regime and time. A difference's is the difference of two.
+
+        The standard errors come from these curves, so under the robust variance they are the rescaled ones.
+        """
         tables = [
             self._people(
                 part,

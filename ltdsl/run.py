@@ -11,6 +11,7 @@ from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import analyse
 from ltdsl.engine.context import Context, Progress
 from ltdsl.engine.notes import Notes
+from ltdsl.engine.rows import add_bands
 from ltdsl.result import Part, Result
 from ltdsl.threads import single_threaded_blas
 
@@ -41,4 +42,5 @@ def _parts(everyone: Cohort, progress: Progress) -> Iterator[Part]:
                 raise DataError(
                     *(found._replace(message=found.message + where) for found in error.diagnostics)
                 ) from None
+            add_bands(analysis)
             yield Part(subgroup, cohort, analysis)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scenarios import Scenario, Target
 from scipy.special import expit
+
+from scenarios import Scenario, Target
 
 
 class Visit(NamedTuple):

@@ -15,7 +15,7 @@ class Percentile(NamedTuple):
 class Settings(NamedTuple):
     methods: tuple[str, ...] = ("tmle",)
     truncate: float | Percentile | None = None  # None fades as the study grows
-    variance: str = "influence"
+    variance: str = "robust"
     bootstrap: int = 500
     past: str = "observed"
     targeting: str = "weighted"

@@ -52,6 +52,7 @@ class Batch(NamedTuple):
 class Estimates(NamedTuple):
     values: Floats  # (horizons, regimes)
     influence: Floats | None  # (horizons, regimes, people)
+    plug_in: Floats | None = None  # its part Q* − ψ, before the sampling weight
 
 
 class Update(NamedTuple):
@@ -67,6 +68,7 @@ class Update(NamedTuple):
     followers: Followers
     epsilon: Floats  # (horizons,)
     residual: Floats  # Z − Q*: (horizons, followers)
+    influence: Floats  # from this step on: (horizons, people at its start). The robust variance rescales it
 
 
 Watcher = Callable[[Update], None]  # may be called from several threads, for different regimes
@@ -120,7 +122,7 @@ class BackwardPass:
             self.influence += first
             if sample.weight is not None:
                 self.influence *= sample.weight
-        return Estimates(values, self.influence)
+        return Estimates(values, self.influence, first)
 
     def _regressions(self, step: Step) -> list[tuple[slice, Link]]:
         """The horizons after a step. A pseudo-outcome has no bounds, so it is fitted by least squares."""
@@ -186,9 +188,11 @@ class BackwardPass:
         if len(followers.people):
             residual = held_out(self.context.folds, prediction.response, followers.people)
             residual -= fluctuation.updated
-            for watcher in self.watchers:
-                watcher(Update(*prediction, fluctuation.epsilon, residual))
             self._add(r, later, followers.people, residual * followers.inverse, solved=self.method == "tmle")
+            assert self.influence is not None
+            so_far = self.influence[later, r, : self.context.sample.followed[prediction.step.start]]
+            for watcher in self.watchers:
+                watcher(Update(*prediction, fluctuation.epsilon, residual, so_far))
         if self.method == "sdr" and (alone := followers.alone):
             pairs = zip(prediction.response, prediction.initial, strict=True)
             residual = np.array([(z - prediction.link.inverse(eta)).take(alone.people, 1) for z, eta in pairs])

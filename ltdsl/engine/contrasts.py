@@ -1,13 +1,14 @@
 """From each regime's mean to the rows of the result, by the delta method."""
 
-from collections.abc import Iterator
-from math import exp, isfinite, log, nan, sqrt
+from math import exp, inf, isfinite, isnan, log, nan, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from ltdsl.arrays import Floats
+from ltdsl.compiler.program import Program
+from ltdsl.engine import student
 
 
 class Row(NamedTuple):
@@ -25,38 +26,68 @@ class Row(NamedTuple):
     se: float | None = None
     lower: float | None = None
     upper: float | None = None
+    p_value: float | None = None  # two-sided, against no difference
+    df: float | None = None  # of Student's t; None for a normal interval
+    band_lower: float | None = None
+    band_upper: float | None = None
+    caution: str | None = None
+
+
+Bounds = tuple[float, float] | None
+RATIOS = ("ratio", "odds_ratio")
+
+
+def label_of(row: Row) -> Row:
+    """The row without its numbers."""
+    return Row(*row[: Row._fields.index("estimate")])  # type: ignore[arg-type]
+
+
+def bounds_of(program: Program, row: Row) -> Bounds:
+    """The values that a mean can take. The textbook interval of a difference is left as it is."""
+    outcome = program.timeline.outcome
+    bounds = (0.0, 1.0) if outcome.kind == "binary" else outcome.bounds
+    if bounds and row.measure == "difference" and program.settings.variance != "influence":
+        return bounds[0] - bounds[1], bounds[1] - bounds[0]
+    return bounds if row.measure == "mean" else None
 
 
 def with_interval(
-    row: Row, estimate: float, variance: float, level: float, bounds: tuple[float, float] | None = None
+    row: Row, estimate: float, variance: float, level: float, bounds: Bounds = None, freedom: float = inf
 ) -> Row:
     """NaN stands for no number. A ratio comes in as its logarithm."""
-    se = sqrt(max(variance, 0)) if isfinite(variance) and isfinite(estimate) else nan
-    reach = NormalDist().inv_cdf((1 + level) / 2) * se
-    numbers = [estimate, estimate - reach, estimate + reach]
-    if row.measure in ("ratio", "odds_ratio"):
-        numbers = [exp(number) if number < 700 else nan for number in numbers]
+    se = sqrt(max(variance, 0)) if isfinite(variance) and isfinite(estimate) and not isnan(freedom) else nan
+    if isnan(se):
+        return row._replace(estimate=shown(row, estimate, bounds), se=None, lower=None, upper=None)
+    reach = student.quantile(NormalDist().inv_cdf((1 + level) / 2), freedom) * se
+    is_tested = se > 0 and (row.reference is not None or row.measure == "coefficient")
+    return row._replace(
+        estimate=shown(row, estimate, bounds),
+        se=se,
+        lower=shown(row, estimate - reach, bounds),
+        upper=shown(row, estimate + reach, bounds),
+        p_value=student.p_value(estimate / se, freedom) if is_tested else None,
+        df=float(freedom) if isfinite(freedom) else None,
+    )
+
+
+def shown(row: Row, number: float, bounds: Bounds) -> float | None:
+    """From the scale of the standard error to that of the row."""
+    if row.measure in RATIOS:
+        number = exp(number) if number < 700 else nan
     elif bounds:
-        numbers = [min(max(number, bounds[0]), bounds[1]) for number in numbers]
-    value, lower, upper, error = (float(number) if isfinite(number) else None for number in (*numbers, se))
-    return row._replace(estimate=value, se=error, lower=lower, upper=upper)
+        number = min(max(number, bounds[0]), bounds[1])
+    return float(number) if isfinite(number) else None
 
 
-def comparisons(row: Row, means: Floats, covariance: Floats, level: float, is_risk: bool) -> Iterator[Row]:
-    """The first of two means against the second."""
-    (a, b), ((var_a, cov), (_, var_b)) = means.tolist(), covariance.tolist()
-
-    def compared(measure: str, estimate: float, slope_a: float, slope_b: float) -> Row:
-        variance = slope_a**2 * var_a - 2 * slope_a * slope_b * cov + slope_b**2 * var_b
-        return with_interval(row._replace(measure=measure), estimate, variance, level)
-
-    yield compared("difference", a - b, 1, 1)
-    if is_risk:
-        yield compared("ratio", log(a / b), 1 / a, 1 / b) if a > 0 and b > 0 else row._replace(measure="ratio")
-        if 0 < a < 1 and 0 < b < 1:
-            yield compared("odds_ratio", log(a / (1 - a) * (1 - b) / b), 1 / (a * (1 - a)), 1 / (b * (1 - b)))
-        else:
-            yield row._replace(measure="odds_ratio")
+def compared(measure: str, a: float, b: float) -> tuple[float, float, float]:
+    """`a` against `b` on the scale of the standard error, and its slope in each. NaN where it has no value."""
+    if measure == "difference":
+        return a - b, 1, -1
+    if measure == "ratio" and a > 0 and b > 0:
+        return log(a / b), 1 / a, -1 / b
+    if measure == "odds_ratio" and 0 < a < 1 and 0 < b < 1:
+        return log(a / (1 - a) * (1 - b) / b), 1 / (a * (1 - a)), -1 / (b * (1 - b))
+    return nan, nan, nan
 
 
 def rising(curve: Floats) -> Floats:

@@ -12,14 +12,17 @@ from ltdsl.engine.denominators import choosing, known_decisions, observed, split
 from ltdsl.engine.fitting import Task, fit, predict
 from ltdsl.engine.interface import Block
 from ltdsl.engine.outcomes import outcomes, scale_of
+from ltdsl.engine.robust import Leaning, Moments, head_counts, most_freedom, noise_of, noise_sums, steady
+from ltdsl.engine.step_watcher import kept_by, variance_function
+from ltdsl.engine.variance import check_mean_zero
 from ltdsl.engine.weights import Weights, largest_weight
 from ltdsl.learners.links import CERTAIN, Link, expit
 
 
 def clever_covariate_tmle(
-    context: Context, weights: dict[Regime, Weights], signs: dict[Regime, int], horizon: Node
-) -> tuple[float, Floats]:
-    """The estimate of Σ sign × mean, and its influence curve."""
+    context: Context, weights: dict[Regime, Weights], signs: dict[Regime, int], horizon: Node, leanings: list[Leaning]
+) -> tuple[float, Floats, float]:
+    """The estimate of Σ sign × mean, its influence curve, and the degrees of freedom of its variance."""
     program, sample = context.program, context.sample
     link = scale_of(program.timeline.outcome).link
     (step,) = (step for step in program.steps[next(iter(signs))] if step.start < horizon.position)
@@ -62,8 +65,30 @@ def clever_covariate_tmle(
     influence = sum(signs.values()) * y  # whoever had an event before the step keeps it under every regime
     influence[at_start] = sum(sign * link.inverse(initial[r] + epsilon * clever[r]) for r, sign in signs.items())
     estimate = float(sample.mean(influence))
-    influence[at_start] += h * (y[at_start] - link.inverse(offset + epsilon * h))
-    return estimate, (influence - estimate) * (1 if sample.weight is None else sample.weight)
+    assert regression
+    plug_in = influence - estimate
+    residual = y[at_start] - link.inverse(offset + epsilon * h)
+    weight = np.ones(sample.rows) if sample.weight is None else sample.weight
+    influence = weight * (plug_in + np.pad(h * residual, (0, sample.rows - len(h))))
+    check_mean_zero(influence, sample)
+    if program.settings.variance != "robust" or not len(people := np.flatnonzero(h)):
+        return estimate, influence, np.inf
+
+    # The normaliser is the estimate's slope in ε, over the slope of the equation that ε solves.
+    counts, v = head_counts(sample, people), variance_function(link, offset[None, people])
+    load = weight[people] * h[people]
+    rise = sum(sign * clever[r] * variance_function(link, initial[r].copy()) for r, sign in signs.items())
+    factor = abs(rise @ (weight[at_start] * head_counts(sample, indices(at_start))) / (v @ (counts * load * h[people])))
+    moments = Moments(1)
+    noise = noise_of(noise_sums(residual[None, people], v, counts))
+    moments.add(slice(None), load, v, counts, noise, load * h[people], kept_by(context, regression))
+    moments.scale(slice(None), factor)
+    influence[people] += (factor - 1) * load * residual[people]
+    # The regime that rests on fewer units decides.
+    fewest = min(leanings, key=lambda one: one.units.effective)
+    is_risk = program.timeline.outcome.kind == "binary"
+    freedom = steady(influence[None], plug_in[None], moments, [fewest], sample, is_risk).item()
+    return estimate, influence, min(freedom, most_freedom(sample))
 
 
 def _decision(context: Context, regime: Regime, node: Node, world: World, rows: slice) -> Numbers:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from ltdsl.arrays import Floats
 from ltdsl.engine.backward import Batch, Estimates
 from ltdsl.engine.context import Context
+from ltdsl.engine.robust import Moments, head_counts, noise_of, noise_sums
 from ltdsl.engine.weights import at_horizons
 
 
@@ -20,3 +22,16 @@ def ipw(context: Context, batch: Batch) -> Estimates:
     if sample.weight is not None:
         influence *= sample.weight
     return Estimates(values, influence)
+
+
+def ipw_moments(context: Context, batch: Batch, r: int, values: Floats) -> Moments:
+    """For the robust variance: one step, whose outcome model is the constant ψ."""
+    sample, moments = context.sample, Moments(len(batch.horizons))
+    for h, weight in enumerate(at_horizons(context, batch.weights[r], batch.horizons)):
+        if len(people := np.flatnonzero(weight > 0)):
+            load = weight[people] * (1 if sample.weight is None else sample.weight[people])
+            counts, v = head_counts(sample, people), np.ones((1, len(people)))
+            load *= sample.people / (load @ counts)
+            noise = noise_of(noise_sums(batch.outcomes[h, people][None] - values[h], v, counts))
+            moments.add(slice(h, h + 1), load, v, counts, noise, load)
+    return moments

@@ -1,16 +1,21 @@
 """How many people stand behind each estimate, and whether that is enough to give one."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Numbers
+from ltdsl.arrays import Integers, Numbers
 from ltdsl.compiler.program import Regime
 from ltdsl.compiler.timeline import Node
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
+from ltdsl.engine.interface import Sample
+from ltdsl.engine.robust import Leaning, leaning
 from ltdsl.engine.weights import Weights, at_horizons
+
+FEW = 20  # effective followers
+MUCH_TRUNCATED = 0.1  # of the weight
 
 
 class Support(NamedTuple):
@@ -21,6 +26,16 @@ class Support(NamedTuple):
     truncated: float  # the share of their weights
     has_estimate: bool
     has_interval: bool
+    truncated_weight: float  # the share of all their weight that the truncated ones hold
+    leaning: Leaning
+
+
+def caution(behind: Iterable[Support]) -> str | None:
+    """What carries an estimate that rests on these regimes, if it is not their followers at large."""
+    estimated = [one for one in behind if one.has_estimate]
+    said = ["few followers"] * any(one.leaning.people.effective < FEW for one in estimated)
+    said += ["truncation"] * any(one.truncated_weight >= MUCH_TRUNCATED for one in estimated)
+    return ", ".join(said) or None
 
 
 def support(
@@ -30,21 +45,36 @@ def support(
     is_risk = context.program.timeline.outcome.kind == "binary"
     deserted = [step.start for step, kept in weights.items() if sample.followed[step.start] and not len(kept.people)]
     found = []
-    for horizon, y, weight in zip(horizons, outcomes, at_horizons(context, weights, horizons, True), strict=True):
+    plain, marked = (at_horizons(context, weights, horizons, marked) for marked in (False, True))
+    for horizon, y, weight, marks in zip(horizons, outcomes, plain, marked, strict=True):
         people = np.flatnonzero(weight > 0)
         followers, seen = sample.head_count(people), y[people]
         has_estimate = bool(followers) and not (deserted and deserted[0] < horizon.position)
-        has_interval = has_estimate and bool(seen.min() < seen.max())
-        truncated = sample.head_count(people[np.isinf(weight[people])]) / max(followers, 1)
+        varies = has_estimate and bool(seen.min() < seen.max())
+        theirs, weight, capped = _among(sample, people), weight[people], np.isinf(marks[people])
+        leans = leaning(weight, theirs)
+        # The textbook variance takes no notice of this.
+        is_alone = leans.units.effective < 1 + 1e-9 and context.program.settings.variance != "influence"
+        truncated = sample.head_count(people[capped]) / max(followers, 1)
+        held = float(theirs.mean(weight * capped) / theirs.mean(weight)) if truncated else 0.0
         events = sample.head_count(people[seen == 1]) if is_risk else None
-        found.append(Support(followers, events, truncated, has_estimate, has_interval))
+        found.append(Support(followers, events, truncated, has_estimate, varies and not is_alone, held, leans))
         if not has_estimate:
             message = f"nobody follows `{regime.name}` to the outcome<when>, so it has no estimate there"
             hint = "the data say nothing about this regime: loosen it, or ask for earlier times"
             context.notes.add(Diagnostic("no-followers", message, regime.span, hint, "warning"), [horizon])
-        elif not has_interval:
+        elif is_alone or not varies:
             why = "no follower has the outcome" if events == 0 else "all followers have the same outcome"
+            if varies:
+                why = f"one {'person' if sample.cluster is None else 'cluster'} holds all the weight"
             message = f"under `{regime.name}`, {why}<when>, so it has no interval there"
             hint = "a standard error would be 0, which is no measure of the uncertainty"
             context.notes.add(Diagnostic("no-interval", message, regime.span, hint, "warning"), [horizon])
     return found
+
+
+def _among(sample: Sample, people: Integers) -> Sample:
+    def theirs(values: Any) -> Any:
+        return None if values is None else values[people]
+
+    return Sample([len(people)], theirs(sample.frequency), theirs(sample.weight), theirs(sample.cluster))

@@ -24,8 +24,8 @@ def unsupported(program: Program) -> Iterator[Diagnostic]:
     fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
     for learner in {fit.learner: None for fit in fits if fit.learner.kind != "glm" or fit.learner.options}:
         yield refusal(f"the learner `{learner.name}`", learner.span, "use `glm`")
-    if settings.variance != "influence":
-        yield refusal(f"the {settings.variance} variance", spans["variance"], "use `influence`")
+    if settings.variance == "bootstrap":
+        yield refusal(f"the {settings.variance} variance", spans["variance"], "use `robust`")
     if (settings.folds or 1) > 1:
         yield refusal("cross-fitting", spans["folds"])
     if settings.targeting == "covariate" and "tmle" in settings.methods:

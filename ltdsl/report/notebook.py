@@ -45,19 +45,18 @@ def spec_html(source: Source, diagnostics: Sequence[Diagnostic]) -> str:
 
 
 def result_html(result: Result) -> str:
-    from ltdsl.report.summary import overview, tables
+    from ltdsl.report.summary import footnotes, overview, tables
     from ltdsl.report.wording import answer
 
     title = f"<h4>{escape(result.program.title)}</h4>" if result.program.title else ""
     answered = "".join(
         f"<p><b>{escape(one.replace('`', ''))}</b></p>" for one in answer(result.program, result.estimates)
     )
+    shown = "".join([*map(table_html, tables(result)), *(f"<p>{escape(note)}</p>" for note in footnotes(result))])
     said = "<br>".join(map(escape, overview(result)))
     found = sorted([*result.assess.quick_warnings, *result.diagnostics], key=lambda one: one.severity != "warning")
     more = "<p>More: <code>.assess.concerns</code>, <code>.plot.risks()</code>, <code>.report(path)</code></p>"
-    return (
-        f"<div>{title}{answered}<p>{said}</p>{''.join(map(table_html, tables(result)))}{_findings(found)}{more}</div>"
-    )
+    return f"<div>{title}{answered}<p>{said}</p>{shown}{_findings(found)}{more}</div>"
 
 
 def table_html(cells: Cells) -> str:

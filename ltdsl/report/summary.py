@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import counted, literal
+from ltdsl.engine.support import FEW, MUCH_TRUNCATED
 from ltdsl.engine.weights import largest_weight
 
 if TYPE_CHECKING:
     from ltdsl.result import Result
 
 NO_NUMBER = "–"
+_CAUTIONS = {
+    "few followers": f"their weights are worth fewer than {FEW} equal followers",
+    "truncation": f"truncated weights hold {MUCH_TRUNCATED:.0%} or more of all the weight, which can bias the estimate",
+}
 
 
 class Cells(NamedTuple):
@@ -63,6 +68,16 @@ def overview(result: Result) -> list[str]:
     return [estimand(result), " ".join([f"{people}.", *left_out, *how])]
 
 
+def footnotes(result: Result) -> list[str]:
+    """What the tables' bands and cautions mean."""
+    said = []
+    if result.estimates["band_lower"].is_not_null().any():
+        level = literal(100 * result.program.settings.level)
+        said.append(f"A {level}% band holds for all its times, and all the members of a family, at once.")
+    cautions = " ".join(result.estimates["caution"].drop_nulls().unique())
+    return said + [f"Caution, {name}: {meaning}." for name, meaning in _CAUTIONS.items() if name in cautions]
+
+
 def tables(result: Result) -> list[Cells]:
     is_risk = result.program.timeline.outcome.kind == "binary"
     names = {
@@ -72,11 +87,12 @@ def tables(result: Result) -> list[Cells]:
         "odds_ratio": "odds ratio",
     }
     support = {(row["regime"], row["time"], row["subgroup"]): row for row in result.followers.to_dicts()}
-    interval = f"{literal(100 * result.program.settings.level)}% interval"
+    level = literal(100 * result.program.settings.level)
     means, contrasts = [], []
     for row in result.estimates.to_dicts():
         keys = {"subgroup": row["subgroup"], "method": row["method"], result.program.timeline.clock: row["time"]}
-        estimate, se, limits = _numbers(row)
+        estimate, se, interval, band = _numbers(row)
+        limits = {f"{level}% interval": interval, f"{level}% band": band}
         if row["measure"] == "mean":
             behind = support[row["regime"], row["time"], row["subgroup"]]
             counts = {
@@ -84,12 +100,12 @@ def tables(result: Result) -> list[Cells]:
                 "events": None if behind["events"] is None else f"{behind['events']:,}",
                 "truncated": None if behind["truncated"] is None else f"{behind['truncated']:.1%}",
             }
-            means.append(
-                (keys | {"regime": row["regime"]}, {names["mean"]: estimate, "se": se, interval: limits} | counts)
-            )
+            numbers = {names["mean"]: estimate, "se": se, **limits, **counts, "caution": row["caution"]}
+            means.append((keys | {"regime": row["regime"]}, numbers))
         else:
             keys |= {"contrast": f"{row['regime']} vs {row['reference']}", "measure": names[row["measure"]]}
-            contrasts.append((keys, {"estimate": estimate, interval: limits}))
+            p = None if row["p_value"] is None else p_text(row["p_value"])
+            contrasts.append((keys, {"estimate": estimate, **limits, "p": p, "caution": row["caution"]}))
     shown = [_cells("Under each regime", means), _cells("Compared", contrasts)]
     if not means:
         counts_only = [
@@ -108,14 +124,23 @@ def _cells(title: str, rows: list[tuple[dict[str, Any], dict[str, Any]]]) -> Cel
     return Cells(title, header, cells, sum(name in rows[0][0] for name in header))
 
 
-def _numbers(row: dict[str, Any]) -> tuple[str, str, str]:
-    """The estimate, its standard error and its interval, with enough digits to show the uncertainty."""
+def p_text(p: float) -> str:
+    return "<0.0001" if p < 1e-4 else f"{p:.{4 if p < 0.001 else 3}f}"
+
+
+def _numbers(row: dict[str, Any]) -> tuple[str, str, str, str | None]:
+    """The estimate, its standard error, interval and band, with enough digits to show the uncertainty."""
     estimate, se = row["estimate"], row["se"]
     if estimate is None:
-        return NO_NUMBER, NO_NUMBER, NO_NUMBER
+        return NO_NUMBER, NO_NUMBER, NO_NUMBER, None
     scale = se or abs(estimate) / 10 or 1
     usual = 3 if row["measure"] in ("ratio", "odds_ratio") or abs(estimate) >= 1 else 4
     digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 else 1))
     if se is None or row["upper"] is None:
-        return f"{estimate:,.{digits}f}", NO_NUMBER, NO_NUMBER
-    return f"{estimate:,.{digits}f}", f"{se:,.{digits}f}", f"{row['lower']:,.{digits}f} to {row['upper']:,.{digits}f}"
+        return f"{estimate:,.{digits}f}", NO_NUMBER, NO_NUMBER, None
+
+    def between(lower: float, upper: float) -> str:
+        return f"{lower:,.{digits}f} to {upper:,.{digits}f}"
+
+    band = None if row["band_upper"] is None else between(row["band_lower"], row["band_upper"])
+    return f"{estimate:,.{digits}f}", f"{se:,.{digits}f}", between(row["lower"], row["upper"]), band

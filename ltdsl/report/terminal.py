@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ltdsl.lint.show import printable
-from ltdsl.report.summary import Cells, overview, tables
+from ltdsl.report.summary import Cells, footnotes, overview, tables
 
 if TYPE_CHECKING:
     from ltdsl.result import Result
@@ -22,7 +22,7 @@ def as_text(result: Result, warnings: bool = True) -> str:
     sections = ["\n".join(map(printable, [*heading, *overview(result)])), *map(table_text, tables(result))]
     found = [*result.diagnostics, *result.assess.quick_warnings] if warnings else []
     said = [f"warning[{d.code}]: {printable(d.message)}" for d in found if d.severity == "warning"]
-    return "\n\n".join(sections + ["\n".join(said)] * bool(said))
+    return "\n\n".join(sections + ["\n".join(lines) for lines in (footnotes(result), said) if lines])
 
 
 def table_text(cells: Cells) -> str:

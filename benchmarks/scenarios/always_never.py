@@ -1,0 +1,150 @@
+"""Always against never treating, where a lab value drives both the treatment and the outcome.
+
+The denominators are right. Unless a scenario says otherwise, the outcome model is right at the last visit and close
+before it.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+from scenarios import Scenario, Target
+
+
+class World(NamedTuple):
+    n: int = 1000
+    times: int = 3
+    confounding: float = 0.8  # how strongly the lab value drives treatment: higher is poorer overlap
+    intercept: float = -0.5  # of the outcome's logit: lower is rarer
+    outcome: str = "binary"  # or "continuous", "event"
+    spread: tuple[float, float] = (0, 0)  # a continuous outcome's log sd rises by these, with the lab and the doses
+    skewed: bool = False
+    curved: float = 0  # the weight of the lab value's square, which the outcome model lacks
+    competing: bool = False
+    clusters: int = 0
+    uneven: bool = False  # cluster sizes
+    treats_clusters: bool = False  # half the clusters are treated throughout
+    sampled: bool = False  # people with a high baseline value are oversampled, and weighted back
+    noise: int = 0  # baseline covariates that predict nothing, and are in every model
+
+
+def _simulate(world: World, seed: int, forced: int | None = None) -> dict[str, np.ndarray]:
+    """Under a forced treatment nobody is censored or clustered, and each outcome is replaced by its expectation."""
+    rng, n, observed = np.random.default_rng(seed), world.n, forced is None
+
+    def coin(logit: np.ndarray) -> np.ndarray:
+        return (rng.logistic(size=n) < logit).astype(np.int8)
+
+    w = rng.normal(size=n)
+    columns, shared = {f"x{i + 1}": rng.normal(size=n) for i in range(world.noise * observed)}, 0
+    if world.sampled and observed:
+        w += 0.8
+        columns["sampling"] = np.exp(-0.8 * w)
+    if world.clusters and observed:
+        sizes = np.linspace(1, 6 if world.uneven else 1, world.clusters)
+        columns["site"] = site = rng.choice(world.clusters, n, p=sizes / sizes.sum())
+        shared = rng.normal(size=(2, world.clusters))[:, site]
+    elif world.clusters:
+        shared = rng.normal(size=(2, n))
+    columns["w"] = w
+    lab, treated, doses, risk, free = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n), np.ones(n)
+    for t in range(1, world.times + 1):
+        lab = 0.5 * lab + 0.3 * w - 0.3 * treated + rng.normal(0, 0.8, n)
+        treated = coin((0 if t == 1 else 2 * treated - 1) + world.confounding * lab + 0.2 * w)
+        if not observed:
+            treated = np.full(n, forced)
+        elif world.treats_clusters:
+            treated = site % 2
+        doses = doses + treated
+        columns |= {f"l_{t}": lab, f"a_{t}": treated}
+        eta = world.intercept + 0.8 * lab + 0.3 * w - 0.6 * doses / world.times + world.curved * (lab**2 - 1)
+        if world.clusters:  # each cluster has a level and an effect of its own
+            eta = eta + 0.5 * shared[0] + 0.3 * shared[1] * doses / world.times
+        if world.outcome == "event":
+            rival = -2.8 + 0.4 * lab + 0.3 * treated if world.competing else np.full(n, -np.inf)
+            if observed:
+                columns |= {f"c_{t}": coin(-3.2 + 0.3 * lab), f"d_{t}": coin(rival), f"y_{t}": coin(eta)}
+            else:
+                free = free * expit(-rival)
+                risk, free = risk + free * expit(eta), free * expit(-eta)
+                columns[f"y_{t}"] = risk
+    if world.outcome == "binary":
+        columns["y"] = coin(eta) if observed else expit(eta)
+    elif world.outcome == "continuous":
+        error = rng.exponential(size=n) - 1 if world.skewed else rng.normal(size=n)
+        columns["y"] = eta + observed * error * np.exp(world.spread[0] * lab + world.spread[1] * doses / world.times)
+    return columns
+
+
+def _draw(world: World, seed: int) -> pl.DataFrame:
+    return pl.DataFrame(_simulate(world, seed))
+
+
+def _truth(world: World) -> dict[Target, float]:
+    large = world._replace(n=1_000_000)
+    outcomes = {t: f"y_{t}" for t in range(1, world.times + 1)} if world.outcome == "event" else {None: "y"}
+    always, never = (_simulate(large, 0, forced) for forced in (1, 0))
+    truth = {}
+    for time, column in outcomes.items():
+        a, b = always[column].mean(), never[column].mean()
+        truth |= {Target("mean", "always", time=time): a, Target("mean", "never", time=time): b}
+        truth[Target("difference", "always", "never", time=time)] = a - b
+        if world.outcome != "continuous":
+            truth[Target("ratio", "always", "never", time=time)] = a / b
+    return truth
+
+
+def _spec(world: World, settings: dict[str, str]) -> str:
+    event = world.outcome == "event"
+    lines = [
+        "baseline w" + f", x{{1..{world.noise}}}" * bool(world.noise),
+        "cluster site" * bool(world.clusters),
+        "weight sampling" * world.sampled,
+        f"each t in 1..{world.times} {{\nmeasure l\ndecide a",
+        "censor c\n" * event + "competing d\n" * world.competing + "event y\n" * event + "}",
+        f"outcome y: {world.outcome}" * (not event),
+        "model a ~ " + ("1" if world.treats_clusters else "baseline + l + a[t-1]"),
+        "model c ~ l" * event,
+        "model y ~ baseline + l + sum(a[..t])",
+        "regime always: a = 1\nregime never: a = 0\nestimate always vs never",
+        *(f"set {name} = {value}" for name, value in ({"truncate": 0.01} | settings).items()),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _scenario(name: str, world: World, **settings: str) -> Scenario:
+    return Scenario(name, _spec(world, settings), partial(_draw, world), partial(_truth, world))
+
+
+_CONTINUOUS = World(outcome="continuous", confounding=1.5)
+WORLDS = {
+    "good-overlap": World(confounding=0.4),
+    "small": World(200, confounding=0.6),
+    "poor-overlap": World(confounding=1.5),
+    "very-poor-overlap": World(confounding=2.5),
+    "rare-outcome": World(intercept=-3.2),
+    "long": World(2000, 10, 0.6),
+    "continuous": _CONTINUOUS,
+    "unequal-variance": _CONTINUOUS._replace(spread=(0.5, 0)),
+    "unequal-arms": _CONTINUOUS._replace(spread=(0, 1)),
+    "skewed": _CONTINUOUS._replace(n=500, confounding=1, skewed=True),
+    "clusters-50": World(confounding=1.5, clusters=50),
+    "clusters-8": World(clusters=8),
+    "clusters-12-uneven": World(outcome="continuous", clusters=12, uneven=True),
+    "clusters-10-treated": World(times=1, clusters=10, uneven=True, treats_clusters=True),
+    "sampling-weights": World(sampled=True),
+    "risk-curve": World(1000, 6, 0.8, -2.6, "event"),
+    "competing": World(1000, 4, 1.2, -2.2, "event", competing=True),
+    "wrong-outcome-model": World(curved=0.5),
+    "wrong-continuous-model": World(outcome="continuous", curved=0.5),
+    "many-terms": World(300, 2, 0.6, noise=15),
+}
+SCENARIOS = [
+    *(_scenario(name, world) for name, world in WORLDS.items()),
+    *(_scenario(f"ipw-{name}", WORLDS[name], methods="ipw") for name in ("small", "rare-outcome", "long")),
+    _scenario("covariate", World(500, 1, 2), targeting="covariate"),
+    _scenario("covariate-continuous", World(500, 1, 2, outcome="continuous", spread=(0.4, 0)), targeting="covariate"),
+]

@@ -1,0 +1,74 @@
+"""Simultaneous bands over a curve, a family of regimes, or a family's curves.
+
+The multiplier bootstrap gives each unit's influence curves a random normal multiplier, and sums them. Those sums are
+exactly normal with the curves' covariance, so they are drawn from that, at no cost for each person.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from math import inf, log
+from statistics import NormalDist
+
+import numpy as np
+
+from ltdsl.arrays import Floats
+from ltdsl.compiler.program import Program
+from ltdsl.engine import student
+from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, shown
+
+DRAWS = 10_000
+MOST_DRAWN = 500  # estimates in one band; beyond that the draws would outlast the run
+
+
+def with_bands(program: Program, rows: Sequence[Row], covariance: Callable[[list[int]], Floats]) -> list[Row]:
+    """`covariance` gives that of the rows with these numbers, on the scale of their standard errors."""
+    banded, settings = list(rows), program.settings
+    for numbers in _sets(program, rows):
+        critical = sidak(len(numbers), settings.level)
+        if len(numbers) <= MOST_DRAWN:
+            critical = critical_value(covariance(numbers), settings.level, settings.seed)
+        for number in numbers:
+            row = rows[number]
+            assert row.estimate is not None and row.se is not None
+            centre = log(row.estimate) if row.measure in RATIOS else row.estimate
+            reach, bounds = row.se * student.quantile(critical, row.df or inf), bounds_of(program, row)
+            banded[number] = row._replace(
+                band_lower=shown(row, centre - reach, bounds), band_upper=shown(row, centre + reach, bounds)
+            )
+    return banded
+
+
+def _sets(program: Program, rows: Sequence[Row]) -> Iterator[list[int]]:
+    """Rows that differ only in their time, or in which member of a family they are about."""
+    family = {name: regime.family for name, regime in program.regimes.items()}
+    sets: dict[object, list[int]] = defaultdict(list)
+    for number, row in enumerate(rows):
+        if row.se and row.regime and row.estimate is not None:
+            sets[row.method, row.measure, row.term, family.get(row.regime), family.get(row.reference or "")].append(
+                number
+            )
+    return (numbers for numbers in sets.values() if len(numbers) > 1)
+
+
+def critical_value(covariance: Floats, level: float, seed: int) -> float:
+    """The `level` quantile of the largest standardised error. A correlation matrix will do."""
+    sd = np.sqrt(np.diag(covariance).clip(1e-300))
+    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+    # The symmetric root moves little when the covariance does, and so then does the band.
+    root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
+    errors = root @ _normals(len(root), seed)
+    rank = min(round(level * DRAWS), DRAWS - 1)
+    drawn = np.partition(np.abs(errors, out=errors).max(axis=0), rank)[rank]
+    # The exact value lies between these two.
+    return float(np.clip(drawn, sidak(1, level), sidak(len(root), level)))
+
+
+def sidak(estimates: int, level: float) -> float:
+    """The critical value of independent estimates, which is enough for any correlation (Šidák, JASA 1967)."""
+    return NormalDist().inv_cdf((1 + level ** (1 / estimates)) / 2)
+
+
+@lru_cache(maxsize=2)
+def _normals(estimates: int, seed: int) -> Floats:
+    return np.random.default_rng(seed).standard_normal((estimates, DRAWS))
