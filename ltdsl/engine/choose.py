@@ -1,10 +1,48 @@
-"""From a spec's choice of learner to the learner."""
+"""From a spec's choice of learner to the learner. Each library is imported only when a spec asks for it."""
+
+from functools import partial
+from importlib import import_module
 
 from ltdsl.compiler.learners import LearnerChoice
+from ltdsl.compiler.program import Fit, Program
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import Learner
+from ltdsl.learners.one_by_one import OneByOne
+from ltdsl.learners.problem import Method
+
+_MODULES = {
+    "glm": "linear",
+    "mean": "problem",
+    "lasso": "penalised",
+    "ridge": "penalised",
+    "forest": "trees",
+    "boosting": "trees",
+    "ensemble": "ensemble",
+    "estimator": "estimator",
+}
 
 
 def choose(choice: LearnerChoice) -> Learner:
-    assert choice.kind == "glm"
-    return Glm()
+    return Glm() if choice.kind == "glm" and not choice.options else OneByOne(_method(choice))
+
+
+def fits_of(program: Program) -> list[Fit]:
+    return [*(fit for pool in (*program.denominators, *program.numerators) for fit in pool), *program.regressions]
+
+
+def learners_of(program: Program) -> list[LearnerChoice]:
+    """Every learner that the study uses, the members of ensembles included."""
+    return [
+        part
+        for learner in {id(fit.learner): fit.learner for fit in fits_of(program)}.values()
+        for part in learner.parts()
+    ]
+
+
+def _method(choice: LearnerChoice) -> Method:
+    options: dict[str, object] = dict(choice.options)
+    if choice.kind == "ensemble":
+        options["members"] = {member.name: _method(member) for member in choice.members}
+    elif choice.kind == "estimator":
+        options["template"] = choice.estimator
+    return partial(getattr(import_module(f"ltdsl.learners.{_MODULES[choice.kind]}"), choice.kind), **options)

@@ -1,0 +1,145 @@
+"""The bootstrap: draw people or clusters with replacement, as frequencies on the same cohort, and refit everything."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Floats
+from ltdsl.diagnostics import DataError, Diagnostic
+from ltdsl.engine.analysis import Analysis
+from ltdsl.engine.context import Context, Workers
+from ltdsl.engine.contrasts import Row, with_interval
+from ltdsl.engine.crossfit import cut_folds
+from ltdsl.engine.interface import Sample
+from ltdsl.engine.notes import Notes
+from ltdsl.threads import blocks, spread, thread_count
+
+Analyse = Callable[[Context], Analysis]
+_PIECES = 100  # of work, for an executor
+_RESULTS = Row._fields[Row._fields.index("estimate") :]
+_RATIOS = ("ratio", "odds_ratio")
+
+
+class Replicate(NamedTuple):
+    estimates: Floats  # (the analysis's rows,), NaN where this resample gives none
+    failure: str | None  # why it lacks an estimate that the study itself has
+
+
+def bootstrap(analysis: Analysis, analyse: Analyse, workers: Workers | None) -> list[Replicate]:
+    """Repeat `analyse`, which made the analysis, and give its rows their standard errors and intervals."""
+    context = analysis.context
+    wanted = context.program.settings.bootstrap
+    work = partial(_replicates, analyse, {_label(row): row.estimate is not None for row in analysis.rows})
+    pieces = [range(piece.start, piece.stop) for piece in blocks(wanted, max(1, wanted // _PIECES))]
+    replicates: list[Replicate] = []
+    for done in workers.map(work, pieces) if workers else _here(context, work, pieces):
+        replicates += done
+        context.progress("Bootstrap", len(replicates), wanted)
+    analysis.rows = _with_intervals(analysis, np.array([replicate.estimates for replicate in replicates]))
+    _note_failures(context, replicates)
+    return replicates
+
+
+def _here(
+    context: Context, work: Callable[[Context, range], list[Replicate]], pieces: list[range]
+) -> Iterator[list[Replicate]]:
+    # Threads only get in each other's way on small arrays.
+    heavy = context.sample.rows > 5_000 or any(record.fit.learner.kind != "glm" for record in context.fitted)
+    for first in range(0, len(pieces), threads := thread_count()):
+        yield from spread(partial(work, context), pieces[first : first + threads], worthwhile=heavy)
+
+
+def _replicates(analyse: Analyse, labels: dict[Row, bool], context: Context, numbers: range) -> list[Replicate]:
+    return [_replicate(analyse, labels, context, number) for number in numbers]
+
+
+def _replicate(analyse: Analyse, labels: dict[Row, bool], context: Context, number: int) -> Replicate:
+    """`labels` says which rows have an estimate in the study itself."""
+    try:
+        again = _resampled(context, number)
+        found = {_label(row): row.estimate for row in analyse(again).rows}
+    except (DataError, ArithmeticError, np.linalg.LinAlgError) as error:
+        cause = error.diagnostics[0].message if isinstance(error, DataError) else f"a fit broke down ({error})"
+        return Replicate(np.full(len(labels), np.nan), cause)
+    lacking = [label for label, needed in labels.items() if needed and found.get(label) is None]
+    failure = None
+    if lacking and all(label.measure in _RATIOS for label in lacking):
+        failure = "a risk of 0 or 1 leaves no ratio"
+    elif lacking:
+        failure = "nobody follows a regime, or its term cannot be estimated"
+    return Replicate(np.array([found.get(label) for label in labels], float), failure)
+
+
+def _resampled(context: Context, number: int) -> Context:
+    """Each replicate has a stream of its own, so it does not matter where or when it is run."""
+    program = context.program
+    chance = np.random.default_rng([program.settings.seed, 1 + number])
+    cohort = copy(context.cohort)
+    cohort.sample = sample = resample(context, chance)  # type: ignore[misc]
+    program = replace(program, settings=program.settings._replace(variance="influence"))
+    again = Context(program, cohort, sample, Notes(program.timeline), lambda *_: None, unit=context.unit)
+    again.folds = cut_folds(again, int(chance.integers(2**32)))
+    return again
+
+
+def resample(context: Context, chance: np.random.Generator) -> Sample:
+    sample, unit = context.sample, context.unit
+    assert unit is not None
+    frequency = np.ones(sample.rows) if sample.frequency is None else sample.frequency
+    sizes = np.bincount(unit, frequency)
+    if sample.cluster is None:
+        frequency = chance.multinomial(round(sizes.sum()), sizes / sizes.sum())[unit].astype(float)
+    else:
+        present = sizes > 0
+        frequency = chance.multinomial(present.sum(), present / present.sum())[unit] * frequency
+    if sample.weight is None:
+        return sample._replace(frequency=frequency)
+    if not (total := np.average(sample.weight, weights=frequency)):
+        raise DataError(Diagnostic("empty", "everyone drawn has a weight of 0"))
+    return sample._replace(frequency=frequency, weight=sample.weight / total)
+
+
+def _label(row: Row) -> Row:
+    return row._replace(**dict.fromkeys(_RESULTS))  # type: ignore[arg-type]
+
+
+def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
+    """From the replicates' spread (replicates, rows), a ratio's on the log scale."""
+    program, sample = analysis.context.program, analysis.context.sample
+    outcome = program.timeline.outcome
+    units = sample.people if sample.cluster is None else np.count_nonzero(np.bincount(sample.cluster, sample.frequency))
+    unsupported = {
+        (regime.name, program.timeline.time_of(horizon))
+        for regime, support in analysis.support.items()
+        for horizon, behind in zip(analysis.horizons, support, strict=True)
+        if not behind.has_interval
+    }
+    rows = []
+    for row, drawn in zip(analysis.rows, estimates.T, strict=True):
+        estimate, drawn = np.nan if row.estimate is None else row.estimate, drawn[np.isfinite(drawn)]
+        if row.measure in _RATIOS:
+            estimate, drawn = np.log(estimate), np.log(drawn)
+        variance = np.nan
+        enough = units > 1 and len(drawn) >= max(2, len(estimates) / 2)
+        if enough and not unsupported & {(row.regime, row.time), (row.reference, row.time)}:
+            # Resampling n units understates a mean's variance by (n − 1) / n, which matters with few clusters.
+            variance = drawn.var(ddof=1) * units / (units - 1)
+        bounds = ((0.0, 1.0) if outcome.kind == "binary" else outcome.bounds) if row.measure == "mean" else None
+        rows.append(with_interval(row, estimate, variance, program.settings.level, bounds))
+    return rows
+
+
+def _note_failures(context: Context, replicates: list[Replicate]) -> None:
+    if causes := Counter(replicate.failure for replicate in replicates if replicate.failure):
+        why = "; ".join(f"{cause} ({times:,})" for cause, times in causes.most_common(3))
+        message = f"{causes.total():,} of {len(replicates):,} bootstrap replicates failed, wholly or in part: {why}"
+        hint = "an interval rests on the rest, so it may be too narrow; it is left out where over half failed"
+        span = context.program.setting_spans.get("variance")
+        context.notes.add(Diagnostic("failed-replicates", message, span, hint, "warning"))

@@ -1,0 +1,1 @@
+"""Run folds and bootstrap replicates on a `concurrent.futures.Executor`."""

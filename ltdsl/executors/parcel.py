@@ -1,0 +1,118 @@
+"""What a worker is sent, once: the compiled study and the cohort's arrays, without ids.
+
+A worker never calls Polars, whose threads do not survive the fork that starts most process pools.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from io import BytesIO
+from typing import Any, NoReturn
+
+import cloudpickle
+
+from ltdsl.arrays import Numbers
+from ltdsl.cohort.cohort import Cohort
+from ltdsl.compiler.program import Fit, Program, Regime, Step
+from ltdsl.compiler.timeline import Variable
+from ltdsl.compiler.values import ABSENT, INVALID, Value
+from ltdsl.engine.choose import fits_of
+from ltdsl.engine.context import Context
+from ltdsl.engine.notes import Notes
+
+# These compare by identity, so a message must name the worker's own and never carry a copy.
+_KNOWN_BY_IDENTITY = (Value, Variable, Fit, Step, Regime, Program)
+_SINGLETONS = (ABSENT, INVALID)
+
+
+class NotSentError(Exception):
+    """The work needs something that stayed at home, such as the ids for a message. It is done there instead."""
+
+
+class SentCohort(Cohort):
+    def __init__(self, cohort: Cohort) -> None:
+        self.program, self.followed, self.sample = cohort.program, cohort.followed, cohort.sample
+        self._arrays, self._codes = dict(cohort._arrays), dict(cohort._codes)
+        self._texts = {value: cohort.is_text(value) for value in self._arrays}
+
+    def array(self, value: Value) -> tuple[Numbers, bool]:
+        if value not in self._arrays:
+            raise NotSentError
+        return self._arrays[value]
+
+    def is_text(self, value: Value) -> bool:
+        self.array(value)
+        return self._texts[value]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else NotSentError(name)
+
+
+class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, shared: Sequence[object], places: dict[int, int] | None = None) -> None:
+        self.file = BytesIO()
+        super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
+        self._places = places or {id(one): place for place, one in enumerate(shared)}
+        self.met: dict[int, object] = {}
+
+    def persistent_id(self, one: object) -> int | None:
+        if isinstance(one, _KNOWN_BY_IDENTITY) and id(one) not in self._places:
+            self.met[id(one)] = one
+        return self._places.get(id(one))
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, data: bytes, shared: Sequence[object]) -> None:
+        super().__init__(BytesIO(data))
+        self._shared = shared
+
+    def persistent_load(self, place: int) -> object:
+        return self._shared[place]
+
+
+class Parcel:
+    """The sender's side."""
+
+    def __init__(self, context: Context) -> None:
+        program, cohort = context.program, context.cohort
+        assert isinstance(cohort, Cohort)
+        last = program.timeline.outcome.nodes[-1]
+        factors = (factor for fit in fits_of(program) if fit.node < last for term in fit.terms for factor in term)
+        for value in {value: None for factor in factors for value in (factor.value, factor.gap)}:
+            if value and value is not ABSENT:
+                cohort.array(value)
+        sent = replace(
+            context,
+            cohort=SentCohort(cohort),
+            notes=Notes(program.timeline),
+            progress=lambda *_: None,
+            fitted=[],
+            workers=None,
+        )
+        writer = _Writer(_SINGLETONS)
+        # Values go first, each after its operands, so that a long history needs no deep recursion.
+        writer.dump((list(program.values._made.values()), sent))
+        self._shared = [*_SINGLETONS, *writer.met.values()]
+        self._places = {id(one): place for place, one in enumerate(self._shared)}
+        writer.dump(self._shared)
+        self.data = writer.file.getvalue()
+
+    def message(self, work: Callable[[Context, Any], Any], item: object) -> bytes:
+        writer = _Writer(self._shared, self._places)
+        writer.dump((work, item))
+        return writer.file.getvalue()
+
+
+class Opened:
+    """The worker's side."""
+
+    def __init__(self, data: bytes) -> None:
+        reader = _Reader(data, _SINGLETONS)
+        self._context: Context = reader.load()[1]
+        self._shared: list[object] = reader.load()
+
+    def answer(self, message: bytes) -> bytes:
+        work, item = _Reader(message, self._shared).load()
+        return bytes(cloudpickle.dumps(work(self._context, item)))
