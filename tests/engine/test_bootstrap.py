@@ -1,0 +1,86 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy.special import expit
+
+import ltdsl
+from ltdsl.engine.bootstrap import _resampled
+
+SPEC = """
+baseline w
+decide a
+outcome y: {kind}
+regime on: a = 1
+regime off: a = 0
+estimate on vs off
+set variance = bootstrap
+"""
+
+
+def people(n=400):
+    rng = np.random.default_rng(5)
+    w, site = rng.normal(size=n), np.arange(n) % 40
+    a = (rng.random(n) < expit(0.5 * w)).astype(int)
+    y = w + a + rng.normal(size=40)[site] + rng.normal(size=n)
+    return pl.DataFrame({"w": w, "site": site, "a": a, "y": y, "share": rng.exponential(size=n)})
+
+
+def run(table, more="", kind="continuous", **settings):
+    return ltdsl.compile(SPEC.format(kind=kind) + more, settings).run(table, progress=False)
+
+
+@pytest.mark.parametrize("more", ["", "cluster site", "weight share"])
+def test_it_agrees_with_the_influence_curve_and_gives_gcomp_an_interval(more):
+    expected = run(people(), more, variance="influence").estimates
+    found = run(people(), more, bootstrap=200, methods=["tmle", "gcomp"]).estimates
+    assert found["estimate"][:3].to_list() == pytest.approx(expected["estimate"].to_list())
+    assert found["se"].to_list() == pytest.approx(expected["se"].to_list() * 2, rel=0.15)
+    assert ((found["lower"] < found["estimate"]) & (found["estimate"] < found["upper"])).all()
+
+
+@pytest.mark.parametrize("more", ["", "cluster site\nweight share"])
+def test_a_replicate_is_the_study_on_the_people_drawn(more):
+    """Knots included."""
+    table, more = people(), f"data wide by id\nmodel y ~ ns(w, 3) + a\n{more}"
+    result = run(table.with_row_index("id"), more, bootstrap=2, methods=["tmle", "ipw"])
+    copies = _resampled(result.parts[0].analysis.context, 1).sample.frequency.astype(int)
+    if "cluster" in more:
+        assert all(len(set(copies[table["site"] == site])) == 1 for site in range(40))
+    drawn = table[np.repeat(np.arange(400), copies)].with_row_index("id")
+    expected = run(drawn, more, variance="influence", methods=["tmle", "ipw"]).estimates["estimate"]
+    assert result.replicates.filter(replicate=2)["estimate"].to_list() == pytest.approx(expected.to_list(), abs=1e-8)
+
+
+def test_frequency_rows_are_resampled_as_people():
+    cells = {"w": [0] * 4 + [1] * 4, "a": [0, 0, 1, 1] * 2, "y": [0, 1] * 4, "n": [90, 30, 40, 35, 20, 25, 60, 100]}
+    expected = run(pl.DataFrame(cells), "frequency n", "binary", variance="influence").estimates["se"]
+    found = run(pl.DataFrame(cells), "frequency n", "binary", bootstrap=200).estimates["se"]
+    assert found.to_list() == pytest.approx(expected.to_list(), rel=0.15)
+
+
+def test_a_persons_copies_share_a_fold():
+    context = _resampled(run(people(), "cluster site", bootstrap=2, folds=4).parts[0].analysis.context, 0)
+    fold, sample = np.argmax([fold.held_out for fold in context.folds], axis=0), context.sample
+    assert sample.rows == 400 and sample.frequency.max() > 1
+    drawn = sample.frequency > 0
+    assert len(set(zip(sample.cluster[drawn], fold[drawn], strict=True))) == len(set(sample.cluster[drawn]))
+    assert set(fold[drawn]) == {0, 1, 2, 3}
+
+
+def test_failed_replicates_are_counted_and_shown():
+    result = run(people(60).with_columns(a=(pl.row_index() < 2).cast(int)), bootstrap=40)
+    failed = result.replicates.filter(pl.col("failure").is_not_null())
+    assert 0 < (count := failed["replicate"].n_unique()) < 20 and set(failed["regime"]) == {"on"}
+    assert f"40 bootstrap replicates, of which {count} failed" in repr(result)
+    assert any(found.code == "failed-replicates" and f"{count} of 40" in found.message for found in result.diagnostics)
+
+
+def test_no_event_among_followers_still_gives_no_interval():
+    table = people().with_columns(y=((pl.col("y") > 0) & (pl.col("a") == 0)).cast(int))
+    found = run(table, kind="binary", bootstrap=5, methods=["gcomp"]).estimates
+    assert found["se"].is_null().to_list() == [True, False, True, True, True]
+
+
+def test_the_order_of_rows_does_not_matter():
+    assert_frame_equal(run(people(), bootstrap=5).estimates, run(people().reverse(), bootstrap=5).estimates)
