@@ -54,4 +54,6 @@ if __name__ == "__main__":
         for learner in LEARNERS:
             found = np.array([[measure(learner, t, people, seed) for seed in range(runs)] for t in TRUTHS.values()])
             cells = [f"{slope:.2f}, {gap:.4f}".replace("nan", "–") for slope, gap, _ in np.median(found, axis=1)]
-            print(f"| {people:,} | `{learner.name}` |", " | ".join(cells), f"| {found[..., 2].mean():.2f} |", flush=True)
+            print(
+                f"| {people:,} | `{learner.name}` |", " | ".join(cells), f"| {found[..., 2].mean():.2f} |", flush=True
+            )

@@ -90,7 +90,8 @@ def initial_predictions(result, method):
 
 
 @pytest.mark.parametrize(
-    ("learner", "more"), [("glm", "set folds = 5"), ("ensemble(glm, boosting(trees = 8))", "set folds = 2\ncluster site")]
+    ("learner", "more"),
+    [("glm", "set folds = 5"), ("ensemble(glm, boosting(trees = 8))", "set folds = 2\ncluster site")],
 )
 def test_a_persons_outcome_never_changes_their_own_initial_predictions(learner, more):
     """At the last step, and through the whole pass when no shared ε carries it back."""
@@ -141,7 +142,9 @@ def test_the_seed_decides_the_result_and_the_order_of_rows_does_not(key):
 @pytest.mark.parametrize("more", ["", "cluster site", "weight site"])
 def test_frequency_rows_give_what_their_people_would(more):
     table = people(60).with_columns(n=pl.col("id") % 7)
-    written_out = table.filter(pl.col("n") > 0).select(pl.all().repeat_by("n").explode()).with_columns(id=pl.row_index())
+    written_out = (
+        table.filter(pl.col("n") > 0).select(pl.all().repeat_by("n").explode()).with_columns(id=pl.row_index())
+    )
     counted = run(table, "ridge(penalty = 0.1)", f"frequency n\n{more}")
     assert_frame_equal(counted.estimates, run(written_out, "ridge(penalty = 0.1)", more).estimates, abs_tol=1e-9)
 
