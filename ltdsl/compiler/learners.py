@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ltdsl import limits
@@ -63,9 +63,9 @@ class LearnerChoice(NamedTuple):
 
 
 class Learners:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, estimators: Mapping[str, object]) -> None:
         self.named: dict[str, LearnerChoice] = {}
-        for name, estimator in spec.estimators.items():
+        for name, estimator in estimators.items():
             with spec.findings.collect():
                 self.named[name] = LearnerChoice("estimator", name=name, estimator=estimator)
                 _check_estimator(name, estimator)
