@@ -38,8 +38,8 @@ def _ridge_step(hessian: Floats, linear: Floats, strength: float, guess: Floats)
 
 
 def _lasso_step(hessian: Floats, linear: Floats, strength: float, guess: Floats) -> Floats:
-    # With H = RᵀR this is a lasso of R⁻ᵀb on R. The jitter keeps H positive where columns are aliased.
-    root = np.asfortranarray(np.linalg.cholesky(hessian + (1e-9 * hessian.trace() + 1e-30) * np.eye(len(linear))).T)
+    # With H = RᵀR this is a lasso of R⁻ᵀb on R.
+    root = np.asfortranarray(np.linalg.cholesky(hessian).T)
     path = lasso_path(
         root,
         np.linalg.solve(root.T, linear),
@@ -112,6 +112,7 @@ def _newton(problem: Problem, penalty: _Penalty, strength: float, beta: Floats, 
         mu = problem.link.inverse(x @ beta)
         scaled = x * np.sqrt(shares * np.maximum(mu * (1 - mu), 1e-10) if is_probability else shares)[:, None]
         hessian = scaled.T @ scaled
+        hessian += 1e-10 * hessian.trace() * np.eye(len(beta))  # aliased columns would leave it singular
         linear = hessian @ beta + (shares * (y - mu)) @ x
         # Solve for the intercept in terms of the slopes, and leave only them to the penalty.
         lean = hessian[0, 1:] / hessian[0, 0]

@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from ltdsl.arrays import Flags, Floats
 from ltdsl.learners.links import Link
 from ltdsl.learners.problem import Problem, Solution, bounded
+from ltdsl.learners.problem import mean as average
 
 _STRIDE = 10  # trees grown between looks at the held-out rows
 
@@ -94,14 +95,16 @@ def forest(problem: Problem, trees: int = 200, leaf_size: int | None = None, col
         "num_leaves": int(np.clip(rows // leaf_size, 2, 4096)),
     }
     data, splits = _dataset(problem, (problem.y - mean) / scale, options), problem.splits()
+    if any((~split).sum() < 2 for split in splits):  # no tree can be grown on one row
+        return average(problem)
     each = -(-trees // len(splits))
     groves = [_grown(lightgbm.Booster(options, _without(data, split)), each).free_dataset() for split in splits]
     origin = link.apply(np.array([mean]))
 
     def departure(x: Floats, groves: list[lightgbm.Booster]) -> Floats:
         """From the mean, on the link's scale. A little shrinkage keeps a pure leaf's logit finite."""
-        average = np.mean([np.asarray(grove.predict(x, num_threads=1)) for grove in groves], axis=0)
-        return link.apply(bounded(mean + 0.995 * scale * average, link)) - origin
+        votes = np.mean([np.asarray(grove.predict(x, num_threads=1)) for grove in groves], axis=0)
+        return link.apply(bounded(mean + 0.995 * scale * votes, link)) - origin
 
     held_out = np.zeros(rows)
     for grove, split in zip(groves, splits, strict=True):
