@@ -55,9 +55,14 @@ def test_other_links_match_statsmodels(link):
     np.testing.assert_allclose(model.summary.coefficients[0], expected.params, rtol=1e-4)
 
 
-def test_a_link_that_leaves_the_unit_interval_is_refused():
-    with pytest.raises(LearnerError, match="identity link"):
-        fit(learner("glm", link="identity"), (X[:, 0] > 0).astype(float))
+def test_a_link_that_reaches_its_bounds_says_so():
+    model = fit(learner("glm", link="identity"), (X[:, 0] > 0).astype(float))
+    assert "probability of 0 or 1" in model.summary.remarks[0]
+
+
+def test_an_impossible_link_is_refused():
+    with pytest.raises(LearnerError, match="positive mean"):
+        fit(learner("glm", link="log"), -FRACTION, link=Link.IDENTITY)
 
 
 @pytest.mark.parametrize(("kind", "l1_ratio"), [("lasso", 1), ("ridge", 0)])
