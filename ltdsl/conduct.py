@@ -12,6 +12,7 @@ from ltdsl.engine.choose import learners_of
 from ltdsl.engine.context import Context, Progress, Workers
 from ltdsl.engine.crossfit import cut_folds, fold_count
 from ltdsl.engine.notes import Notes
+from ltdsl.engine.rows import add_bands
 from ltdsl.result import Part
 
 _LIBRARIES = {"lasso": "sklearn", "ridge": "sklearn", "forest": "lightgbm", "boosting": "lightgbm"}
@@ -32,13 +33,13 @@ def check_ready(program: Program, executor: object) -> None:
         check_executor(executor)
 
 
-def conduct(subgroup: str | None, cohort: Cohort, analyse: Analyse, progress: Progress, executor: object) -> Part:
+def conduct(subgroup: str | None, cohort: Cohort, analyse: Analyse, notes: Notes, progress: Progress, executor: object) -> Part:
     program, unit = cohort.program, None
     is_cross_fitted, is_bootstrapped = fold_count(program) > 1, program.settings.variance == "bootstrap"
     splits_people = is_cross_fitted or any(one.kind not in ("glm", "mean") for one in learners_of(program))
     if splits_people or is_bootstrapped:
         cohort, unit = arranged(cohort, one_row_each=splits_people)
-    context = Context(program, cohort, cohort.sample, Notes(program.timeline), progress, unit=unit)
+    context = Context(program, cohort, cohort.sample, notes, progress, unit=unit)
     context.folds = cut_folds(context, program.settings.seed)
 
     # The executor gets the replicates or else the folds, so that the data travel once.
@@ -46,6 +47,7 @@ def conduct(subgroup: str | None, cohort: Cohort, analyse: Analyse, progress: Pr
         analysis = analyse(context)
     context.workers = None
     if not is_bootstrapped:
+        add_bands(analysis)
         return Part(subgroup, cohort, analysis)
     with _workers(executor, context) as workers:
         return Part(subgroup, cohort, analysis, bootstrap(analysis, analyse, workers))

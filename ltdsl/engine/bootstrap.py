@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ import numpy as np
 from ltdsl.arrays import Floats
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import Analysis
+from ltdsl.engine.bands import with_bands
 from ltdsl.engine.context import Context, Workers
-from ltdsl.engine.contrasts import Row, with_interval
+from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, label_of, with_interval
 from ltdsl.engine.crossfit import cut_folds
 from ltdsl.engine.interface import Sample
 from ltdsl.engine.notes import Notes
@@ -23,8 +25,6 @@ from ltdsl.threads import blocks, spread, thread_count
 
 Analyse = Callable[[Context], Analysis]
 _PIECES = 100  # of work, for an executor
-_RESULTS = Row._fields[Row._fields.index("estimate") :]
-_RATIOS = ("ratio", "odds_ratio")
 
 
 class Replicate(NamedTuple):
@@ -36,7 +36,7 @@ def bootstrap(analysis: Analysis, analyse: Analyse, workers: Workers | None) -> 
     """Repeat `analyse`, which made the analysis, and give its rows their standard errors and intervals."""
     context = analysis.context
     wanted = context.program.settings.bootstrap
-    work = partial(_replicates, analyse, {_label(row): row.estimate is not None for row in analysis.rows})
+    work = partial(_replicates, analyse, {label_of(row): row.estimate is not None for row in analysis.rows})
     pieces = [range(piece.start, piece.stop) for piece in blocks(wanted, max(1, wanted // _PIECES))]
     replicates: list[Replicate] = []
     for done in workers.map(work, pieces) if workers else _here(context, work, pieces):
@@ -64,13 +64,13 @@ def _replicate(analyse: Analyse, labels: dict[Row, bool], context: Context, numb
     """`labels` says which rows have an estimate in the study itself."""
     try:
         again = _resampled(context, number)
-        found = {_label(row): row.estimate for row in analyse(again).rows}
+        found = {label_of(row): row.estimate for row in analyse(again).rows}
     except (DataError, ArithmeticError, np.linalg.LinAlgError) as error:
         cause = error.diagnostics[0].message if isinstance(error, DataError) else f"a fit broke down ({error})"
         return Replicate(np.full(len(labels), np.nan), cause)
     lacking = [label for label, needed in labels.items() if needed and found.get(label) is None]
     failure = None
-    if lacking and all(label.measure in _RATIOS for label in lacking):
+    if lacking and all(label.measure in RATIOS for label in lacking):
         failure = "a risk of 0 or 1 leaves no ratio"
     elif lacking:
         failure = "nobody follows a regime, or its term cannot be estimated"
@@ -106,14 +106,9 @@ def resample(context: Context, chance: np.random.Generator) -> Sample:
     return sample._replace(frequency=frequency, weight=sample.weight / total)
 
 
-def _label(row: Row) -> Row:
-    return row._replace(**dict.fromkeys(_RESULTS))  # type: ignore[arg-type]
-
-
 def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
     """From the replicates' spread (replicates, rows), a ratio's on the log scale."""
     program, sample = analysis.context.program, analysis.context.sample
-    outcome = program.timeline.outcome
     units = sample.people if sample.cluster is None else np.count_nonzero(np.bincount(sample.cluster, sample.frequency))
     unsupported = {
         (regime.name, program.timeline.time_of(horizon))
@@ -121,19 +116,24 @@ def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
         for horizon, behind in zip(analysis.horizons, support, strict=True)
         if not behind.has_interval
     }
+    is_ratio = [row.measure in RATIOS for row in analysis.rows]
+    estimates[:, is_ratio] = np.log(estimates[:, is_ratio])
+    deviations = np.zeros(estimates.shape)  # 0 where a replicate failed
     rows = []
-    for row, drawn in zip(analysis.rows, estimates.T, strict=True):
-        estimate, drawn = np.nan if row.estimate is None else row.estimate, drawn[np.isfinite(drawn)]
-        if row.measure in _RATIOS:
-            estimate, drawn = np.log(estimate), np.log(drawn)
-        variance = np.nan
-        enough = units > 1 and len(drawn) >= max(2, len(estimates) / 2)
-        if enough and not unsupported & {(row.regime, row.time), (row.reference, row.time)}:
-            # Resampling n units understates a mean's variance by (n − 1) / n, which matters with few clusters.
-            variance = drawn.var(ddof=1) * units / (units - 1)
-        bounds = ((0.0, 1.0) if outcome.kind == "binary" else outcome.bounds) if row.measure == "mean" else None
-        rows.append(with_interval(row, estimate, variance, program.settings.level, bounds))
-    return rows
+    for row, drawn, deviation in zip(analysis.rows, estimates.T, deviations.T, strict=True):
+        found = np.isfinite(drawn)
+        is_supported = not unsupported & {(row.regime, row.time), (row.reference, row.time)}
+        if row.estimate is None or not is_supported or units < 2 or (kept := found.sum()) < max(2, len(drawn) / 2):
+            rows.append(label_of(row)._replace(estimate=row.estimate, caution=row.caution))
+            continue
+        deviation[found] = drawn[found] - drawn[found].mean()
+        # Resampling n units understates a mean's variance by (n − 1) / n, which matters with few clusters.
+        variance = deviation @ deviation / (kept - 1) * units / (units - 1)
+        # The variance is uncertain twice over: from the units, and from the replicates.
+        freedom = 1 / (1 / (units - 1) + 1 / (kept - 1))
+        centre = log(row.estimate) if row.measure in RATIOS else row.estimate
+        rows.append(with_interval(row, centre, variance, program.settings.level, bounds_of(program, row), freedom))
+    return with_bands(program, rows, lambda numbers: deviations[:, numbers].T @ deviations[:, numbers])
 
 
 def _note_failures(context: Context, replicates: list[Replicate]) -> None:
