@@ -3,8 +3,8 @@
     python benchmarks/crossfit_speed.py glm|boosting [--people N] [--cleverly PYTHON]
 
 It needs R with lmtp and lightgbm, and a Python with cleverly and lightgbm. Each time is that of the estimator's call
-on a table in memory, for always against never treating. cleverly is run with the cores given to its jobs, and to its learner,
-and the quicker counts. lmtp gives them to its learner.
+on a table in memory, for always against never treating. cleverly gets the cores as jobs, then as its learner's
+threads, and the quicker counts. lmtp gives them to its learner.
 """
 
 import argparse

@@ -33,7 +33,9 @@ def check_ready(program: Program, executor: object) -> None:
         check_executor(executor)
 
 
-def conduct(subgroup: str | None, cohort: Cohort, analyse: Analyse, notes: Notes, progress: Progress, executor: object) -> Part:
+def conduct(
+    subgroup: str | None, cohort: Cohort, analyse: Analyse, notes: Notes, progress: Progress, executor: object
+) -> Part:
     program, unit = cohort.program, None
     is_cross_fitted, is_bootstrapped = fold_count(program) > 1, program.settings.variance == "bootstrap"
     splits_people = is_cross_fitted or any(one.kind not in ("glm", "mean") for one in learners_of(program))

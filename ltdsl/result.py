@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,11 +15,13 @@ import polars as pl
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis
+from ltdsl.engine.bootstrap import Replicate
 from ltdsl.engine.contrasts import Row
 from ltdsl.engine.weights import at_horizons
 from ltdsl.origin import Origin
 from ltdsl.plan.lazy import time_type
 from ltdsl.report import require_extra
+from ltdsl.report.learning import ENSEMBLE_COLUMNS, REPLICATE_COLUMNS, ensemble_rows, replicate_counts, replicate_rows
 
 if TYPE_CHECKING:
     from ltdsl.assess.assessment import Assessment
@@ -34,6 +36,7 @@ class Part(NamedTuple):
     subgroup: str | None
     cohort: Cohort
     analysis: Analysis
+    replicates: Sequence[Replicate] = ()
 
 
 class Result:
@@ -196,6 +199,16 @@ class Result:
 
         write_folder(self, Path(folder), suppress)
 
+    @cached_property
+    def ensembles(self) -> pl.DataFrame:
+        """In every fit of an ensemble, each member's weight and cross-validated risk, and then the ensemble's risk."""
+        return self._table(ensemble_rows(self), ENSEMBLE_COLUMNS)
+
+    @cached_property
+    def replicates(self) -> pl.DataFrame:
+        """Every bootstrap replicate's estimates. Where one has none, `failure` says why."""
+        return self._table(replicate_rows(self), REPLICATE_COLUMNS)
+
     def to_json(self) -> str:
         """The estimates, the counts and the diagnostics. It names no person, unless a warning does."""
         document = {
@@ -203,6 +216,9 @@ class Result:
             "people": round(self.cohort.sample.people),
             "estimates": self.estimates.to_dicts(),
             "followers": self.followers.to_dicts(),
+            "folds": max(len(part.analysis.context.folds) for part in self.parts),
+            "ensembles": self.ensembles.to_dicts(),
+            "bootstrap": replicate_counts(self),
             "flow": self.flow.to_dicts(),
             "diagnostics": [found.as_json() for found in self.diagnostics],
         }

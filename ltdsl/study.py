@@ -13,6 +13,8 @@ from ltdsl.origin import Origin
 from ltdsl.syntax.files import read_source
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import polars as pl
 
     from ltdsl.audit.audit import Audit
@@ -29,17 +31,23 @@ class Given(dict[str | None, "Table"]):
 class Study:
     """A compiled spec. Make one with `ltdsl.load` or `ltdsl.compile`."""
 
-    def __init__(self, source: Source, folder: Path, settings: Mapping[str, object] | None = None) -> None:
-        program, diagnostics = check(source, settings)
+    def __init__(
+        self,
+        source: Source,
+        folder: Path,
+        settings: Mapping[str, object] | None = None,
+        learners: Mapping[str, object] | None = None,
+    ) -> None:
+        program, diagnostics = check(source, settings, learners)
         if program is None or has_errors(diagnostics):
             raise SpecError(*diagnostics)
         self.program = program
         self.diagnostics: list[Diagnostic] = diagnostics  # lint's warnings and notes
-        self._folder, self._settings = folder, dict(settings or {})
+        self._folder, self._settings, self._learners = folder, dict(settings or {}), dict(learners or {})
 
     def with_settings(self, **settings: object) -> Study:
         """The same study, with these values in place of its `set` lines."""
-        return Study(self.program.source, self._folder, self._settings | settings)
+        return Study(self.program.source, self._folder, self._settings | settings, self._learners)
 
     def plan(self, table: Table = None, **tables: Table) -> pl.LazyFrame:
         """The history features, with a row for each eligible person and time at risk.
@@ -68,12 +76,16 @@ class Study:
 
         return Audit(self._bind(table, tables))
 
-    def run(self, table: Table = None, *, progress: bool = True, **tables: Table) -> Result:
+    def run(
+        self, table: Table = None, *, progress: bool = True, executor: Executor | None = None, **tables: Table
+    ) -> Result:
         """Estimate what the spec asks for, from a path or a Polars, pandas or Arrow table.
 
         Without a table, the spec's `data` line names the file. Dated tables are given by their names,
         as in `run(people, labs=frame)`. A run of more than a few seconds shows its progress on standard error.
+        An `executor`, or a Dask client, shares out the folds or the bootstrap's replicates.
         """
+        from ltdsl.conduct import check_ready
         from ltdsl.engine.unsupported import unsupported
         from ltdsl.report.progress import progress_display
         from ltdsl.run import run
@@ -81,8 +93,9 @@ class Study:
         if refusals := list(unsupported(self.program)):
             raise SpecError(*refusals)
         origin = Origin(self._folder / Path(self.program.source.name).name, self._tables(table, tables).values())
+        check_ready(self.program, executor)
         with progress_display(progress) as report:
-            result = run(self._bind(table, tables), self.diagnostics, report)
+            result = run(self._bind(table, tables), self.diagnostics, report, executor)
         result.origin = origin
         return result
 
@@ -156,11 +169,21 @@ class Study:
         return spec_html(self.program.source, self.diagnostics)
 
 
-def load(path: str | os.PathLike[str], settings: Mapping[str, object] | None = None) -> Study:
-    """Compile a `.ltm` file. `settings` override its `set` lines. Raises SpecError."""
-    return Study(read_source(path), Path(path).parent, settings)
+def load(
+    path: str | os.PathLike[str],
+    settings: Mapping[str, object] | None = None,
+    *,
+    learners: Mapping[str, object] | None = None,
+) -> Study:
+    """Compile a `.ltm` file. Raises SpecError.
+
+    `settings` override its `set` lines. `learners` names scikit-learn estimators for its `using` clauses.
+    """
+    return Study(read_source(path), Path(path).parent, settings, learners)
 
 
-def compile(text: str, settings: Mapping[str, object] | None = None) -> Study:
+def compile(
+    text: str, settings: Mapping[str, object] | None = None, *, learners: Mapping[str, object] | None = None
+) -> Study:
     """Compile a spec's text. A path in it is relative to the working directory. Raises SpecError."""
-    return Study(Source("<spec>", text.removeprefix("\ufeff")), Path(), settings)
+    return Study(Source("<spec>", text.removeprefix("\ufeff")), Path(), settings, learners)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_alone = ContextVar("alone", default=False)
 
 
 def thread_count() -> int:
@@ -28,7 +31,7 @@ def _pool(helpers: int, process: int) -> tuple[ThreadPoolExecutor, list[None]]:
 
 def spread(work: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
     """`[work(item) for item in items]`, on this thread and on those that are idle."""
-    if not worthwhile or len(items) < 2 or (threads := thread_count()) < 2:
+    if not worthwhile or len(items) < 2 or _alone.get() or (threads := thread_count()) < 2:
         return [work(item) for item in items]
     pool, idle = _pool(threads - 1, os.getpid())
     if not idle:
@@ -64,6 +67,16 @@ def spread(work: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) 
     if errors:
         raise errors[min(errors)]
     return [results[turn] for turn in range(len(items))]
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Keep `spread` on this thread: an executor's other workers have the other cores."""
+    before = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(before)
 
 
 def blocks(rows: int, size: int) -> list[slice]:

@@ -1,4 +1,6 @@
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -31,6 +33,20 @@ def _check_outputs(report: Path | None, inputs: list[Path]) -> None:
             raise click.BadParameter(f"there is no folder {report.parent}", param_hint="--report")
 
 
+def _cluster(scheduler: str | None) -> AbstractContextManager[Any]:
+    if scheduler is None:
+        return nullcontext()
+    from ltdsl.data.packages import extra
+
+    extra("distributed", "dask", "`--scheduler`")
+    from ltdsl.executors.cluster import connect
+
+    client = connect(scheduler)
+    if not client.nthreads():
+        click.echo("The scheduler has no workers yet: the run will wait for one.", err=True)
+    return closing(client)
+
+
 @click.command()
 @spec_argument
 @data_option
@@ -43,11 +59,13 @@ def _check_outputs(report: Path | None, inputs: list[Path]) -> None:
     "--output", type=click.Path(file_okay=False, path_type=Path), help="Write every table and figure into this folder."
 )
 @click.option("--suppress", type=click.IntRange(0), default=0, metavar="N", help="Hide counts below N in those files.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run folds and bootstrap replicates on this Dask cluster.")
 def run(
     spec: Path,
     data: Given,
     settings: dict[str, str],
     form: str,
+    scheduler: str | None,
     report: Path | None,
     output: Path | None,
     suppress: int,
@@ -60,7 +78,8 @@ def run(
         _check_outputs(report, [spec, *study.files(data)])
     # Lint's notes are advice on the spec, and stay with `ltdsl lint`.
     echo_diagnostics((found for found in study.diagnostics if found.severity == "warning"), err=True)
-    result = study.run(data)
+    with _cluster(scheduler) as executor:
+        result = study.run(data, executor=executor)
     echo_diagnostics(result.diagnostics[len(study.diagnostics) :], err=True)
     if form == "json":
         click.echo(result.to_json())

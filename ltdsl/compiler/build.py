@@ -1,5 +1,6 @@
 """Compile statements into a Program."""
 
+from collections.abc import Mapping
 from math import inf
 
 from ltdsl.compiler.availability import Availability
@@ -9,6 +10,7 @@ from ltdsl.compiler.declarations import Groups, read_groups, read_timeline
 from ltdsl.compiler.estimands import at_entry, read_contrasts, read_msms
 from ltdsl.compiler.findings import Findings, TooLargeError, duplicate, refuse
 from ltdsl.compiler.formulas import Formulas
+from ltdsl.compiler.learners import Learners
 from ltdsl.compiler.models import Models, read_assumptions
 from ltdsl.compiler.program import Layout, Program
 from ltdsl.compiler.regimes import read_regimes
@@ -24,27 +26,32 @@ from ltdsl.syntax import nodes as n
 
 
 def build(
-    source: Source, statements: tuple[n.Statement, ...], overrides: tuple[n.Setting, ...] = ()
+    source: Source,
+    statements: tuple[n.Statement, ...],
+    overrides: tuple[n.Setting, ...] = (),
+    estimators: Mapping[str, object] | None = None,
 ) -> tuple[Program | None, list[Diagnostic]]:
     """The program, as far as it can be built, and the errors other than look-aheads."""
     findings = Findings()
     spec, program = Spec(source, statements, findings), None
     try:
         with findings.collect():
-            program = _program(spec, overrides)
+            program = _program(spec, overrides, estimators or {})
             for variant in spec.named(n.Variant, lambda variant: variant.name).values():
                 with findings.collect():
                     # A variant's own settings are its point, so overrides yield to them.
                     own = {line.name.name for line in variant.statements if isinstance(line, n.Setting)}
                     kept = tuple(setting for setting in overrides if setting.name.name not in own)
-                    program.variants[variant] = _program(Spec(source, varied(statements, variant), findings), kept)
+                    program.variants[variant] = _program(
+                        Spec(source, varied(statements, variant), findings), kept, estimators or {}
+                    )
     except TooLargeError as error:
         return None, [*findings, error.diagnostic._replace(span=error.diagnostic.span or Span(source, 0, 0))]
     findings.steps_left = inf  # later stages read values through the same resolver
     return program, list(findings)
 
 
-def _program(spec: Spec, overrides: tuple[n.Setting, ...]) -> Program:
+def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[str, object]) -> Program:
     given = spec.named(n.Setting, lambda setting: f"set {setting.name.name}").values()
     settings, setting_spans = read_settings([*given, *overrides], spec.findings)
     spec, records = lowered(spec)
@@ -66,7 +73,7 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...]) -> Program:
         eligibility.append(criterion._replace(name=line.label or criterion.name))
 
     formulas = Formulas(availability)
-    models = Models(spec, formulas)
+    models = Models(spec, formulas, Learners(spec, estimators))
     denominators = models.denominators()
     numerators = models.numerators(denominators)
     regimes = read_regimes(spec, availability)

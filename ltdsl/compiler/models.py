@@ -8,7 +8,7 @@ from ltdsl.compiler.availability import Site
 from ltdsl.compiler.findings import duplicate, refuse, unknown
 from ltdsl.compiler.formulas import Formulas, renamed
 from ltdsl.compiler.grid import indices_of
-from ltdsl.compiler.learners import LearnerChoice, Learners
+from ltdsl.compiler.learners import LearnerChoice, Learners, check_unbounded
 from ltdsl.compiler.program import Assumption, Certainty, Denominator, Fit, Named
 from ltdsl.compiler.resolver import Resolver, Scope
 from ltdsl.compiler.spec import Spec
@@ -43,10 +43,10 @@ def nodes_at(timeline: Timeline, variable: Variable, at: n.Times | None) -> list
 class Models:
     """Which `model` line serves each fit."""
 
-    def __init__(self, spec: Spec, formulas: Formulas) -> None:
+    def __init__(self, spec: Spec, formulas: Formulas, learners: Learners) -> None:
         self.spec, self.formulas = spec, formulas
         self.timeline = formulas.resolver.timeline
-        self._learners = Learners(spec)
+        self._learners = learners
         self._general: dict[Variable, n.Model] = {}
         # Overrides, by the response, then the node; or by the time, for `model y at 3`.
         self._single: dict[tuple[Variable, Node | int], n.Model] = {}
@@ -89,7 +89,11 @@ class Models:
 
     def learner(self, model: n.Model | None) -> LearnerChoice:
         with self.spec.findings.collect():
-            return self._learners.choose(model.using if model else None)
+            choice = self._learners.choose(model.using if model else None)
+            outcome = self.timeline.outcome
+            if model and model.name.name == outcome.name and outcome.kind == "continuous" and not outcome.bounds:
+                check_unbounded(choice, outcome.name)
+            return choice
         return LearnerChoice()
 
     def formula(self, variable: Variable, model: n.Model | None) -> n.Formula:

@@ -23,7 +23,12 @@ _MODULES = {
 
 
 def choose(choice: LearnerChoice) -> Learner:
-    return Glm() if choice.kind == "glm" and not choice.options else OneByOne(_method(choice))
+    # `glm(link = logit)` is the default for a probability, and only a probability may be given it.
+    return (
+        Glm()
+        if choice.kind == "glm" and dict(choice.options).get("link", "logit") == "logit"
+        else OneByOne(_method(choice))
+    )
 
 
 def fits_of(program: Program) -> list[Fit]:

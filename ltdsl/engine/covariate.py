@@ -9,7 +9,7 @@ from ltdsl.compiler.values import ABSENT
 from ltdsl.compiler.worlds import World, step_worlds
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.denominators import choosing, known_decisions, observed, split
-from ltdsl.engine.fitting import Task, fit, predict
+from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
 from ltdsl.engine.outcomes import outcomes, scale_of
 from ltdsl.engine.robust import Leaning, Moments, head_counts, most_freedom, noise_of, noise_sums, steady
@@ -34,9 +34,8 @@ def clever_covariate_tmle(
     for regime, world in worlds.items():
         rows = weights[regime][step].people if program.settings.fit_on == "followers" else uncensored
         task = Task([Block(step.regression, at_start)], y[None, at_start], link, rows, [Response("tmle", regime.name)])
-        regression = fit(context, task)
-        assert regression  # the caller has seen followers
-        initial[regime] = predict(context, regression, world=world)[0]
+        regressions = fit_folds(context, task)
+        initial[regime] = predict_held_out(context, regressions, world)[0]
         if link is Link.LOGIT:
             initial[regime] = initial[regime].clip(-CERTAIN, CERTAIN)
         decisions[regime] = np.array([_decision(context, regime, node, world, at_start) for node in step.nodes])
@@ -65,7 +64,8 @@ def clever_covariate_tmle(
     influence = sum(signs.values()) * y  # whoever had an event before the step keeps it under every regime
     influence[at_start] = sum(sign * link.inverse(initial[r] + epsilon * clever[r]) for r, sign in signs.items())
     estimate = float(sample.mean(influence))
-    assert regression
+    regression = regressions[0]
+    assert regression  # the caller has seen followers
     plug_in = influence - estimate
     residual = y[at_start] - link.inverse(offset + epsilon * h)
     weight = np.ones(sample.rows) if sample.weight is None else sample.weight
@@ -112,8 +112,8 @@ def _probability(context: Context, regime: Regime, step: Step, node: Node, world
     one = np.full(everyone.stop, np.nan)
     for stratum, rows in split(context, by, [world.of(named.value) for named in by], Block(model, everyone)).items():
         task = Task([Block(model, everyone)], y, Link.LOGIT, strata.get(stratum, slice(0, 0)), stratum=stratum)
-        if regression := fit(context, task):
-            one[rows] = expit(predict(context, regression, world=world)[0][indices(rows)])
+        if any(regressions := fit_folds(context, task)):
+            one[rows] = expit(predict_held_out(context, regressions, world)[0][indices(rows)])
     for certainty in model.known:
         condition, decision = (
             named._replace(value=world.of(named.value)) for named in (certainty.condition, certainty.decision)

@@ -21,13 +21,6 @@ def unsupported(program: Program) -> Iterator[Diagnostic]:
         yield refusal("`msm`", msm.statement.span)
     for variant in program.variants:
         yield refusal("`variant`", variant.span)
-    fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
-    for learner in {fit.learner: None for fit in fits if fit.learner.kind != "glm" or fit.learner.options}:
-        yield refusal(f"the learner `{learner.name}`", learner.span, "use `glm`")
-    if settings.variance == "bootstrap":
-        yield refusal(f"the {settings.variance} variance", spans["variance"], "use `robust`")
-    if (settings.folds or 1) > 1:
-        yield refusal("cross-fitting", spans["folds"])
     if settings.targeting == "covariate" and "tmle" in settings.methods:
         last = max((contrast.horizons[-1].position for contrast in program.contrasts), default=0)
         if any(sum(step.start < last for step in program.steps[regime]) != 1 for regime in asked):

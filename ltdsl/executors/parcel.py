@@ -6,7 +6,7 @@ A worker never calls Polars, whose threads do not survive the fork that starts m
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from io import BytesIO
 from typing import Any, NoReturn
@@ -78,9 +78,7 @@ class Parcel:
     def __init__(self, context: Context) -> None:
         program, cohort = context.program, context.cohort
         assert isinstance(cohort, Cohort)
-        last = program.timeline.outcome.nodes[-1]
-        factors = (factor for fit in fits_of(program) if fit.node < last for term in fit.terms for factor in term)
-        for value in {value: None for factor in factors for value in (factor.value, factor.gap)}:
+        for value in dict.fromkeys(_in_designs(context)):
             if value and value is not ABSENT:
                 cohort.array(value)
         sent = replace(
@@ -103,6 +101,16 @@ class Parcel:
         writer = _Writer(self._shared, self._places)
         writer.dump((work, item))
         return writer.file.getvalue()
+
+
+def _in_designs(context: Context) -> Iterator[Value | None]:
+    """The values that a fold's fits may read. A bootstrap needs no more than the study itself has computed."""
+    program = context.program
+    last = program.timeline.outcome.nodes[-1]
+    for fit in (fit for fit in fits_of(program) if fit.node < last):
+        yield from (value for term in fit.terms for factor in term for value in (factor.value, factor.gap))
+        if fit.variable.role == "decide":  # a continuous one is a term of its own classifier
+            yield program.values.cell(fit.node)
 
 
 class Opened:

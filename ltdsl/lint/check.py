@@ -28,10 +28,12 @@ class Checked(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-def check(source: Source, settings: Mapping[str, object] | None = None) -> Checked:
+def check(
+    source: Source, settings: Mapping[str, object] | None = None, estimators: Mapping[str, object] | None = None
+) -> Checked:
     """Every finding about a spec. `settings` override its `set` lines."""
     statements, syntax_errors, skipped = parse(source)
-    program, errors = build(source, statements, parse_settings(settings or {}))
+    program, errors = build(source, statements, parse_settings(settings or {}), estimators)
     programs = [program, *program.variants.values()] if program else []
     errors += [leak for one in programs for leak in look_ahead.check(one)]
     if syntax_errors:

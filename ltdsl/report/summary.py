@@ -9,6 +9,7 @@ from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import counted, literal
 from ltdsl.engine.support import FEW, MUCH_TRUNCATED
 from ltdsl.engine.weights import largest_weight
+from ltdsl.report import learning
 
 if TYPE_CHECKING:
     from ltdsl.result import Result
@@ -65,7 +66,7 @@ def overview(result: Result) -> list[str]:
             shown = f"their percentile {settings.truncate.percent:g} at each step"
         how.append("Weights are not truncated." if "inf" in shown else f"Weights are truncated at {shown}.")
         how.append(f"Variance: {settings.variance}.")
-    return [estimand(result), " ".join([f"{people}.", *left_out, *how])]
+    return [estimand(result), " ".join([f"{people}.", *left_out, *how, *learning.sentences(result)])]
 
 
 def footnotes(result: Result) -> list[str]:
@@ -113,6 +114,8 @@ def tables(result: Result) -> list[Cells]:
             for (regime, *_), row in support.items()
         ]
         shown[0] = _cells("Under each regime", counts_only)
+    header = ["model", "learner", "mean weight", "range", "cross-validated risk"]
+    shown.append(Cells("Ensembles", header, learning.ensemble_overview(result), 2))
     return [table for table in shown if table.rows]
 
 
