@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, Numbers
+from ltdsl.arrays import Floats, Numbers, Rows
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.worlds import branch_worlds, step_worlds
@@ -186,9 +186,8 @@ class BackwardPass:
         """W (Z − Q*) joins the influence curve."""
         later, followers = prediction.horizons, prediction.followers
         if len(followers.people):
-            residual = held_out(self.context.folds, prediction.response, followers.people)
-            residual -= fluctuation.updated
-            self._add(r, later, followers.people, residual * followers.inverse, solved=self.method == "tmle")
+            residual = held_out(self.context.folds, prediction.response, followers.rows) - fluctuation.updated
+            self._add(r, later, followers.rows, residual * followers.inverse, solved=self.method == "tmle")
             assert self.influence is not None
             so_far = self.influence[later, r, : self.context.sample.followed[prediction.step.start]]
             for watcher in self.watchers:
@@ -223,17 +222,20 @@ class BackwardPass:
         if earlier := self.steps[: self.steps.index(step)]:
             before = self.batch.weights[r][earlier[-1]]
         still = np.searchsorted(before.people, terms.shape[-1])
-        people = before.people[:still]
+        people = before._replace(people=before.people[:still]).rows
         self._add(r, later, people, held_out(context.folds, list(terms), people) * before.inverse[:still], solved=False)
         if self.method == "sdr":
             horizons = range(later.start, later.stop)
             self._fresh[r].append(Correction(horizons, everyone.people, terms, everyone.inverse, before.cap))
 
-    def _add(self, r: int, later: slice, people: Integers, terms: Floats, solved: bool) -> None:
+    def _add(self, r: int, later: slice, people: Rows, terms: Floats, solved: bool) -> None:
         """Add terms (horizons, people) to the influence curve."""
         assert self.influence is not None
-        for curve, term in zip(self.influence[later, r], terms, strict=True):
-            np.add.at(curve, people, term)
+        if isinstance(people, slice):
+            self.influence[later, r, people] += terms
+        else:
+            for curve, term in zip(self.influence[later, r], terms, strict=True):
+                np.add.at(curve, people, term)
         if not solved:
             sample, weights = self.context.sample, self.context.sample.fit_weights
             total = terms.sum(axis=1) / sample.rows if weights is None else terms @ weights[people] / weights.sum()

@@ -82,7 +82,6 @@ def _shift(context: Context, regime: Regime, block: Block) -> Floats:
 
 
 def _moves_anyone(context: Context, regime: Regime, model: Fit) -> bool:
-    Rule(context, regime, model.node, {}).check()
     rows = choosing(context, model)
     return bool((_given(context, regime, model.node, rows) != observed(context, model.node)[rows]).any())
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Integers
+from ltdsl.arrays import Flags, Integers, Rows, count, indices
 from ltdsl.compiler.program import Fit, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.diagnostics import DataError, Diagnostic, Label, counted
@@ -44,11 +44,11 @@ class Positivity:
         self._context, self._regime = context, regime
         self._found: dict[tuple[Variable, str], dict[Node, Integers]] = defaultdict(dict)
 
-    def check(self, rule: Rule, model: Fit, followers: Integers) -> None:
+    def check(self, rule: Rule, model: Fit, followers: Rows) -> None:
         _check_known(rule, model, followers)
-        for trouble, flags in _troubles(rule, followers) if len(followers) else ():
+        for trouble, flags in _troubles(rule, followers) if count(followers) else ():
             if flags.any():
-                self._found[rule.node.variable, trouble][rule.node] = followers[flags]
+                self._found[rule.node.variable, trouble][rule.node] = indices(followers)[flags]
 
     def warn(self) -> None:
         context, regime = self._context, self._regime
@@ -60,7 +60,7 @@ class Positivity:
             context.notes.add(Diagnostic("outside-support", message, span, hint, "warning"), by_node)
 
 
-def _check_known(rule: Rule, model: Fit, followers: Integers) -> None:
+def _check_known(rule: Rule, model: Fit, followers: Rows) -> None:
     context = rule.context
     for certainty in model.known:
         covered, certain = known_decisions(context, certainty.condition, certainty.decision, followers)
@@ -79,7 +79,7 @@ def _leaves(draw: Draw, decision: object, least: float) -> Flags:
     return np.asarray((draw.decision != decision) & (draw.probability > least))
 
 
-def _troubles(rule: Rule, followers: Integers) -> Iterator[tuple[str, Flags]]:
+def _troubles(rule: Rule, followers: Rows) -> Iterator[tuple[str, Flags]]:
     context, node = rule.context, rule.node
     kind, fitted = node.variable.kind, rule.probabilities.get(node)
     if kind == "binary" and (fitted is None or _IMPOSSIBLE < fitted.min() <= fitted.max() < 1 - _IMPOSSIBLE):
@@ -96,7 +96,7 @@ def _troubles(rule: Rule, followers: Integers) -> Iterator[tuple[str, Flags]]:
             heaped = moved[0] & (given == (commonest := targets[arrivals.argmax()]))
             yield "heaped", heaped & (heaped.sum() > _HEAP * max(1, (everyone == commonest).sum()))
         return
-    unseen, impossible = np.zeros((2, len(followers)), bool)
+    unseen, impossible = np.zeros((2, count(followers)), bool)
     for draw, moving in zip(draws, moved, strict=True):
         unseen |= moving & ~np.isin(draw.decision, everyone) if kind == "category" else False
         if fitted is not None:

@@ -52,9 +52,9 @@ def each_alone(context: Context, predictions: Sequence[Prediction]) -> list[Fluc
     folds, weights = context.folds, context.sample.fit_weights
     found = []
     for one in predictions:
-        people, inverse = one.followers.people, one.followers.inverse
+        people, inverse = one.followers.rows, one.followers.inverse
         initial, response = (held_out(folds, by_fold, people) for by_fold in (one.initial, one.response))
-        if len(people):
+        if len(inverse):
             inverse = inverse if weights is None else inverse * weights[people]
             found.append(Fluctuation(*target(one.link, initial, response, inverse)))
         else:
@@ -63,7 +63,7 @@ def each_alone(context: Context, predictions: Sequence[Prediction]) -> list[Fluc
 
 
 def untargeted(context: Context, predictions: Sequence[Prediction]) -> list[Fluctuation]:
-    chosen = [(one.link, held_out(context.folds, one.initial, one.followers.people)) for one in predictions]
+    chosen = [(one.link, held_out(context.folds, one.initial, one.followers.rows)) for one in predictions]
     return [Fluctuation(np.zeros(len(initial)), link.inverse(initial)) for link, initial in chosen]
 
 

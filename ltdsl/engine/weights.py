@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, quantiles
+from ltdsl.arrays import Floats, Integers, Rows, quantiles
 from ltdsl.compiler.program import Program, Regime, Step
 from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Node
@@ -28,8 +28,17 @@ class Followers(NamedTuple):
     truncated: Integers = np.zeros(0, int)  # which of `people` were above it
     alone: Followers | None = None  # for `sdr`: through this step alone, whatever went before; not truncated
 
+    @property
+    def rows(self) -> Rows:
+        return _as_rows(self.people)
+
 
 Weights = dict[Step, Followers]
+
+
+def _as_rows(people: Integers) -> Rows:
+    """Under a shift or a draw everyone may be a follower, and a slice is quicker than their indices."""
+    return slice(0, len(people)) if len(people) and people[-1] == len(people) - 1 else people
 
 
 def largest_weight(context: Context) -> float:
@@ -114,18 +123,21 @@ class _Walk:
                 rule = Rule(context, regime, node, self.probabilities)
                 if positivity:
                     rule.check()
-                    positivity.check(rule, self._models[node], people)
+                    positivity.check(rule, self._models[node], _as_rows(people))
                 if regime.is_fixed(node):
                     keeping = np.flatnonzero(observed(context, node)[people] == rule.draws(people)[0].decision)
                     people, g = people[keeping], g[keeping]
                 elif node.variable.kind != "continuous" or node in self._densities:
-                    ratio = self._densities[node][people] if node in self._densities else rule.ratio(people)
-                    keeping = np.flatnonzero(ratio)
+                    rows = _as_rows(people)
+                    ratio = self._densities[node][rows] if node in self._densities else rule.ratio(rows)
+                    if not ratio.all():
+                        keeping = np.flatnonzero(ratio)
+                        people, g, ratio = people[keeping], g[keeping], ratio[keeping]
                     with np.errstate(over="ignore"):
-                        people, g = people[keeping], g[keeping] / ratio[keeping]
+                        g = g / ratio
             if node in self.probabilities and regime.is_fixed(node):
                 if node.role == "censor":
-                    g = g * (1 - self.probabilities[node][people])
+                    g = g * (1 - self.probabilities[node][_as_rows(people)])
                 else:
                     g = g * of_observed(context, node, self.probabilities, people)
         return people, g
