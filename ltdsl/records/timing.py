@@ -12,7 +12,7 @@ from ltdsl.records.cutting import EXIT, PERIOD, ZERO, Cutting, is_state
 from ltdsl.records.matching import PERSON
 from ltdsl.records.readings import KEY, ORIGIN
 
-_MOST_MISCOUNTED = 0.05  # of the outcomes; an effect shrinks by about as much, or up to twice that
+_MOST_MISCOUNTED = 0.04  # of the outcomes: in simulations, an effect then shrinks by about a tenth
 
 
 def traces(cutting: Cutting) -> list[pl.Expr]:
