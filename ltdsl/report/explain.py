@@ -1,36 +1,32 @@
 """`ltdsl explain`: the timeline, what each decision may know, every fit's terms, and the Polars plan."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from textwrap import fill, indent
-
-import polars as pl
 
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.terms import Term, term_label
 from ltdsl.compiler.timeline import COVARIATES, INTERVENTIONS, Node, Variable
 from ltdsl.compiler.values import leaves
-from ltdsl.data.binding import Binding
-from ltdsl.data.read import Frame
 from ltdsl.diagnostics import literal
 from ltdsl.lint.show import printable
-from ltdsl.plan.lazy import lazy_plan
 from ltdsl.report.cuts import cuts
+from ltdsl.report.plan_text import plan_text
 
-_PLAN_LINES = 120
-_PLANNED_NODES = 2_000
+_BINDINGS = 100  # of one variable, beyond which the pattern is plain
 
 
 def explain(program: Program) -> str:
     sections = {
         "Timeline": _timeline(program),
         "Cuts": map(_wrapped, cuts(program.records)) if program.records else (),
+        "Features": (_wrapped(" ".join(line.span.text.split()[1:])) for line in program.resolver.features.values()),
         "Known at each decision and censoring line": _availability(program),
         "Denominators": _fits(program, (fit for pool in program.denominators for fit in pool)),
         "Numerators": _fits(program, (fit for pool in program.numerators for fit in pool)),
         "Outcome regressions, in the order of the backward pass": _fits(program, reversed(program.regressions)),
         "Regimes": _regimes(program),
-        "Polars plan": _plan(program),
+        "Polars plan": plan_text(program),
     }
     parts = [printable(program.title)] if program.title else []
     for title, lines in sections.items():
@@ -49,7 +45,7 @@ def _timeline(program: Program) -> Iterator[str]:
     width = max(len(variable.name) for variable in variables)
     for repeated, run in groupby(variables, lambda variable: variable.repeated):
         if repeated:
-            yield timeline.when(range(len(timeline.times)), "each ")
+            yield f"each {timeline.clock} in {_grid(timeline.times)}"
         for variable in run:
             facts = [variable.kind or "type from the data", _binding(program, variable)]
             if variable.bounds:
@@ -57,23 +53,36 @@ def _timeline(program: Program) -> Iterator[str]:
             if variable.repeated and len(variable.nodes) < len(timeline.times):
                 facts.append("only" + timeline.at(*variable.nodes))
             facts += ["carried"] * variable.item.carried + ["else flagged"] * variable.item.flagged
-            yield f"{'  ' * repeated + variable.role:<12}{variable.name:<{width}}  {'; '.join(facts)}"
+            facts += [f"initially {variable.item.initially.span.text}"] if variable.item.initially else []
+            head = f"{'  ' * repeated + variable.role:<12}{variable.name:<{width}}  "
+            yield head + fill("; ".join(facts), 80, break_long_words=False).replace("\n", "\n" + " " * len(head))
     for criterion in program.eligibility:
         wording = criterion.name if program.records else criterion.span.text
         yield f"include, judged just before {timeline.label(timeline.entry)}: {wording}"
 
 
-def _binding(program: Program, variable: Variable) -> str:
-    def columns(node: Node) -> str:
-        reads = [read.leaf for read in leaves(program.sources.definitions[node.position], "read")]
-        return ", ".join(" or ".join(column.candidates) for column in reads)
+def _grid(times: tuple[float, ...]) -> str:
+    steps = {round(later - earlier, 12) for earlier, later in pairwise(times)}
+    if len(steps) != 1:
+        return ", ".join(map(literal, times))
+    return f"{literal(times[0])}..{literal(times[-1])}" + f" step {literal(min(steps))}" * (steps != {1})
 
-    ends = list(dict.fromkeys(columns(node) for node in (variable.nodes[0], variable.nodes[-1])))
-    source = f"column {' … '.join(ends)}" if ends[0] else "no column"
+
+def _binding(program: Program, variable: Variable) -> str:
+    reads = (read for node in variable.nodes for read in leaves(program.sources.definitions[node.position], "read"))
+    columns = list({read.leaf.candidates: None for read in reads})
+    names = [candidates[0] for candidates in columns]
+    if len(names) > _BINDINGS:
+        names[_BINDINGS - 1 : -1] = ["…"]
+    source = f"column{'s' * (len(names) > 1)} {', '.join(names)}" if names else "no column"
+    if columns and len(columns[0]) > 1:
+        source += f" (or spelt like {' or '.join(columns[0][1:])})"
     definition = variable.item.definition
     if definition and program.records:
         return " ".join(definition.span.text.split())
-    return f"{definition.span.text}, from {source}" if definition else source
+    if definition is None:
+        return source
+    return " ".join(definition.span.text.split()) + f", from {source}" * bool(names)
 
 
 def _grouped(program: Program, nodes: Iterable[Node], describe: Callable[[Node], tuple[str, str]]) -> Iterator[str]:
@@ -139,21 +148,3 @@ def _regimes(program: Program) -> Iterator[str]:
             f"{node.name} = {' '.join(rule.name.split())}": None for m in members for node, rule in m.rules.items()
         }
         yield _wrapped(f"{', '.join(member.name for member in members)}: {', '.join(rules) or 'natural'}")
-
-
-def _plan(program: Program) -> list[str]:
-    if len(program.timeline.nodes) > _PLANNED_NODES:
-        return ["It is too long to show. In Python: study.plan(table).explain()"]
-    lines = lazy_plan(Binding(program, _stand_in(program)), checked=True).explain(optimized=False).splitlines()
-    shown = [line if len(line) <= 200 else line[:199] + "…" for line in lines[:_PLAN_LINES]]
-    return shown + [f"… {len(lines) - _PLAN_LINES:,} more lines. In Python: study.plan(table).explain()"] * (
-        len(lines) > _PLAN_LINES
-    )
-
-
-def _stand_in(program: Program) -> Frame:
-    """An empty table with the columns that the spec reads, of no type, so that they pass for text or numbers."""
-    names = [reading.column.candidates[0] for reading in program.sources.readings]
-    schema: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.Null)
-    schema |= {key.name: pl.Int64 for key in (program.layout.id, program.layout.time) if key}
-    return Frame(pl.DataFrame(schema=schema), list(schema), "the table", stable=True)
