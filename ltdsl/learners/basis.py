@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
+from ltdsl.arrays import Floats, count
+from ltdsl.learners.matrix import Matrix, sparse_columns
 from ltdsl.threads import blocks, spread
 
 _SAMPLE_ROWS = 1_000
@@ -31,7 +32,8 @@ def independent_basis(x: Floats) -> Basis:
     rows = x.shape[1]
     pieces = blocks(rows, max(8_192, 4 * len(x)))
     if sample.shape[1] < rows:
-        gram = np.sum(spread(lambda piece: x[:, piece] @ x[:, piece].T, pieces), axis=0)
+        apart = sparse_columns(x)
+        gram = np.sum(spread(lambda piece: Matrix.of(x[:, piece], apart).gram(np.ones(count(piece))), pieces), axis=0)
     kept = np.flatnonzero(gram.diagonal()).tolist()
     gram = gram[np.ix_(kept, kept)]
     x = x[kept] if len(kept) < len(x) else x

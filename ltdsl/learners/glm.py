@@ -11,7 +11,8 @@ from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.interface import Change, Start, Summary, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.logistic import is_large, solve_logistic
-from ltdsl.learners.sums import product, rows_per_block
+from ltdsl.learners.matrix import product
+from ltdsl.learners.sums import rows_per_block
 from ltdsl.threads import blocks, spread
 
 

@@ -44,8 +44,11 @@ def solve_logistic(
         if unsolved.any():
             rest = y if unsolved.all() else y[unsolved]
             enough = _SEPARATED_GAIN * (1 if weights is None else max(1e-4, weights.min()))
-            cold = _cold(x, rest, weights)
-            beta[unsolved], separated[unsolved] = _newton(Sums(x, rest, weights), cold, moments, enough)
+            sums, begin = Sums(x, rest, weights), _cold(x, rest, weights)
+            if is_large(x, y):  # go on from where the quick steps stopped, if they gained anything
+                gained = sums.loss(beta[unsolved]) < sums.loss(begin)
+                begin[gained] = beta[unsolved][gained]
+            beta[unsolved], separated[unsolved] = _newton(sums, begin, moments, enough)
     return beta, separated
 
 
@@ -82,8 +85,8 @@ def _quasi_newton(sums: Sums, responses: Integers, beta: Floats, moments: Floats
             if not len(active):
                 break
             last = size[active]
-            stale = last > (_FAR if turn < 6 else 1e-3)
-            now, hessian, scales = sums.gradient(responses[active], beta[active], precision, stale, exact=turn >= 6)
+            stale = last > _FAR
+            now, hessian, scales = sums.gradient(responses[active], beta[active], precision, stale)
             steering = inverse[active]
             if turn and not stale.all():
                 _bfgs(steering, step[active], gradient[active] - now)
@@ -99,7 +102,8 @@ def _quasi_newton(sums: Sums, responses: Integers, beta: Floats, moments: Floats
             left = length * np.minimum(ratio, 1 if precision is np.float32 else 0.1)
             if precision is np.float64:
                 unsolved[active] = ~(left < enough)
-            active = active[(left >= enough) & (length < 100)]
+            is_brisk = (length < 100) & ((turn < 5) | (ratio < 0.5))
+            active = active[(left >= enough) & is_brisk]
     return beta, unsolved
 
 

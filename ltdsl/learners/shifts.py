@@ -1,5 +1,6 @@
 """Tell a design's rows from the same rows with one column shifted. The log odds of being shifted are predicted."""
 
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from ltdsl.learners.glm import Glm, LinearModel
 from ltdsl.learners.interface import Learner, Model, Start, Summary, Training
 from ltdsl.learners.links import expit
 from ltdsl.learners.logistic import is_large, solve_in_halves
-from ltdsl.learners.sums import Sums, product
+from ltdsl.learners.sums import Sums
 
 
 class ShiftClassifier(NamedTuple):
@@ -60,22 +61,22 @@ class _Pairs(Sums):
         self._column = column
 
     def gradient(
-        self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags, exact: bool
+        self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags
     ) -> tuple[Floats, Floats, Floats]:
-        gradient, hessian, scales = np.zeros(beta.shape), np.zeros((self.columns,) * 2), np.zeros(shared_hessian.sum())
-        beta, stride = beta.astype(precision), 1 if exact else 1 + self.people // max(12_000, 150 * self.columns)
+        gradient, hessian, scales = np.zeros(beta.shape), np.zeros(beta.shape[1:] * 2), np.zeros(shared_hessian.sum())
+        beta = beta.astype(precision)
         for block in self._single if precision is np.float32 else self._double:
             shifts, weights = block.responses(responses), 1 if block.weights is None else block.weights
-            eta = product(beta, block.x)
+            eta = block.x.combined(beta)
             # The chance of the wrong label, for the shifted row and for the observed one.
             shifted, observed = expit(-eta - beta[:, self._column, None] * shifts), expit(eta, out=eta)
             if shared_hessian.any():  # which only steers, so it may ignore the shift
                 variance = sum(p * (1 - p) for p in (shifted[shared_hessian], observed[shared_hessian])) * weights
-                scaled = block.x[:, ::stride] * np.sqrt(stride * np.sum(variance, axis=0)[::stride])
-                hessian += scaled @ scaled.T
+                rows = ceil(self._share * shifts.shape[1])
+                hessian += block.x.gram(np.sum(variance, axis=0)[:rows] * (shifts.shape[1] / rows))
                 scales += np.sum(variance, axis=1)
             if block.weights is not None:
                 shifted, observed = shifted * weights, observed * weights
             gradient[:, self._column] += np.einsum("ri,ri->r", shifted, shifts)
-            gradient += product(np.subtract(shifted, observed, out=shifted), block.x.T)
+            gradient += block.x.projected(np.subtract(shifted, observed, out=shifted))
         return gradient, hessian, scales / scales.sum()

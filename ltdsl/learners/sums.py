@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltdsl.arrays import Flags, Floats, Integers, Numbers
+from ltdsl.learners.matrix import Matrix, sparse_columns
 from ltdsl.threads import blocks, spread
 
 _BLOCK_ENTRIES = 2**17  # so that a block stays in the cache between the passes over it
 
 
 class _Block(NamedTuple):
-    x: Numbers  # (columns, rows)
+    x: Matrix
     y: Numbers  # (responses, rows)
     weights: Numbers | None  # (rows,)
 
@@ -23,40 +24,43 @@ class _Block(NamedTuple):
 
 class Sums:
     def __init__(self, x: Floats, y: Numbers, weights: Floats | None) -> None:
-        self.columns, self.people = x.shape
+        apart = sparse_columns(x)
+        dense, self.people = len(x) - (0 if apart is None else int(apart.sum())), x.shape[1]
         self.is_quick = x.size < 2**23 and len(x) < 64  # a pass takes milliseconds, and so does a Hessian
-        pieces = blocks(self.people, rows_per_block(len(x), len(y) // (1 + self.is_quick)))
-        self._double = [_Block(x[:, rows], y[:, rows], None if weights is None else weights[rows]) for rows in pieces]
-        self._single: list[_Block] = []
+        # A sample of the rows steers almost as well as all of them, unless some columns are rare.
+        self._share = min(1.0, max(12_000, 150 * len(x)) / self.people) if apart is None else 1.0
+
+        def cut(rows: slice) -> _Block:
+            return _Block(Matrix.of(x[:, rows], apart), y[:, rows], None if weights is None else weights[rows])
+
+        pieces = blocks(self.people, rows_per_block(dense, len(y) // (1 + self.is_quick)))
+        self._double, self._single = spread(cut, pieces, worthwhile=apart is not None), list[_Block]()
 
     def prepare_single_precision(self) -> None:
         def narrowed(block: _Block) -> _Block:
             x, y, weights = block
             with np.errstate(over="ignore"):
-                return _Block(x.astype("f4"), y.astype("f4"), None if weights is None else weights.astype("f4"))
+                return _Block(x.single(), y.astype("f4"), None if weights is None else weights.astype("f4"))
 
         self._single = spread(narrowed, self._double)
 
     def gradient(
-        self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags, exact: bool
+        self, responses: Integers, beta: Floats, precision: type[np.floating[Any]], shared_hessian: Flags
     ) -> tuple[Floats, Floats, Floats]:
         """Each response's gradient; one Hessian for those flagged, and the multiple of it that suits each."""
         negated = (-beta).astype(precision)
-        # A sample of the rows steers almost as well as all of them.
-        share = 1.0 if exact else min(1.0, max(12_000, 150 * self.columns) / self.people)
         flagged = (slice(None) if shared_hessian.all() else shared_hessian) if shared_hessian.any() else None
 
-        def of_block(block: _Block) -> tuple[Numbers, Numbers | float, Numbers | float]:
-            hessian, scales = 0.0, 0.0
+        def of_block(block: _Block) -> tuple[Numbers, Numbers, Numbers]:
+            hessian = scales = np.ones(1)  # unused, unless some are flagged
             with np.errstate(all="ignore"):
-                mu = _expit_of_negated(product(negated, block.x))
+                mu = _expit_of_negated(block.x.combined(negated))
                 if flagged is not None:
-                    rows = ceil(share * mu.shape[1])
+                    rows = ceil(self._share * mu.shape[1])
                     variance = mu[flagged, :rows] * (1 - mu[flagged, :rows])
                     variance *= mu.shape[1] / rows * (1 if block.weights is None else block.weights[:rows])
-                    scaled = block.x[:, :rows] * np.sqrt(variance.sum(axis=0))
-                    hessian, scales = np.dot(scaled, scaled.T), variance.sum(axis=1)
-                return product(_weighted_residual(block, responses, mu), block.x.T), hessian, scales
+                    hessian, scales = block.x.gram(variance.sum(axis=0)), variance.sum(axis=1)
+                return block.x.projected(_weighted_residual(block, responses, mu)), hessian, scales
 
         gradient, hessian, scales = _added(spread(of_block, self._single if precision is np.float32 else self._double))
         return gradient, hessian, scales / scales.sum()
@@ -66,34 +70,35 @@ class Sums:
 
         def of_block(block: _Block) -> tuple[Numbers, Numbers, Numbers]:
             x, y, weights = block.x, block.responses(responses), block.weights
-            eta = beta @ x
-            softplus = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))  # log(1 + exp η), without overflow
+            # A small fit costs what its calls cost, so it takes all its responses in each.
+            is_small = x.sparse is None and len(beta) * x.dense.size <= _BLOCK_ENTRIES
+            eta = beta @ x.dense if is_small else x.combined(beta)
+            softplus = _softplus(eta)
             mu, loss = np.exp(eta - softplus), softplus - y * eta
             variance, residual = mu - mu * mu, y - mu
             if weights is not None:
                 variance, residual, loss = variance * weights, residual * weights, loss * weights
-            few = max(1, 2 * _BLOCK_ENTRIES // x.size)  # responses at a time, to bound the memory
-            if len(beta) <= few:
-                hessians = (x * variance[:, None]) @ x.T
-            else:
-                hessians = np.concatenate([(x * variance[i : i + few, None]) @ x.T for i in range(0, len(beta), few)])
-            return residual @ x.T, hessians, np.add.reduce(loss, axis=1)
+            if is_small:
+                return residual @ x.dense.T, (x.dense * variance[:, None]) @ x.dense.T, np.add.reduce(loss, axis=1)
+            return x.projected(residual), np.array([x.gram(one) for one in variance]), loss.sum(axis=1)
 
         return of_block(self._double[0]) if len(self._double) == 1 else _added(spread(of_block, self._double))
+
+    def loss(self, beta: Floats) -> Floats:
+        total = np.zeros(len(beta))
+        for x, y, weights in self._double:
+            eta = x.combined(beta)
+            total += ((_softplus(eta) - y * eta) * (1 if weights is None else weights)).sum(axis=1)
+        return total
+
+
+def _softplus(eta: Floats) -> Floats:
+    """log(1 + exp η), without overflow."""
+    return np.asarray(np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))))
 
 
 def rows_per_block(columns: int, responses: int) -> int:
     return max(1_024, 4 * columns, _BLOCK_ENTRIES // (max(1, responses) + columns // 8))
-
-
-def product(coefficients: Numbers, x: Numbers, out: Numbers | None = None) -> Numbers:
-    """`coefficients @ x`. For a few rows, BLAS is quicker when it takes them one by one."""
-    out = np.empty((len(coefficients), x.shape[1]), x.dtype) if out is None else out
-    # For a small result, only `dot` lets other threads run. But it would copy a block that is a view.
-    multiply = np.dot if x.flags.forc and out.flags.c_contiguous else np.matmul
-    for rows, result in zip(coefficients, out, strict=True) if len(out) <= 3 else [(coefficients, out)]:
-        multiply(rows, x, out=result)
-    return out
 
 
 def _expit_of_negated(negated: Numbers) -> Numbers:

@@ -140,3 +140,16 @@ def test_the_score_is_zero_however_few_the_people(seed, people, columns, interce
     _, x, y = draw(people, seed, intercept, columns)
     _, fitted = fit(x, y)
     assert_allclose(np.r_[x @ (y - fitted[0]), (y - fitted[0]).sum()], 0, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("empty_level", [False, True])
+def test_a_category_of_many_levels(empty_level):
+    rng, x, y = draw(6_000)
+    level = rng.integers(60, size=6_000)
+    x = np.vstack([x[:2], np.equal.outer(np.arange(1, 60), level), x[2:]])
+    others = level != 7 if empty_level else np.ones(6_000, bool)
+    model, fitted = fit(x, y * others)
+    assert model.summary.separated.tolist() == [empty_level]
+    expected = oracle(x[x[:, others].any(axis=1)][:, others], y[others]).fittedvalues
+    assert_allclose(fitted[0, others], expected, rtol=0, atol=5e-7)
+    assert_allclose(fitted[0, ~others], 0, rtol=0, atol=1e-6)

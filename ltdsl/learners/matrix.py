@@ -1,0 +1,86 @@
+"""A block of a design, with the three products that a regression needs.
+
+A category of many levels is nearly all zeros, and would make each product hundreds of times the work.
+Such columns are held apart, as a sparse matrix.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ltdsl.arrays import Flags, Floats, Numbers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
+_MANY = 32
+_RARE = 0.04
+
+
+def sparse_columns(x: Floats) -> Flags | None:
+    """Which columns to hold apart; None where too few would gain."""
+    if len(x) <= _MANY or x.shape[1] < 2_000:
+        return None
+    rare = np.count_nonzero(x[:, :500], axis=1) < 500 * _RARE
+    return rare if rare.sum() >= _MANY else None
+
+
+class Matrix(NamedTuple):
+    dense: Numbers  # (columns, rows)
+    sparse: csc_array | None = None  # (all columns, rows), and empty in the dense ones
+    is_dense: Flags | None = None  # (all columns,)
+
+    @classmethod
+    def of(cls, x: Floats, apart: Flags | None) -> Matrix:
+        if apart is None:
+            return cls(x)
+        from scipy.sparse import csc_array
+
+        held = x != 0
+        held[~apart] = False
+        columns, rows = np.divmod(np.flatnonzero(held), x.shape[1])
+        return cls(x[~apart], csc_array((x[columns, rows], (columns, rows)), x.shape), ~apart)
+
+    def single(self) -> Matrix:
+        return self._replace(dense=self.dense.astype("f4"))
+
+    def combined(self, beta: Numbers) -> Numbers:
+        """`beta @ x`."""
+        if self.sparse is None:
+            return product(beta, self.dense)
+        return np.asarray(product(beta[:, self.is_dense], self.dense) + (self.sparse.T @ beta.T).T)
+
+    def projected(self, residuals: Numbers) -> Numbers:
+        """`residuals @ x.T`."""
+        if self.sparse is None:
+            return product(residuals, self.dense.T)
+        sums = np.asarray(self.sparse @ residuals.T).T
+        sums[:, self.is_dense] = product(residuals, self.dense.T)
+        return sums
+
+    def gram(self, weights: Numbers) -> Numbers:
+        """`(x * weights) @ x.T`, over as many of the first rows as there are weights."""
+        root = np.sqrt(weights)
+        # As a matrix times its own transpose, which BLAS does in half the time.
+        dense = self.dense[:, : len(root)] * root
+        within: Numbers = np.dot(dense, dense.T)
+        if self.sparse is None or self.is_dense is None:
+            return within
+        sparse = self.sparse[:, : len(root)]
+        sparse.data = sparse.data * np.repeat(root, np.diff(sparse.indptr))
+        gram, across = np.asarray((sparse @ sparse.T).toarray()), sparse @ dense.T
+        gram[:, self.is_dense], gram[self.is_dense] = across, across.T
+        gram[np.ix_(self.is_dense, self.is_dense)] = within
+        return gram
+
+
+def product(coefficients: Numbers, x: Numbers, out: Numbers | None = None) -> Numbers:
+    """`coefficients @ x`. For a few rows, BLAS is quicker when it takes them one by one."""
+    out = np.empty((len(coefficients), x.shape[1]), x.dtype) if out is None else out
+    # For a small result, only `dot` lets other threads run. But it would copy a block that is a view.
+    multiply = np.dot if x.flags.forc and out.flags.c_contiguous else np.matmul
+    for rows, result in zip(coefficients, out, strict=True) if len(out) <= 3 else [(coefficients, out)]:
+        multiply(rows, x, out=result)
+    return out
