@@ -40,8 +40,11 @@ class Assessment:
 
     def _each(self, kind: type[Any], assess: Callable[[T], Iterable[Any]], sources: Iterable[T] = ()) -> pl.DataFrame:
         parts: Iterable[Any] = sources or self.evidence
+        order = {name: number for number, name in enumerate(self.program.regimes)}
         rows = (
-            (one.part.subgroup, *row) for one, part in zip(self.evidence, parts, strict=True) for row in assess(part)
+            (one.part.subgroup, *row)
+            for one, part in zip(self.evidence, parts, strict=True)
+            for row in sorted(assess(part), key=lambda row: order.get(getattr(row, "regime", ""), 0))
         )
         return self._table(kind, rows, subgroup=pl.String)
 
@@ -69,6 +72,11 @@ class Assessment:
     def at_risk(self) -> pl.DataFrame:
         """How many are followed when each time begins, and how many leave during it."""
         return self._table(describe.AtRisk, describe.at_risk(self.result.cohort))
+
+    @cached_property
+    def following(self) -> pl.DataFrame:
+        """How many are at risk and following each regime at each time, and the events so far among its followers."""
+        return self._each(weights.Following, weights.following)
 
     @cached_property
     def probabilities(self) -> pl.DataFrame:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from ltdsl.assess.assessment import Assessment
 
 FALSE_ALARMS = 0.01  # the chance that a test fires without cause
-IMBALANCE = 0.1
+IMBALANCE = 0.1  # in standard deviations
+MISFIT = 0.05  # a mean residual, as a share of the range of the predictions
 Case = dict[str, Any]  # a row of a table
 
 
@@ -54,6 +55,13 @@ def _also(cases: Sequence[Case], key: str = "regime", joiner: str = "under") -> 
 
 def _estimand(case: Case) -> str:
     return f"`{case['regime']}` vs `{case['reference']}`" if case["reference"] else f"`{case['regime']}`"
+
+
+def _value(program: Program, case: Case, name: str) -> str:
+    """One of an estimate's numbers, in the units of the report."""
+    if program.timeline.outcome.kind != "binary":
+        return f"{case[name]:.3g}"
+    return f"{100 * case[name]:.1f}{' points' if case['reference'] else '%'}"
 
 
 def _model_span(program: Program, name: str) -> Span:
@@ -123,9 +131,8 @@ def _histories(assess: Assessment) -> Iterator[Diagnostic]:
         moves = assess.put_back.filter(model=model.partition(" = ")[0], assumed=assumed)
         for move in _worst_first(moves, col("se") > 0, (col("restored") - col("estimate")) / col("se"))[:1]:
             if move["restored"] is not None:
-                evidence += (
-                    f"; put back, they move {_estimand(move)} from {move['estimate']:.3g} to {move['restored']:.3g}"
-                )
+                was, now = (_value(assess.program, move, name) for name in ("estimate", "restored"))
+                evidence += f"; put back, they move {_estimand(move)} from {was} to {now}"
         if assumed:
             lines = [
                 one.statement for one in assess.program.assumptions if one.variable.name == model.partition(" = ")[0]
@@ -150,7 +157,7 @@ def _imbalance(assess: Assessment) -> Iterator[Diagnostic]:
             f"<under> the weighted followers still differ from the people they stand for "
             f"by {abs(cases[0]['after']):.2f} standard deviations in `{cases[0]['covariate']}`{others}"
         )
-        hint = "add it to the denominator models, with a spline or an interaction if it is there already"
+        hint = "if overlap is poor, mend that first; otherwise give it a term or a spline in the denominator models"
         yield _of_regime(assess.program, cases, "imbalance", message, hint)
 
 
@@ -169,8 +176,9 @@ def _truncation(assess: Assessment) -> Iterator[Diagnostic]:
     for case in _worst_first(_against(table, col("as_run")), col("distance").abs() > 1, col("distance"))[:1]:
         how = f"with weights truncated at {1 / case['bound']:,.0f}" if case["bound"] else "without truncation"
         message = (
-            f"{how}, {_estimand(case)}{_where(assess.program, case)} moves from {case['own']:.3g} "
-            f"to {case['estimate']:.3g}, more than its standard error"
+            f"{how}, {_estimand(case)}{_where(assess.program, case)} "
+            f"moves from {_value(assess.program, case, 'own')} "
+            f"to {_value(assess.program, case, 'estimate')}, more than its standard error"
         )
         hint = "report the range; a few large weights decide this estimate"
         yield _concern("truncation-matters", message, assess.program.regimes[case["regime"]].span, hint)
@@ -184,8 +192,9 @@ def _methods(assess: Assessment) -> Iterator[Diagnostic]:
     gap = (col("estimate") - col("own")).abs()
     for case in _worst_first(table, gap > 3 * pl.max_horizontal("se", "own_se"), col("distance"))[:1]:
         message = (
-            f"for {_estimand(case)}{_where(assess.program, case)}, {case['method']} gives {case['estimate']:.3g} "
-            f"and {method} {case['own']:.3g}, more than three standard errors apart"
+            f"for {_estimand(case)}{_where(assess.program, case)}, {case['method']} "
+            f"gives {_value(assess.program, case, 'estimate')} "
+            f"and {method} {_value(assess.program, case, 'own')}, more than three standard errors apart"
         )
         suspect = "outcome model" if "ipw" not in (method, case["method"]) else "denominator models and the overlap"
         hint = f"they would agree if every model were right: check the {suspect}"
@@ -238,7 +247,7 @@ def _residuals(assess: Assessment) -> Iterator[Diagnostic]:
     fitted, gap = assess.outcome_calibration, col("observed") - col("predicted")
     if fitted.is_empty():
         return
-    matters = 0.05 * fitted.select(col("predicted").max() - col("predicted").min()).item()
+    matters = MISFIT * fitted.select(col("predicted").max() - col("predicted").min()).item()
     hint = "add splines or interactions, or use a flexible learner; until then the estimate leans on the weights"
     for case in _worst_first(fitted, (gap.abs() > matters) & _beyond_chance(fitted, gap), gap / col("se"))[:1]:
         message = (

@@ -93,20 +93,18 @@ class Watched:
         for batch in evidence.analysis.batches:
             self._pass = BackwardPass(self.context, batch, "tmle", [self._watch])
             self._pass.run()
-        order = {regime.name: number for number, regime in enumerate(evidence.analysis.regimes)}
-        for rows in (self.targeting, self.predictions):
-            rows.reverse()
-            rows.sort(key=lambda row: order[row.regime])
+        self.targeting.reverse()
+        self.predictions.reverse()
         self.calibration = [
             Calibration(*key, one.group, one.people, *self._unscaled(one.predicted, one.observed), self._wide(one.se))
-            for key in sorted(self._calibration, key=lambda key: order[key[0]])
+            for key in self._calibration
             for one in read_groups(np.sum(self._calibration[key], axis=0))
         ]
         self.residuals = [
             Residual(
                 *key, one.group, one.people, one.value, self._wide(one.observed - one.predicted), self._wide(one.se)
             )
-            for key in sorted(self._residuals, key=lambda key: order[key[0]])
+            for key in self._residuals
             for one in read_groups(np.sum(self._residuals[key], axis=0))
         ]
         del self._pass, self._arriving

@@ -72,6 +72,22 @@ def weights(evidence: Evidence) -> Iterator[Weights]:
             yield Weights(*health, *quantiles(weight, [0, 0.25, 0.5, 0.75, 0.99, 1], heads))
 
 
+class Following(NamedTuple):
+    regime: str
+    time: float | None
+    following: int  # through this time's decisions and censoring, and free of any earlier event
+    events: int | None  # until this time, while following
+
+
+def following(evidence: Evidence) -> Iterator[Following]:
+    analysis = evidence.part.analysis
+    for regime, by_step in analysis.weights.items():
+        for horizon, behind in zip(analysis.horizons, analysis.support[regime], strict=True):
+            last = [followers for step, followers in by_step.items() if step.start < horizon.position][-1]
+            people = evidence.sample.head_count(last.people)
+            yield Following(regime.name, evidence.timeline.time_of(horizon), people, behind.events)
+
+
 class Balance(NamedTuple):
     regime: str
     time: float | None

@@ -85,6 +85,8 @@ class Tables:
             return literal
         if column.name in _PERCENT:
             return "{:.1%}".format
+        if column.name.startswith(("expected", "effective")):
+            return "{:,.1f}".format
         if column.name.startswith("p_"):
             return wording.p_value
         return self.shown.shown if column.dtype.is_integer() else number
@@ -98,21 +100,23 @@ class Tables:
         return {"Subgroup": subgroup, name: estimand_name(row), self.clock: row["time"]}
 
     def _final(self) -> pl.DataFrame:
-        estimates = self.shown["estimates"].filter(col("variant").is_null())
+        estimates = self.shown.estimates.filter(col("variant").is_null())
         return wording.last_time(estimates).with_columns(col("method").replace(METHODS))
 
     def means(self) -> Cells:
-        behind = {
-            (r["regime"], r["time"], r["subgroup"]): r
-            for r in self.shown["followers"].to_dicts()
-            if not r.get("variant")
+        behind = {(row["regime"], row["time"], row["subgroup"]): row for row in self.shown["following"].to_dicts()}
+        is_event = self.program.timeline.outcome.role == "event"
+        headings = {
+            "following": "Still following" if is_event else "Followers",
+            "events": "Events" + " while following" * is_event,
         }
 
         def numbers(row: Row) -> Row:
             counts = behind[row["regime"], row["time"], row["subgroup"]]
             sizes = {
-                name.capitalize(): (counts[name] is not None and self.shown.shown(counts[name])) or None
-                for name in ("followers", "events")
+                heading: self.shown.shown(counts[name])
+                for name, heading in headings.items()
+                if counts[name] is not None
             }
             return {self._heading("mean"): wording.with_interval(self.program, row)} | sizes
 
@@ -166,13 +170,13 @@ class Tables:
                 f"Shift in {self._heading(row['measure'], False).lower()}": shift,
                 "In SEs": number(row["shift_in_se"], 2),
             }
-            labels = self._labels(row, "Estimate") | {"Rank": row["rank"]}
+            labels = self._labels(row, "Estimate") | {"Rank": row["rank"] if len(table) <= 10 else None}
             rows.append((labels, numbers | {"Share of the variance": f"{row['variance_share']:.1%}"}))
         return _joined(rows)
 
     def e_values(self) -> Cells:
         table = self.shown["e_values"].filter(
-            col("method").is_in(wording.main_method(self.shown["estimates"])["method"].implode())
+            col("method").is_in(wording.main_method(self.shown.estimates)["method"].implode())
         )
         names = {"ratio": "Risk ratio", "e_value": "E-value", "e_value_limit": "E-value of the limit"}
         if table["approximate"].any():
@@ -184,8 +188,7 @@ class Tables:
 
     def at_risk(self) -> Cells:
         """Times run across, as under a survival curve."""
-        followers = self.shown["followers"]
-        followers = followers.filter(col("variant").is_null()) if "variant" in followers.columns else followers
+        followers = self.shown["following"]
         times = sorted(set(followers["time"].drop_nulls()))
         if len(times) < 2:
             return Cells([], [], 0)
@@ -194,11 +197,12 @@ class Tables:
         rows: list[tuple[str, Any, int | None]] = [
             ("At risk", time, count) for time, count in self.shown["at_risk"].select("time", "at_risk").rows()
         ]
+        so_far = " so far" * (self.program.timeline.outcome.role == "event")
         for row in followers.to_dicts():
             name = row["regime"] + f", {row['subgroup']}" * bool(row["subgroup"])
             rows += [
-                (f"Following {name}", row["time"], row["followers"]),
-                (f"with {self.program.timeline.outcome.name}\0{name}", row["time"], row["events"]),
+                (f"Following {name}", row["time"], row["following"]),
+                (f"events{so_far}\0{name}", row["time"], row["events"]),
             ]
         cells = _joined(
             ({self.clock: name}, {literal(time): self.shown.shown(count)})
@@ -225,14 +229,8 @@ class Tables:
                 else:
                     indented.add(len(rows))
                     rows.append([level, *cells, ""])
-        header = [
-            "Characteristic",
-            *(
-                f"{arm.replace(EVERYONE, 'Everyone') if arm == EVERYONE else arm} (n = {shown(people)})"
-                for arm, people in arms.items()
-            ),
-            "Missing",
-        ]
+        sizes = [f"{arm.capitalize() if arm == EVERYONE else arm}\nn = {shown(people)}" for arm, people in arms.items()]
+        header = ["Variable", *(size.replace(" ", "\N{NO-BREAK SPACE}") for size in sizes), "Missing"]
         return Cells(header, rows, 1, indented=frozenset(indented))
 
     def _characteristic(self, row: Row) -> str:

@@ -41,6 +41,12 @@ class Disclosure:
             self._tables[name] = self.table(getattr(assess if name in assess.names() else self.result, name))
         return self._tables[name]
 
+    @cached_property
+    def estimates(self) -> pl.DataFrame:
+        """In the order of the spec's regimes."""
+        order = col("regime").cast(pl.Enum(list(self.result.program.regimes)), strict=False)
+        return self["estimates"].sort(col("subgroup").rle_id(), order, maintain_order=True)
+
     def _is_small(self, count: pl.Expr) -> pl.Expr:
         return count.is_between(0.5, self.threshold - 0.5).fill_null(False)
 

@@ -28,7 +28,7 @@ _GRAVEST = ("no-followers", "no-interval", "aliased-decision")
 
 def prose(text: str) -> Markup:
     """Text stays text, and what stands between backticks is set as code."""
-    return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
 def sentence(text: str) -> Markup:
@@ -61,8 +61,8 @@ def render(shown: Disclosure) -> str:
         digests=digests,
         rounding=ROUNDING,
         methods=wording.METHODS,
-        main=wording.main_method(shown["estimates"]),
-        answer=wording.answer(program, shown["estimates"]),
+        main=wording.main_method(shown.estimates),
+        answer=wording.answer(program, shown.estimates),
         concerns=findings(shown, "warning"),
         notes=findings(shown, "note"),
         protocol=protocol.protocol(program),

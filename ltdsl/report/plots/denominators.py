@@ -36,12 +36,12 @@ def by_time(table: pl.DataFrame, key: str = "regime") -> pl.DataFrame:
 
 def overlap(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
     spread = within(shown, "probabilities", subgroup).with_columns(
-        side=pl.when("taken").then(pl.lit("yes")).otherwise(pl.lit("no")), lower="p05", upper="p95"
+        side=pl.when("taken").then(pl.lit("yes")).otherwise(pl.lit("no")), lower="p25", upper="p75"
     )
     for model, bins in list(series(within(shown, "overlap", subgroup), "model"))[:_MOST_MODELS]:
         yield _histogram(titled(f"Probability of {model}", subgroup), bins)
         if len(timed := by_time(spread.filter(model=model), "side")):
-            labels = shown.result.program.timeline.clock, "Median and 5th to 95th percentile"
+            labels = shown.result.program.timeline.clock, "Median and quartiles"
             title = titled(f"Probability of {model} at each time", subgroup)
             yield curves(title, labels, timed, _SIDES, "median", bands=True, scale="zero")
 
@@ -118,7 +118,9 @@ def weights(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
         yield curves(
             titled("Effective sample size", subgroup), (clock, "People"), timed, looks, "effective", scale="log"
         )
-        yield curves(titled("Mean weight", subgroup), (clock, "Should stay near 1"), timed, looks, "mean", null=1)
+        limits = floats(timed, "mean").min(initial=0.85) - 0.05, floats(timed, "mean").max(initial=1.15) + 0.05
+        labels = clock, "Should stay near 1"
+        yield curves(titled("Mean weight", subgroup), labels, timed, looks, "mean", null=1, limits=limits)
         if (floats(timed, "truncated") > 0).any():
             yield curves(
                 titled("Weights truncated", subgroup),

@@ -17,7 +17,8 @@ NAME = pl.concat_str("regime", "reference", separator=" vs ", ignore_nulls=True)
 
 
 def regime_looks(shown: Disclosure) -> dict[str, Look]:
-    return looks(list(dict.fromkeys(regime.name for part in shown.result.parts for regime in part.analysis.regimes)))
+    asked = {regime.name for one in shown.result.assess.evidence for regime in one.part.analysis.regimes}
+    return looks([name for name in shown.result.program.regimes if name in asked])
 
 
 def axis_label(program: Program, measure: str) -> str:
@@ -26,7 +27,7 @@ def axis_label(program: Program, measure: str) -> str:
 
 
 def _rows(shown: Disclosure, measure: str) -> pl.DataFrame:
-    return main_method(shown["estimates"]).filter(measure=measure).with_columns(NAME)
+    return main_method(shown.estimates).filter(measure=measure).with_columns(NAME)
 
 
 def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Panel]:

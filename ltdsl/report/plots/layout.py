@@ -23,6 +23,7 @@ _CHARACTER = 0.064
 _STYLE: dict[Any, Any] = {
     "font.size": 8.5,
     "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans"],  # Matplotlib's own
     "text.parse_math": False,  # a name may hold a dollar sign
     "text.usetex": False,
     "svg.fonttype": "none",
@@ -56,13 +57,20 @@ class Panel(NamedTuple):
 
 
 def looks(names: Sequence[str]) -> dict[str, Look]:
-    """A few lines differ in colour and dashes, for print. Many run through one scale, in their order."""
-    if len(names) <= len(COLOURS):
-        return {
-            name: {"color": colour, "ls": dashes} for name, colour, dashes in zip(names, COLOURS, _DASHES, strict=False)
-        }
-    scale = mpl.colormaps["viridis"](np.linspace(0, 0.88, len(names)))
-    return {name: {"color": tuple(colour), "ls": "-", "lw": 1} for name, colour in zip(names, scale, strict=True)}
+    """A few lines differ in colour and dashes, for print. A large family runs through one scale, in its order."""
+    apart = list(names)
+    if len(names) > len(COLOURS):
+        families = [name.partition("(")[0] for name in names]
+        apart = [name for name, family in zip(names, families, strict=True) if families.count(family) == 1]
+        apart = apart if len(apart) <= 2 else []
+    graded = [name for name in names if name not in apart]
+    styles = list(zip(COLOURS, _DASHES, strict=True)) if not graded else [(ORANGE, _DASHES[1]), (INK, _DASHES[2])]
+    found: dict[str, Look] = {
+        name: {"color": colour, "ls": ls} for name, (colour, ls) in zip(apart, styles, strict=False)
+    }
+    for name, colour in zip(graded, mpl.colormaps["viridis"](np.linspace(0, 0.88, len(graded))), strict=True):
+        found[name] = {"color": tuple(colour), "ls": "-", "lw": 1}
+    return {name: found[name] for name in names}
 
 
 def shortened(text: str, most: int) -> str:
@@ -83,7 +91,7 @@ def logarithmic(axes: Axes, side: str) -> None:
     axes.set(**{f"{side}scale": "log"})
     low, high = axis.get_view_interval()
     wide = LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,), numticks=8)
-    axis.set_major_locator(wide if high / low > 6 else MaxNLocator(5))
+    axis.set_major_locator(wide if high / low > 6 else MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
 
@@ -97,37 +105,41 @@ def _styled(**more: Any) -> Iterator[None]:
 
 
 def _legend(panel: Panel) -> tuple[dict[str, Look], int, int]:
-    """Its entries, columns and rows. Of a long scale it names a few."""
+    """Its entries, columns and rows. Of a scale it names the two ends."""
     entries = list((panel.legend or {}).items())
-    if len(entries) > len(COLOURS):
-        entries = [entries[round(i * (len(entries) - 1) / 3)] for i in range(4)]
+    graded = [name for name, look in entries if isinstance(look["color"], tuple)]
+    entries = [(name, look) for name, look in entries if name not in graded[1:-1]]
     named = {shortened(name, 48): look for name, look in entries}
-    columns = max(1, min(len(named), int((WIDTH - 0.1) / (0.45 + _CHARACTER * max(map(len, named), default=0)))))
+    # A legend is filled down its columns, each as wide as its longest name.
+    widths = [0.42 + 0.95 * _CHARACTER * len(name) for name in named]
+    fitting = (n for n in range(len(named), 1, -1) if sum(map(max, np.array_split(widths, n))) <= WIDTH)
+    columns = next(fitting, 1)
     return named, columns, -(-len(named) // columns)
 
 
 def _sizes(panel: Panel) -> tuple[float, float]:
     """The height of the plot, and of the whole."""
     plot = panel.row_height * (len(panel.rows) + 0.6) if panel.rows else panel.plot_height
-    return plot, plot + 0.78 + 0.17 * _legend(panel)[2]
+    return plot, plot + 0.78 + 0.17 * max(_legend(panel)[2], not panel.rows)
 
 
 def _place(figure: Figure, panel: Panel, left: float, top: float) -> None:
     """Fixed margins, since a layout engine takes longer than the drawing."""
     width, height = figure.get_size_inches()
     names = [shortened(name, 30) for name in panel.rows]
-    margin = 0.2 + _CHARACTER * max(map(len, names)) if names else 0.62
+    margin = 0.2 + _CHARACTER * max(map(len, names)) if names else 0.7
     plot, whole = _sizes(panel)
     axes = figure.add_axes(
         ((left + margin) / width, (top - whole + 0.46) / height, (WIDTH - margin - 0.18) / width, plot / height)
     )
     axes.grid(axis="x" if names else "y")
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=5, steps=[1, 2, 2.5, 5, 10])
     if names:
         axes.set_yticks(range(len(names)), names, parse_math=False)
         axes.set_ylim(len(names) - 0.2, -0.8)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
+    axes.yaxis.set_label_coords((0.17 - margin) / (WIDTH - margin - 0.18), 0.5)
     panel.draw(axes)
     figure.text(
         (left + 0.04) / width, (top - 0.17) / height, shortened(panel.title, 54), weight="bold", size=9, color=INK
@@ -144,7 +156,8 @@ def _place(figure: Figure, panel: Panel, left: float, top: float) -> None:
             frameon=False,
             borderpad=0,
             borderaxespad=0,
-            columnspacing=1.1,
+            columnspacing=1.0,
+            handlelength=1.8,
             handletextpad=0.5,
             labelspacing=0.35,
         )
@@ -181,5 +194,4 @@ def as_svg(figure: Figure, salt: str = "") -> str:
 def inline_svg(panel: Panel, number: int) -> str:
     """Without the prologue, the style sheet and the ids that several in one page would share."""
     svg = as_svg(compose([panel]), str(number))
-    svg = re.sub(r'(?s)<style.*?</style>|(?<=<g) id="[^"]*"|(?<=>)\s+(?=<)', "", svg[svg.index("<svg") :])
-    return re.sub(r"(?<=px) &#39;[^;\"]*|(?<=px) 'DejaVu Sans'[^;\"]*", " Helvetica, Arial, sans-serif", svg)
+    return re.sub(r'(?s)<style.*?</style>|(?<=<g) id="[^"]*"|(?<=>)\s+(?=<)', "", svg[svg.index("<svg") :])

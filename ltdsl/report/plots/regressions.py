@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from polars import col
 
+from ltdsl.assess.concerns import MISFIT
 from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.denominators import by_time, calibration_panel, within
 from ltdsl.report.plots.estimates import regime_looks
@@ -31,13 +33,16 @@ def outcome_calibration(shown: Disclosure, subgroup: str | None) -> Iterator[Pan
 def residuals(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
     fitted = within(shown, "outcome_calibration", subgroup).filter(steps="last")
     fitted = fitted.select("regime", "se", value="predicted", residual=col("observed") - col("predicted"))
+    # On a scale of their own, the most trifling residuals would look alarming.
+    predicted = floats(within(shown, "outcome_calibration", subgroup).drop_nulls("predicted"), "predicted")
+    least = MISFIT / 2 * float(np.ptp(predicted)) if len(predicted) else 0
     features = list(series(within(shown, "residuals", subgroup), "feature"))[:5]
     for name, rows in [("the fitted value", fitted), *features]:
         if len(rows := rows.drop_nulls("residual")):
-            yield _residuals(titled(f"Residuals against {name}", subgroup), *_distinct(shown, rows))
+            yield _residuals(titled(f"Residuals against {name}", subgroup), *_distinct(shown, rows), least)
 
 
-def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look]) -> Panel:
+def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look], least: float) -> Panel:
     def draw(axes: Axes) -> None:
         for name, rows in series(table, "regime"):
             x, y, reach = floats(rows, "value"), floats(rows, "residual"), 1.96 * floats(rows, "se")
@@ -47,9 +52,11 @@ def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look]) -> Panel
             if len(looks) <= 3:
                 axes.vlines(x, y - reach, y + reach, color=looks[name]["color"], lw=1)
         axes.axhline(0, color=GREY, lw=0.8)
-        axes.locator_params(axis="y", nbins=3)
+        widest = max(least, *map(abs, axes.get_ylim()))
+        axes.set_ylim(-widest, widest)
+        axes.locator_params(axis="y", nbins=4)
         axes.yaxis.set_major_formatter(lambda value, _: f"{round(value, 12):g}".replace("-", "−"))
-        axes.set_xlabel("Mean of each group")
+        axes.set(xlabel="Mean of each group", ylabel="Residual")
 
     return Panel(title, draw, looks if len(looks) > 1 else None, plot_height=1.15)
 
