@@ -23,8 +23,11 @@ ROUNDING = 5
 _KEYS = ("time", "horizon", "group", "rank", "times", "level", "fold", "low", "high", "bound")
 _EXTREMES = ("min", "max", "lowest")  # each is one person's value
 _SHARES = {"truncated": "followers", "observed": "people"}
-_NOUNS = "person|people|followers?|events?|rows?|cases?|clusters?|records?|values?"
-_COUNT = re.compile(rf"`[^`]*`|(?<![\w.])(\d[\d,]*)(?= (?:{_NOUNS}|of)\b)|(?<= of )(\d[\d,]*)(?![\w.%])")
+_KEPT = r"`[^`]*`|\(subgroup .*\)|(?<== )[-\d.]+(?:, (?:…|[-\d.]+))*"  # names and times
+_NUMBER = r"(?<![\w.])\d+(?:,\d{3})*"
+_NOUNS = "person|people|followers?|events?|rows?|cases?|clusters?"
+_COUNT = re.compile(rf"{_KEPT}|({_NUMBER}(?= (?:{_NOUNS}|of)\b)|(?<= of ){_NUMBER}(?![\w.%]))")
+_ANY_NUMBER = re.compile(rf"{_KEPT}|({_NUMBER}(?:\.\d+)?%|{_NUMBER}(?!\w|\.\d))")
 
 
 class Disclosure:
@@ -108,16 +111,24 @@ class Disclosure:
     def count(self, count: float) -> str:
         return self.shown(self.table(pl.DataFrame({"count": [round(count)]})).item())
 
-    def text(self, message: str) -> str:
+    def _text(self, message: str, counts: re.Pattern[str]) -> str:
         # To the last bracket, since an id may hold anything.
-        message = re.sub(rf"(?s)(?<=person|people) \({re.escape(self.result.cohort.ids.name)} .*\)", "", message)
-        if not self.threshold:
-            return message
+        message = re.sub(r"(?s)(?<=person|people) \(.*\)", "", message)
 
         def hidden(found: re.Match[str]) -> str:
-            return self.count(int(number.replace(",", ""))) if (number := found[1] or found[2]) else found[0]
+            if not (found[1] and self.threshold):
+                return found[0]
+            return "…%" if found[1].endswith("%") else self.count(int(found[1].replace(",", "")))
 
-        return re.sub(r"(<\d+) person\b", r"\1 people", _COUNT.sub(hidden, message))
+        return re.sub(r"(<\d+) person\b", r"\1 people", counts.sub(hidden, message))
 
     def finding(self, found: Diagnostic) -> Diagnostic:
-        return found._replace(message=self.text(found.message), hint=self.text(found.hint))
+        """A finding about the data may give one person's values in its hint, and a count in any number."""
+        if found.code in self._about_data:
+            hint = "`ltdsl audit` names the people, and gives the remedy"
+            return found._replace(message=self._text(found.message, _ANY_NUMBER), hint=hint)
+        return found._replace(message=self._text(found.message, _COUNT))
+
+    @cached_property
+    def _about_data(self) -> set[str]:
+        return {found.code for part in self.result.parts for found in part.cohort.follow_up.notes}
