@@ -17,6 +17,7 @@ from ltdsl.assess.positivity import UNLIKELY
 from ltdsl.assess.weights import Health
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, Span, counted, listing, literal
+from ltdsl.engine.support import FEW, MUCH_TRUNCATED
 
 if TYPE_CHECKING:
     from ltdsl.assess.assessment import Assessment
@@ -90,11 +91,17 @@ def about_weights(program: Program, rows: Iterable[tuple[str | None, Health]]) -
             message += ": some kinds of people have no follower to stand for them"
         hint = "check the denominator models; if they are right, loosen the regime or ask for earlier times"
         yield _of_regime(program, cases, "mean-weight", message, hint)
-    if cases := sorted((c for c in every if c["truncated_weight"] > 0.2), key=lambda case: -case["truncated_weight"]):
+    if cases := sorted(
+        (c for c in every if c["truncated_weight"] >= MUCH_TRUNCATED), key=lambda case: -case["truncated_weight"]
+    ):
         message = f"<under> truncated weights make up {cases[0]['truncated_weight']:.0%} of all the weight"
         hint = "truncation leaves some confounding in; see how far other bounds move the estimate, in the report"
         yield _of_regime(program, cases, "heavy-truncation", message, hint)
-    uneven = [case for case in every if case["effective"] < 0.2 * case["followers"]]
+    if cases := sorted((case for case in every if case["effective"] < FEW), key=lambda case: case["effective"]):
+        message = f"<under> the estimate rests on the equivalent of under {FEW} equally weighted followers"
+        hint = "ask for earlier times, or for a regime that more people follow"
+        yield _of_regime(program, cases, "few-followers", message, hint)
+    uneven = [case for case in every if FEW <= case["effective"] < 0.2 * case["followers"]]
     if cases := sorted(uneven, key=lambda case: case["effective"] / case["followers"]):
         followers, worth = (
             counted(cases[0]["followers"], "follower", "followers"),

@@ -60,7 +60,7 @@ class Evidence:
     def context(self, **settings: Any) -> Context:
         """A context whose fits and notes stay out of the result."""
         if self.program.settings.variance == "bootstrap":
-            settings["variance"] = "influence"
+            settings.setdefault("variance", "robust")
         program = replace(self.program, settings=self.program.settings._replace(**settings))
         original = self.part.analysis.context
         return replace(original, program=program, notes=Notes(self.timeline), fitted=[], progress=lambda *_: None)

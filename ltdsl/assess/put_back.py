@@ -41,7 +41,7 @@ def put_back(histories: Histories) -> Iterator[PutBack]:
             new = fit_denominators(evidence.context(), pools, added)
             change = np.concatenate([np.abs(new[node] - old[node]).ravel() for node in added])
             moved = float(change.mean()), float(np.quantile(change, 0.99))
-        for was, now in zip(evidence.unchanged, evidence.rerun(new, pools), strict=True):
+        for was, now in zip(evidence.unchanged, evidence.rerun(new, pools, variance="influence"), strict=True):
             names = was.measure, was.regime, was.reference, was.time
             yield PutBack._make((variable.name, assumed, *moved, *names, was.estimate, was.se, now.estimate))
 

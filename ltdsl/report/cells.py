@@ -10,12 +10,23 @@ from ltdsl.assess.describe import EVERYONE
 from ltdsl.diagnostics import literal
 from ltdsl.report import wording
 from ltdsl.report.disclosure import SMALL, Disclosure
+from ltdsl.report.learning import ensemble_overview
 from ltdsl.report.wording import METHODS, NO_NUMBER, Row, estimand_name, measure_name, number
 
 _MOST_TIMES = 7
 _PERCENT = ("truncated", "truncated_weight", "variance_share")
 _HEADINGS = {
-    **{"p05": "5%", "p25": "25%", "p75": "75%", "p95": "95%", "p99": "99%", "se": "SE", "epsilon": "ε", "p_value": "p"},
+    **{
+        "p05": "5%",
+        "p25": "25%",
+        "p75": "75%",
+        "p95": "95%",
+        "p99": "99%",
+        "se": "SE",
+        "epsilon": "ε",
+        "p_value": "p",
+        "df": "df",
+    },
     "p_adjusted": "Adjusted p",
     "mean_se": "Its SE",
     "effective": "Effective size",
@@ -124,19 +135,22 @@ class Tables:
 
     def contrasts(self) -> Cells:
         def numbers(row: Row) -> Row:
-            p = {"p": wording.p_value(row.get("p_value"))} if row["measure"] == "difference" else {}
-            return {self._heading(row["measure"]): wording.with_interval(self.program, row)} | p
+            return {self._heading(row["measure"]): wording.with_interval(self.program, row)}
 
         return self._by_method(
             self._final().filter(col("measure").is_in(["difference", "ratio"])), "Comparison", numbers
         )
 
     def _by_method(self, table: pl.DataFrame, name: str, numbers: Callable[[Row], Row]) -> Cells:
-        several = table["method"].n_unique() > 1
-        return _joined(
-            (self._labels(row, name) | {"Method": row["method"] if several else None}, numbers(row))
-            for row in table.to_dicts()
-        )
+        several, rows = table["method"].n_unique() > 1, table.to_dicts()
+        labels = [self._labels(row, name) | {"Method": row["method"] if several else None} for row in rows]
+        last = [{"p": wording.p_value(row["p_value"]), "Caution": row["caution"]} for row in rows]
+        # A comparison's p-value is that of its difference, which comes first.
+        return _joined([*zip(labels, map(numbers, rows), strict=True), *zip(labels[::-1], last[::-1], strict=True)])
+
+    def ensembles(self) -> Cells:
+        header = ["Model", "Learner", "Mean weight", "Range", "Cross-validated risk"]
+        return Cells(header, ensemble_overview(self.shown.result), 2)
 
     def methods(self) -> Cells:
         return _joined(

@@ -19,7 +19,7 @@ from ltdsl.report.plots.layout import as_svg, compose
 if TYPE_CHECKING:
     from ltdsl.result import Result
 
-_OWN_TABLES = ("estimates", "followers", "coefficients")
+_OWN_TABLES = ("estimates", "followers", "coefficients", "ensembles", "replicates")
 
 
 def write_report(result: Result, path: Path, suppress: int) -> None:

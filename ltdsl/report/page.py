@@ -18,6 +18,7 @@ from ltdsl.report.notebook import highlighted
 from ltdsl.report.plots import panels, pictured_subgroups
 from ltdsl.report.plots.layout import inline_svg
 from ltdsl.report.provenance import provenance
+from ltdsl.report.summary import footnotes
 
 if TYPE_CHECKING:
     pass
@@ -65,7 +66,8 @@ def render(shown: Disclosure) -> str:
         answer=wording.answer(program, shown.estimates),
         concerns=findings(shown, "warning"),
         notes=findings(shown, "note"),
-        protocol=protocol.protocol(program),
+        protocol=protocol.protocol(result),
+        footnotes=footnotes(result),
         assumptions=protocol.assumptions(program),
         pictured=pictured_subgroups(result),
         pictures=lambda name: [(one.title, Markup(inline_svg(one, next(drawn)))) for one in panels(shown, name)],

@@ -3,9 +3,20 @@
 from collections.abc import Iterator
 
 from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.diagnostics import listing, literal
+from ltdsl.engine.weights import largest_weight
+from ltdsl.report import learning
 from ltdsl.report.wording import METHODS, measure_name
+from ltdsl.result import Result
+
+_VARIANCES = {
+    "robust": "the influence curve, rescaled to stay honest when few people follow a regime",
+    "influence": "the influence curve",
+    "bootstrap": "the bootstrap",
+}
+_UNITS = {"cluster": "People are clustered by", "weight": "The sampling weight is", "frequency": "Each row counts"}
 
 
 def _code(text: str) -> str:
@@ -21,8 +32,8 @@ def _defined(variable: Variable) -> str:
     return _code(variable.name) + (f" ({_code(definition.span.text)})" if definition else "")
 
 
-def protocol(program: Program) -> dict[str, list[str]]:
-    timeline = program.timeline
+def protocol(result: Result) -> dict[str, list[str]]:
+    program, timeline = result.program, result.program.timeline
     criteria = [
         _code(one.span.text) if one.name == one.span.text else f"{one.name}: {_code(one.span.text)}"
         for one in program.eligibility
@@ -40,6 +51,7 @@ def protocol(program: Program) -> dict[str, list[str]]:
         ],
         "Causal contrast": list(_contrasts(program)),
         "Analysis": list(_analysis(program)),
+        "Inference": list(_inference(result)),
     }
     return {name: lines for name, lines in rows.items() if lines}
 
@@ -68,6 +80,8 @@ def _follow_up(program: Program) -> Iterator[str]:
     timeline = program.timeline
     ends = [_code(variable.name) for variable in _declared(program, "event", "competing")]
     last = f"{timeline.clock} = {literal(timeline.times[-1])}" if timeline.has_block else "the outcome is measured"
+    if program.records:
+        yield f"Dated records are cut by {_code(program.records.clock.span.text)}."
     yield f"From just before {_code(timeline.label(timeline.entry))} until {' or '.join([*ends, last])}."
     for variable in _declared(program, "censor"):
         yield f"{_defined(variable)} censors a person; every strategy prevents it."
@@ -97,6 +111,21 @@ def _analysis(program: Program) -> Iterator[str]:
         for fit in [*fits, *(fit for pool in program.numerators for fit in pool)]
     }
     yield from lines
+
+
+def _inference(result: Result) -> Iterator[str]:
+    settings = result.program.settings
+    if set(settings.methods) - {"gcomp"}:
+        caps = sorted(largest_weight(part.analysis.context) for part in result.parts)
+        cap = " to ".join(dict.fromkeys(f"{cap:,.{0 if cap >= 10 else 1}f}" for cap in (caps[0], caps[-1])))
+        if isinstance(settings.truncate, Percentile):
+            cap = f"their percentile {settings.truncate.percent:g} at each step"
+        yield "Weights are not truncated." if cap == "inf" else f"Weights are truncated at {cap}."
+    if result.estimates["se"].count():
+        yield f"{literal(100 * settings.level)}% intervals come from {_VARIANCES[settings.variance]}."
+    for role, unit in result.program.units.items():
+        yield f"{_UNITS[role]} {_code(unit.name)}{' times' * (role == 'frequency')}."
+    yield from learning.sentences(result)
 
 
 def assumptions(program: Program) -> dict[str, list[str]]:

@@ -62,6 +62,7 @@ PAIRS = {
     "imbalance": ({"a": "z"}, {"logit": "strong"}),
     "mean-weight": ({"logit": "wall"}, {"logit": "strong"}),
     "heavy-truncation": ({"logit": "strong", "more": TIGHT}, {"logit": "strong"}),
+    "few-followers": ({"spoil": "five"}, {"logit": "strong"}),
     "uneven-weights": ({"logit": "steep", "more": "set truncate = 0"}, {"logit": "instrument", "a": "x"}),
     "truncation-matters": ({"logit": "strong", "y": "a", "more": TIGHT}, {"logit": "strong", "y": "a"}),
     "methods-disagree": ({"logit": "strong", "y": "a"}, {"logit": "strong"}),

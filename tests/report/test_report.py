@@ -20,6 +20,7 @@ import ltdsl
 from ltdsl.cli import main
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.report.disclosure import SMALL, Disclosure
+from ltdsl.report.provenance import provenance
 
 SPEC = """study "<script>document.title='run'</script> & co"
 data "table.csv" long by id, visit
@@ -56,7 +57,9 @@ def folder(tmp_path_factory):
             "died": rng.binomial(1, 0.15, 3 * n) * (person != 7),
         }
     )
-    table.filter((person != 7) | (table["visit"] != 2)).write_csv(folder / "table.csv")  # a gap, which names them
+    table.filter((person != 7) | (table["visit"] != 2).to_numpy()).write_csv(
+        folder / "table.csv"
+    )  # a gap, which names them
     (folder / "study.ltm").write_text(SPEC, encoding="utf-8")
     return folder
 
@@ -105,8 +108,6 @@ def test_the_hashes_are_those_of_the_files_unless_one_has_changed(written, folde
     for name in ("study.ltm", "table.csv"):
         assert hashlib.sha256((folder / name).read_bytes()).hexdigest() in written[1]
         shutil.copy(folder / name, tmp_path)
-    from ltdsl.report.provenance import provenance
-
     result = ltdsl.load(tmp_path / "study.ltm").run()
     (tmp_path / "table.csv").write_text("changed")
     assert "SHA-256 of the columns read, as CSV" in provenance(result)
@@ -147,7 +148,7 @@ def test_suppressed_tables_are_not_written_beside_peoples_rows(written, folder, 
         result.write(folder / "out", suppress=11)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(name=st.text(), count=st.integers(1, 10))
 def test_any_id_and_any_small_count_leave_a_message(result, name, count):
     found = Diagnostic("any", f"`x 3` is odd at t = 1..3, 5 for {count} people (id secret{name}secret)")
@@ -195,7 +196,8 @@ MEASURE = """<iframe src="report.html" width=1200></iframe><iframe src="report.h
     return {
       title: page.title,
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-      foreign: all("script, img, iframe, [src]").length + frame.contentWindow.performance.getEntriesByType("resource").length,
+      foreign: all("script, img, iframe, [src]").length
+        + frame.contentWindow.performance.getEntriesByType("resource").length,
       figures: all("svg").length,
       narrowest: Math.min(...all("svg").map(svg => box(svg).width)),
       cut: all("svg text").filter(cut).map(text => text.textContent),

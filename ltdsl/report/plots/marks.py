@@ -73,7 +73,7 @@ def curves(
             if bands:
                 low, high = (factor * floats(rows, side) for side in ("lower", "upper"))
                 axes.fill_between(time, low, high, color=look["color"], alpha=0.18, lw=0)
-                for side in (side for side in ("band_lower", "band_upper") if side in rows.columns):
+                for side in ("band_lower", "band_upper") if "band_lower" in rows.columns else ():
                     axes.plot(time, factor * floats(rows, side), color=look["color"], lw=0.5, ls=":")
             axes.plot(time, factor * floats(rows, y), marker="o" * (len(time) <= 6), **look)
         if null is not None:
