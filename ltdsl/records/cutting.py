@@ -143,8 +143,8 @@ class Cutting:
         reader = Reader(self.calendar, self.selected, self.date, cut, self.records.sees_its_day(derived))
         found = reader.read(rows, derived.reading, is_decision)
         parts = {"value": found.value, "cut": cut, "earliest": found.earliest, "latest": found.latest}
-        if is_decision:
-            parts["changes"] = cut + self.calendar.step if found.changes is None else found.changes
+        if is_decision and found.changes is not None:
+            parts["changes"] = found.changes
         number = self.records.derived.index(derived)
         return found.rows.select(
             pl.selectors.by_name(kept), *(one.alias(f"#{part} of {number}") for part, one in parts.items())

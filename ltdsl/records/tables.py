@@ -45,7 +45,7 @@ class Tables:
         assert program.records
         self.program, self.records = program, program.records
         made = set(self.records.columns)
-        readings = program.sources.readings
+        readings = [one for study in (program, *program.variants.values()) for one in study.sources.readings]
         self.carried = {one.column.name: one.span for one in readings if one.column.name not in made}
         """The people's columns that pass into the person-time table as they are."""
         self._wanted: Any = wanted_columns(program)

@@ -23,7 +23,6 @@ def traces(cutting: Cutting) -> list[pl.Expr]:
     changed = [
         (cutting.of(one, "changes") <= EXIT) & ((one.periods or len(cutting.times) + 1) > PERIOD + 1)
         for one in repeated
-        if not isinstance(one.reading, m.Since)
     ]
     day = pl.when(PERIOD == 0).then(ZERO).otherwise(cutting.taken_up(repeated))
     columns = [

@@ -143,3 +143,11 @@ def test_a_table_must_be_declared_and_given(files):
         ltdsl.compile(SPEC).features(**tables, lab=tables["labs"])
     with pytest.raises(ltdsl.DataError, match="names no file for `rx`"):
         ltdsl.compile(SPEC).features(tables["table"], labs=tables["labs"])
+
+
+@pytest.mark.parametrize("decision", ["any(rx.date within 30 days)", "count(rx.date within 30 days) > 0"])
+def test_a_summary_as_a_decision_cuts_where_its_record_enters_and_leaves(files, decision):
+    spec = SPEC.replace('covered(rx.drug == "statin")', decision)
+    tables = files(labs="1,2020-03-11,LDL,3\n1,2020-03-12,LDL,5")
+    rows = ltdsl.compile(spec).features(**tables).filter(id=1)
+    assert rows.select("statin", "ldl").rows() == [(0, 4.5), (1, 4.5), (0, 3)]

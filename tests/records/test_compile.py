@@ -43,6 +43,7 @@ def errors(spec):
         ("last(labs.value)", "last(labs.value where labs.date > 3)", "look-ahead"),
         ('"statin")', '"statin", gap = 30)', "type"),
         ('"statin")', '"statin") at 1, 3', "records"),
+        ('covered(rx.drug == "statin")', "days_since(last(rx.date)) < 90", "records"),
         ("on onset", "on first(labs.value)", "records"),
         ("}", "}\nfeature f = last(labs.value within 1 year)", "records"),
         ("lasting days", 'lasting days same_day before\nbaseline prior = any(rx.drug == "statin")', "look-ahead"),

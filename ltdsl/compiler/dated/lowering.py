@@ -21,6 +21,7 @@ from ltdsl.diagnostics import Label, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
 
 S = TypeVar("S", bound=n.Syntax)
+_AT_ENTRY = m.Cut("opening", once=True)
 _TIES = ("event", "competing", "censor")
 
 
@@ -61,6 +62,7 @@ class _Lowering:
         self.records = m.Records(clock, length(clock.every), zero, person, tables)
         self.records.dates, self.records.selections = reader.dates, reader.selections
         self.records.fields = reader.fields
+        self._criteria: set[str] = set()  # the columns that `include` lines read
         self.added: list[n.Statement] = []
         self.implied = [n.Name(clock.span, m.HAS_ZERO)]
         items = [item for line in _lines(spec) for item in line.items]
@@ -109,6 +111,12 @@ class _Lowering:
         self.implied += [n.Name(one.span, m.FOLLOWED) for one in records.exits if one.role != "event"][:1]
         criteria = [n.Include(name.span, name.name, name) for name in self.implied]
         body = [self._include(one) if isinstance(one, n.Include) else one for one in body]
+        read = (n.name_of(one) for line in body if isinstance(line, n.Include) for one in n.references(line.condition))
+        self.implied += [name for name in read if name.name in self._criteria]
+        # One cutting serves the variants too.
+        for line in (line for variant in self.spec.all(n.Variant) for line in variant.statements):
+            if isinstance(line, n.Include):
+                self._include(line)
         keys = (
             records.id or n.Name(span, self._column("row", "the person")),
             n.Name(self.block.name.span, self.block.name.name),
@@ -117,10 +125,9 @@ class _Lowering:
         return Spec(self.spec.source, statements, self.spec.findings, self.implied), records
 
     def _include(self, line: n.Include) -> n.Include:
-        label, derived = line.label or " ".join(line.condition.span.text.split()), self.records.derived
-        known = len(derived)
-        condition = self._rewritten(line.condition, label, m.Cut("opening", once=True))
-        self.implied += [n.Name(one.span, one.name) for one in derived[known:]]
+        label, made = line.label or " ".join(line.condition.span.text.split()), len(self.records.derived)
+        condition = self._rewritten(line.condition, label, _AT_ENTRY)
+        self._criteria |= {one.name for one in self.records.derived[made:]}
         return _with(line, condition=condition)
 
     # The block: what is known when the period opens, then its dated exits, then what is known at its close.
@@ -231,6 +238,13 @@ class _Lowering:
         if line.role == "decide":
             records.decisions += records.derived[known:]
         with self.spec.findings.collect():
+            if (
+                line.role == "decide"
+                and repeated
+                and any(isinstance(x.reading, m.Since) for x in records.derived[known:])
+            ):
+                hint = "write `any(… within SPAN)`, `covered(…)` or `on DATE + SPAN`"
+                raise refuse("records", "the day on which this decision changes cannot be found", item.span, hint)
             if line.role in ("event", "competing") and not item.on:
                 hint = f"write `{line.role} {name.name} on DATE`, in the `each` block"
                 raise refuse("look-ahead", f"nothing says when `{name.name}` happens", item.span, hint)
@@ -256,7 +270,14 @@ class _Lowering:
     def _rewritten(self, expression: n.Expression, owner: str, cut: m.Cut, periods: int | None = None) -> n.Expression:
         """The expression, with a column in place of each reading of records."""
         if isinstance(expression, n.Call) and self.reader.is_reading(expression):
-            name = self._column(expression.span.text, owner)
+            if cut is not _AT_ENTRY:
+                name = self._column(expression.span.text, owner)
+            else:
+                # Named alike whatever the other `include` lines are, as a variant may replace them.
+                name = " ".join(expression.span.text.split())
+                name += " at time zero" * (name in self._taken)
+                if any(one.name == name for one in self.records.derived):
+                    return n.Name(expression.span, name)
             try:
                 reading = self.reader.reading(expression)
             except SpecError as error:
