@@ -19,10 +19,16 @@ from pathlib import Path
 
 import ltdsl
 from ltdsl.diagnostics import Source, has_errors
+from ltdsl.editor.completion import completions
+from ltdsl.editor.fixes import fixes
+from ltdsl.editor.names import declaration_at, description
 from ltdsl.lint.check import check
 from ltdsl.lint.show import as_annotation
 from ltdsl.syntax.layout import formatted
+from ltdsl.syntax.lines import without_comments
 from ltdsl.syntax.parser import parse
+from ltdsl.syntax.tokens import NAMES
+from ltdsl.syntax.tokens import tokens as lexed
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 20  # seconds of CPU
@@ -46,14 +52,14 @@ def corpus():
     paths = [path for folder in ("specs", "examples", "tests") for path in sorted((ROOT / folder).rglob("*.ltm"))]
     pages = "".join(path.read_text(encoding="utf-8") for path in sorted((ROOT / "docs").rglob("*.md")))
     texts = [path.read_text(encoding="utf-8") for path in paths] + re.findall(r"(?ms)^```ltm\b.*?\n(.*?)^```", pages)
-    return [text for text in texts if "decide" in text]
+    return [text for text in texts if "decide" in text and not parse(Source("", text)).errors]
 
 
 def mutated(texts, rng):
     """Most changes keep the syntax right, or few specs would reach the compiler."""
     text = rng.choice(texts)
-    code = re.sub(r"#.*", "", text)
-    names = re.findall(r"(?:[~+=,(]|\w) +([^\W\d][\w.]*)", code)
+    text = text if rng.random() < 0.2 else without_comments(text)
+    names = [str(token) for token in lexed(text) if token.type in NAMES]
 
     def filled(shape, depth=0):
         def fill(hole):
@@ -70,7 +76,10 @@ def mutated(texts, rng):
         match rng.randrange(12):
             case 0 | 1 | 2 | 3:
                 at = rng.choice(alike)
-                tokens[at] = filled("#" if tokens[at][:1].isdigit() else rng.choice(["@", rng.choice(SHAPES)]))
+                same = rng.choice(SHAPES).replace("@", tokens[at], 1)
+                tokens[at] = filled(
+                    "#" if tokens[at][:1].isdigit() else rng.choice(["@", rng.choice(SHAPES), same, same])
+                )
             case 4:
                 tokens[at] = rng.choice(["", rng.choice(ODD), rng.choice(tokens), tokens[at] * 70])
             case 5:
@@ -85,7 +94,9 @@ def mutated(texts, rng):
                 lines.insert(rng.randrange(len(lines)), lines.pop(line))
             case 11:
                 del lines[line]
-        text = "".join(tokens) if "".join(tokens) != text else "\n".join(lines)
+        changed = "".join(tokens) if "".join(tokens) != text else "\n".join(lines)
+        if rng.random() < 0.1 or not parse(Source("", changed)).errors:
+            text = changed
     return text
 
 
@@ -97,6 +108,7 @@ def exercise(text):
     for found in diagnostics:
         assert not found.span or 0 <= found.span.start <= found.span.end <= len(text)
         assert str(found).encode() and found.as_json() and "\n" not in as_annotation(found)
+    edit(source, program, diagnostics)
     if parse(source).errors:
         return "did not parse"
     tidy = formatted(source)
@@ -105,6 +117,15 @@ def exercise(text):
         return "did not compile"
     ltdsl.compile(text).explain()
     return "compiled"
+
+
+def edit(source, program, diagnostics):
+    offset = random.Random(source.text.encode(errors="replace")).randint(0, len(source.text))
+    completions(source.text, offset)
+    if found := declaration_at(source, offset):
+        description(program, *found[1:])
+    for diagnostic in diagnostics[:2]:
+        list(fixes(diagnostic))
 
 
 def outcome(text):

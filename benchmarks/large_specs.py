@@ -52,6 +52,7 @@ SPECS = {
     "regimes": (900, lambda n: study(200, f"regime late(k in 1..{n}): a = t > k", "estimate late vs late")),
     "models at one time": (5_000, lambda n: study(n, "model a ~ x", each("model a at {i} ~ x", n))),
     "unknown names": (9_000, lambda n: study(2, f"model a ~ u{{1..{n}}}", each("feature f{i} = u{i}", n), measure=f"x, v{{1..{n}}}")),
+    "unused baselines": (4_000, lambda n: study(n, "model a ~ x").replace("baseline w", f"baseline w{{1..{n}}}")),
     "groups": (9_000, lambda n: study(2, f"group g0 = v{{1..{n}}}", each("group g{i} = g{before}", n), measure="x, g0")),
     "syntax errors": (20_000, lambda n: study(5, each("feature f{i} = ?", n))),
 }  # fmt: skip

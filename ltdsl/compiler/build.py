@@ -77,6 +77,8 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
     denominators = models.denominators()
     numerators = models.numerators(denominators)
     regimes = read_regimes(spec, availability)
+    # Each regime's steps, and lint's rules for each variable, go over every decision and censoring node.
+    spec.findings.spend(sum(map(len, denominators)) * (len(regimes) + len(timeline.variables) // 4))
     steps = Steps(models)
     if not regimes:
         steps.of(None)  # so that the outcome's model is checked all the same

@@ -26,6 +26,7 @@ def read_groups(spec: Spec) -> Groups:
     """Each group's members, with earlier groups written out."""
     groups: Groups = {}
     for name, group in spec.named(n.Group, lambda group: group.name.name).items():
+        spec.findings.spend(sum(len(groups.get(listed.name, ())) for listed in group.members), group.span)
         members = (member for listed in group.members for member in groups.get(listed.name, (listed,)))
         groups[name] = tuple({member.name: member for member in members}.values())
     return groups
@@ -145,7 +146,12 @@ def _check_shape(spec: Spec, timeline: Timeline) -> None:
     variables = list(timeline.variables.values())
     outcomes = [variable for variable in variables if variable.role in OUTCOMES]
     if not timeline.where("decide"):
-        raise refuse("timeline", "the study has no decision", spec.start, "add a line such as `decide treated`")
+        raise refuse(
+            "timeline",
+            "the study has no decision",
+            spec.start,
+            "state the order of events, with lines such as `measure cd4`, `decide treated` and `outcome died`",
+        )
     if not outcomes:
         raise refuse("timeline", "the study has no outcome", spec.start, "add an `outcome` or `event` line")
     outcome = outcomes[0]

@@ -45,6 +45,7 @@ def read_contrasts(spec: Spec, availability: Availability, regimes: dict[str, Re
             if compared == references and len(compared) == 1:
                 raise refuse("regime", "a regime is compared with itself", line.span, "name another after `vs`")
             against: list[Regime | None] = [*references] or [None]
+            spec.findings.spend(2 * len(compared) * len(against), line.span)
             contrasts += [
                 Contrast(regime, reference, horizons, by, line.span)
                 for regime in compared

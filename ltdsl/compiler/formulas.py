@@ -1,12 +1,14 @@
 """Expand a formula, with R's operators, into the terms of one fit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from math import inf
+from operator import itemgetter
 
 from ltdsl import limits
 from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.factors import Factors
-from ltdsl.compiler.findings import TooLargeError, refuse
+from ltdsl.compiler.findings import Findings, TooLargeError, refuse
 from ltdsl.compiler.resolver import Scope
 from ltdsl.compiler.terms import Factor, Term
 from ltdsl.compiler.values import ABSENT, INVALID
@@ -32,7 +34,7 @@ class Formulas:
         origins: Origins = {}
         terms = [term for term in self._expand(formula, scope, site, origins, 0) if term]
         self._all_terms += len(terms)
-        self.resolver.findings.spend(len(terms) // 2, formula.span)
+        self.resolver.findings.spend(len(terms) // 4, formula.span)
         if self._all_terms > limits.ALL_TERMS:
             message = f"with {_shown(formula)}, the study's fits hold over {limits.ALL_TERMS:,} terms"
             raise TooLargeError(message, formula.span, "use `history(2)` or summaries such as `mean(x[..t])`")
@@ -47,17 +49,19 @@ class Formulas:
                     self.availability.check(expression, within, factor.value, site)
         if known:
             terms = [tuple(known.get(factor, factor) for factor in term) for term in terms]
-        terms += [extra for term in terms for extra in self._indicators(term)]
+        terms += [extra for term in terms for extra in self._indicators(term, formula)]
         return tuple(_distinct(terms) if pooled else _informative(terms))
 
-    def _indicators(self, term: Term) -> list[Term]:
+    def _indicators(self, term: Term, formula: n.Formula) -> list[Term]:
         """A flagged value brings its indicator, in its interactions too, so the fill has no effect."""
         if not any(factor.gap for factor in term):
             return []
         crossed: list[Term] = [()]
         for factor in term:
             choices = [factor, self.factors.indicator(factor)] if factor.gap else [factor]
-            crossed = [(*partial, choice) for partial in crossed[: limits.FIT_COLUMNS] for choice in choices]
+            crossed = [(*partial, choice) for partial in crossed for choice in choices]
+            _check_width(len(crossed), formula)
+            self.resolver.findings.spend(len(crossed), formula.span)
         return [(self.factors.indicator(factor),) for factor in term if factor.gap] + crossed[1:]
 
     def _expand(self, formula: n.Formula, scope: Scope, site: Site, origins: Origins, depth: int) -> list[Term]:
@@ -67,12 +71,14 @@ class Formulas:
         with self.resolver.findings.collect():
             if isinstance(formula, n.Terms):
                 terms = self._expand(formula.operands[0], scope, site, origins, depth + 1)
-                for operator, operand in zip(formula.operators, formula.operands[1:], strict=True):
+                for operator, operands in _runs(formula):
                     if operator == "^":
-                        terms = _power(terms, operand, formula)
-                    else:
-                        right = self._expand(operand, scope, site, origins, depth + 1)
-                        terms = _combine(terms, operator, right, formula)
+                        terms = _power(terms, operands[0], formula, self.resolver.findings)
+                        continue
+                    right = []
+                    for operand in operands:
+                        right += self._expand(operand, scope, site, origins, depth + 1)
+                    terms = _combine(terms, operator, right, formula, self.resolver.findings)
                 terms = _distinct(terms)
             else:
                 terms = self._atom(formula, scope, site, origins)
@@ -86,10 +92,13 @@ class Formulas:
             return [()]
         lags = self._history_lags(atom)
         if lags is not None:
-            return [(f,) for f in self.factors.history(scope.now, site.known.bit_length(), lags)]
+            history = self.factors.history(scope.now, site.known.bit_length(), lags)
+            self.resolver.findings.spend(len(history) // 4, atom.span)
+            return [(factor,) for factor in history]
         terms: list[Term] = []
         for member in self._members(atom):
             for factor, expression, within in self.factors.of(member, scope):
+                self.resolver.findings.spend(1, atom.span)
                 origins.setdefault(factor, []).append((expression, within))
                 if factor.value is not INVALID:
                     terms.append((factor,))
@@ -128,7 +137,16 @@ def renamed(reference: n.Reference, name: str) -> n.Reference:
     return n.Window(reference.span, other, reference.start, reference.end) if isinstance(reference, n.Window) else other
 
 
-def _combine(left: list[Term], operator: str, right: list[Term], formula: n.Formula) -> list[Term]:
+def _runs(formula: n.Terms) -> Iterator[tuple[str, list[n.Formula]]]:
+    """Each operator with its operand. Terms that are removed in a row go in one pass."""
+    for operator, run in groupby(zip(formula.operators, formula.operands[1:], strict=True), key=itemgetter(0)):
+        operands = [operand for _, operand in run]
+        yield from [(operator, operands)] if operator == "-" else ((operator, [operand]) for operand in operands)
+
+
+def _combine(left: list[Term], operator: str, right: list[Term], formula: n.Formula, findings: Findings) -> list[Term]:
+    factors = 0 if operator == "+" else sum(map(len, left))
+    findings.spend(1 + (len(right) + factors * (1 if operator == "-" else len(right))) // 4, formula.span)
     if operator == "+":
         left += right
         return left
@@ -146,12 +164,12 @@ def _identity(term: Term) -> frozenset[object]:
     return frozenset(factor.meaning if factor.value.inputs else factor for factor in term)
 
 
-def _power(terms: list[Term], degree: n.Formula, formula: n.Formula) -> list[Term]:
+def _power(terms: list[Term], degree: n.Formula, formula: n.Formula, findings: Findings) -> list[Term]:
     if len(terms) == 1 or not (isinstance(degree, n.Constant) and degree.value in range(1, 10)):
         raise refuse("formula", "in a formula, `^` crosses a sum of terms", formula.span, "a power is written `I(x^2)`")
     crossed = terms
     for _ in range(int(degree.value) - 1):
-        crossed = _combine(crossed, "*", terms, formula)
+        crossed = _combine(crossed, "*", terms, formula, findings)
     return crossed
 
 

@@ -171,13 +171,21 @@ def read_assumptions(spec: Spec, resolver: Resolver) -> list[Assumption]:
 def _ignored(resolver: Resolver, references: list[n.Reference], node: Node) -> int:
     """A bare name stands for the variable at every time."""
     nodes, scope = 0, Scope(node.index)
+    resolver.findings.spend(len(references))
     for reference in references:
         variable = resolver.timeline.variables.get(n.name_of(reference).name)
         if variable and isinstance(reference, n.Name):
             nodes |= variable.bits
             continue
-        for back in windows.offsets(resolver, reference, scope) if isinstance(reference, n.Window) else [0]:
-            inputs = resolver.resolve(reference, scope._replace(back=back)).inputs
+        backs = windows.offsets(resolver, reference, scope) if isinstance(reference, n.Window) else range(1)
+        if not variable:
+            for back in backs:
+                nodes |= resolver.resolve(reference, scope._replace(back=back)).inputs
+        elif backs:
             # A carried value is ignored at its own time, not at all those it may be filled from.
-            nodes |= 1 << inputs.bit_length() >> 1 if variable else inputs
+            first, last = (
+                resolver.resolve(reference, scope._replace(back=back)).inputs.bit_length()
+                for back in (backs[0], backs[-1])
+            )
+            nodes |= 1 << first >> 1 | 1 << last >> 1 | variable.bits & before(last) & ~before(first)
     return nodes
