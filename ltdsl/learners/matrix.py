@@ -6,7 +6,7 @@ Such columns are held apart, as a sparse matrix.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -44,7 +44,8 @@ class Matrix(NamedTuple):
         return cls(x[~apart], csc_array((x[columns, rows], (columns, rows)), x.shape), ~apart)
 
     def single(self) -> Matrix:
-        return self._replace(dense=self.dense.astype("f4"))
+        sparse = cast("csc_array | None", None if self.sparse is None else self.sparse.astype("f4"))
+        return Matrix(self.dense.astype("f4"), sparse, self.is_dense)
 
     def combined(self, beta: Numbers) -> Numbers:
         """`beta @ x`."""
