@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
@@ -40,7 +40,7 @@ def cut(study, tables):
     return {(row["id"], row["t"] - 1): row for row in rows.filter(pl.col("has a time zero") == 1).to_dicts()}
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@settings(max_examples=25, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 @given(SEEDS, OPTIONS)
 def test_the_plan_agrees_with_a_literal_reading(seed, options):
     tables = register(seed)
@@ -65,7 +65,7 @@ def test_the_plan_agrees_with_a_literal_reading(seed, options):
             assert {name: row[name] for name in expected} == pytest.approx(expected)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@settings(max_examples=15, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 @given(SEEDS, OPTIONS, st.integers(0, 4))
 def test_deleting_what_is_dated_after_a_cut_leaves_its_values(seed, options, period):
     study, tables = ltdsl.compile(SPEC.format(**options)), register(seed)
