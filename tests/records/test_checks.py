@@ -151,3 +151,9 @@ def test_a_summary_as_a_decision_cuts_where_its_record_enters_and_leaves(files, 
     tables = files(labs="1,2020-03-11,LDL,3\n1,2020-03-12,LDL,5")
     rows = ltdsl.compile(spec).features(**tables).filter(id=1)
     assert rows.select("statin", "ldl").rows() == [(0, 4.5), (1, 4.5), (0, 3)]
+
+
+def test_a_refill_on_the_day_of_the_cut_covers_it_for_a_decision_alone(files):
+    spec = SPEC.replace("    decide ", '    measure supplied = covered(rx.drug == "statin")\n    decide ')
+    rows = ltdsl.compile(spec).features(**files(rx="2,2020-01-05,statin,10\n2,2020-01-15,statin,10"))
+    assert rows.filter(id=2, t=1).select("supplied", "statin").row(0) == (0, 1)
