@@ -17,6 +17,7 @@ from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.bootstrap import Replicate
 from ltdsl.engine.contrasts import Row
+from ltdsl.engine.notes import merged
 from ltdsl.engine.weights import at_horizons
 from ltdsl.origin import Origin
 from ltdsl.plan.lazy import time_type
@@ -56,11 +57,7 @@ class Result:
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
         """The warnings and notes: lint's, the data's, then the fits'."""
-        fits = [
-            note._replace(message=f"{note.message} (subgroup {part.subgroup})") if part.subgroup else note
-            for part in self.parts
-            for note in part.analysis.context.notes.diagnostics()
-        ]
+        fits = merged((part.subgroup, part.analysis.context.notes) for part in self.parts)
         return [*self._lint, *self.cohort.follow_up.notes, *fits]
 
     @cached_property

@@ -74,7 +74,7 @@ def _read(
     """A bare name in `owner`'s definition is a column, unless the spec itself derives that name."""
     values, timeline = resolver.values, resolver.timeline
     other = timeline.variables.get(name.name)
-    if name.name in resolver.features:
+    if name.name in resolver.features and not other:
         return None
     if other and other is not owner and other.item.definition:
         if node.role != "censor" or owner is not node.variable or other.nodes[0] < owner.nodes[0]:

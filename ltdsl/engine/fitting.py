@@ -182,8 +182,7 @@ def _note_troubles(context: Context, regression: Regression, rows: Rows) -> None
     elif summary.constant.any():
         message = "has the same response for everyone<when>, and predicts that constant"
         _note(context, task, Diagnostic("constant-response", message, severity="note"))
-    names = [summary.columns[column] for column in summary.aliased]
-    if names := [name for name in names if name.partition("[")[0] not in context.notes.constant]:
+    if names := [summary.columns[column] for column in summary.aliased]:
         message = "leaves out <names><when>: constant there, or a combination of earlier terms"
         _note(context, task, Diagnostic("aliased-term", message, severity="note"), names)
     if summary.separated.any():
@@ -202,5 +201,6 @@ def _varies_elsewhere(context: Context, regression: Regression, rows: Rows) -> b
 
 def _note(context: Context, task: Task, note: Diagnostic, names: Sequence[str] = ()) -> None:
     blocks = task.blocks
-    located = note._replace(message=f"{blocks[0].subject} {note.message}", span=blocks[0].fit.span)
+    subject = blocks[0].subject + (f", where `{task.stratum}`," if task.stratum else "")
+    located = note._replace(message=f"{subject} {note.message}", span=blocks[0].fit.span)
     context.notes.add(located, (block.fit.node for block in blocks), names)

@@ -10,7 +10,7 @@ from ltdsl.diagnostics import Diagnostic, listing
 class Notes:
     def __init__(self, timeline: Timeline, constant: Collection[str] = ()) -> None:
         self._timeline = timeline
-        self.constant = constant  # variables that a subgroup holds fixed, which goes without saying
+        self._constant = constant  # variables that a subgroup holds fixed, which goes without saying
         self._nodes: dict[Diagnostic, list[Node]] = defaultdict(list)
         self._names: dict[Diagnostic, dict[str, None]] = defaultdict(dict)
 
@@ -26,6 +26,23 @@ class Notes:
     def diagnostics(self) -> list[Diagnostic]:
         said = []
         for note, nodes in self._nodes.items():
-            message = note.message.replace("<when>", self._timeline.at(*nodes))
-            said.append(note._replace(message=message.replace("<names>", listing(list(self._names[note])))))
+            names = list(self._names[note])
+            if note.code == "aliased-term":
+                names = [name for name in names if name.partition("[")[0] not in self._constant]
+            if names or not self._names[note]:
+                message = note.message.replace("<when>", self._timeline.at(*nodes))
+                said.append(note._replace(message=message.replace("<names>", listing(names))))
         return said
+
+
+def merged(by_subgroup: Iterable[tuple[str | None, Notes]]) -> list[Diagnostic]:
+    """What holds alike in several subgroups is said once, with their names."""
+    subgroups: dict[tuple[Diagnostic, bool], list[str]] = defaultdict(list)
+    for subgroup, notes in by_subgroup:
+        for note in notes.diagnostics():
+            subgroups[note, subgroup is None] += [subgroup] if subgroup else []
+    said = []
+    for (note, _), names in subgroups.items():
+        where = f" (subgroups {listing(names)})" if len(names) > 1 else f" (subgroup {names[0]})" if names else ""
+        said.append(note._replace(message=note.message + where))
+    return said

@@ -137,8 +137,9 @@ def _numbers(row: dict[str, Any]) -> tuple[str, str, str, str | None]:
     if estimate is None:
         return NO_NUMBER, NO_NUMBER, NO_NUMBER, None
     scale = se or abs(estimate) / 10 or 1
-    usual = 3 if row["measure"] in ("ratio", "odds_ratio") or abs(estimate) >= 1 else 4
-    digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 else 1))
+    is_ratio = row["measure"] in ("ratio", "odds_ratio")  # its standard error is on another scale
+    usual = 3 if is_ratio or abs(estimate) >= 1 else 4
+    digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 or is_ratio else 1))
     if se is None or row["upper"] is None:
         return f"{estimate:,.{digits}f}", NO_NUMBER, NO_NUMBER, None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from io import StringIO
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -16,10 +17,13 @@ from ltdsl.report.summary import Cells, footnotes, overview, tables
 if TYPE_CHECKING:
     from ltdsl.result import Result
 
+_WIDTH = 112
+
 
 def as_text(result: Result, warnings: bool = True) -> str:
     heading = [result.program.title] if result.program.title else []
-    sections = ["\n".join(map(printable, [*heading, *overview(result)])), *map(table_text, tables(result))]
+    prose = [fill(printable(line), _WIDTH, break_on_hyphens=False) for line in (*heading, *overview(result))]
+    sections = ["\n".join(prose), *map(table_text, tables(result))]
     found = [*result.diagnostics, *result.assess.quick_warnings] if warnings else []
     said = [f"warning[{d.code}]: {printable(d.message)}" for d in found if d.severity == "warning"]
     return "\n\n".join(sections + ["\n".join(lines) for lines in (footnotes(result), said) if lines])
