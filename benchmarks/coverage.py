@@ -42,7 +42,8 @@ def summarise(truth: dict[Target, float], runs: np.ndarray) -> list[str]:
     for (target, true), numbers in zip(truth.items(), runs.transpose(1, 2, 0), strict=True):
         estimate, se, lower, upper, band_lower, band_upper = numbers
         if np.isfinite(band_lower).any():
-            bands[target.measure, target.regime, target.reference].append((true < band_lower) | (true > band_upper))
+            family = (target.regime or "").partition("(")[0]
+            bands[target.measure, family, target.reference].append((true < band_lower) | (true > band_upper))
         if target.time in (None, last):
             given = np.isfinite(se)
             lacking |= ~given

@@ -31,9 +31,9 @@ class World(NamedTuple):
     noise: int = 0  # baseline covariates that predict nothing, and are in every model
 
 
-def _simulate(world: World, seed: int, forced: int | None = None) -> dict[str, np.ndarray]:
-    """Under a forced treatment nobody is censored or clustered, and each outcome is replaced by its expectation."""
-    rng, n, observed = np.random.default_rng(seed), world.n, forced is None
+def _simulate(world: World, seed: int, start: int | None = None) -> dict[str, np.ndarray]:
+    """With treatment forced from `start` on, nobody is censored or clustered, and outcomes are their expectations."""
+    rng, n, observed = np.random.default_rng(seed), world.n, start is None
 
     def coin(logit: np.ndarray) -> np.ndarray:
         return (rng.logistic(size=n) < logit).astype(np.int8)
@@ -55,7 +55,7 @@ def _simulate(world: World, seed: int, forced: int | None = None) -> dict[str, n
         lab = 0.5 * lab + 0.3 * w - 0.3 * treated + rng.normal(0, 0.8, n)
         treated = coin((0 if t == 1 else 2 * treated - 1) + world.confounding * lab + 0.2 * w)
         if not observed:
-            treated = np.full(n, forced)
+            treated = np.full(n, t >= start, int)
         elif world.treats_clusters:
             treated = site % 2
         doses = doses + treated
@@ -86,7 +86,7 @@ def _draw(world: World, seed: int) -> pl.DataFrame:
 def _truth(world: World) -> dict[Target, float]:
     large = world._replace(n=1_000_000)
     outcomes = {t: f"y_{t}" for t in range(1, world.times + 1)} if world.outcome == "event" else {None: "y"}
-    always, never = (_simulate(large, 0, forced) for forced in (1, 0))
+    always, never = (_simulate(large, 0, start) for start in (1, world.times + 1))
     truth = {}
     for time, column in outcomes.items():
         a, b = always[column].mean(), never[column].mean()
@@ -116,7 +116,23 @@ def _spec(world: World, settings: dict[str, str]) -> str:
 
 
 def _scenario(name: str, world: World, **settings: str) -> Scenario:
-    return Scenario(name, _spec(world, settings), partial(_draw, world), partial(_truth, world))
+    def truth() -> dict[Target, float]:
+        found = _truth(world)
+        return {one: found[one] for one in found if one.measure == "difference" or "targeting" not in settings}
+
+    return Scenario(name, _spec(world, settings), partial(_draw, world), truth)
+
+
+def _family(world: World) -> Scenario:
+    """Starting at each visit, against never."""
+
+    def truth() -> dict[Target, float]:
+        *risks, never = (_simulate(world._replace(n=1_000_000), 0, k + 1)["y"].mean() for k in range(world.times + 1))
+        means = {Target("mean", f"start({k})"): risk for k, risk in enumerate(risks, 1)}
+        return means | {Target("difference", one.regime, "never"): risk - never for one, risk in means.items()}
+
+    spec = _spec(world, {}).replace("always: a = 1", f"start(k in 1..{world.times}): a = t >= k")
+    return Scenario("family", spec.replace("always", "start"), partial(_draw, world), truth)
 
 
 _CONTINUOUS = World(outcome="continuous", confounding=1.5)
@@ -144,6 +160,8 @@ WORLDS = {
 }
 SCENARIOS = [
     *(_scenario(name, world) for name, world in WORLDS.items()),
+    _family(World(2000)),
+    _scenario("sdr-poor-overlap", WORLDS["poor-overlap"], methods="sdr"),
     *(_scenario(f"ipw-{name}", WORLDS[name], methods="ipw") for name in ("small", "rare-outcome", "long")),
     _scenario("covariate", World(500, 1, 2), targeting="covariate"),
     _scenario("covariate-continuous", World(500, 1, 2, outcome="continuous", spread=(0.4, 0)), targeting="covariate"),

@@ -7,15 +7,13 @@ exactly normal with the curves' covariance, so they are drawn from that, at no c
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from math import inf, log
 from statistics import NormalDist
 
 import numpy as np
 
 from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Program
-from ltdsl.engine import student
-from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, shown
+from ltdsl.engine.contrasts import Row, bounds_of, limits
 
 DRAWS = 10_000
 MOST_DRAWN = 500  # estimates in one band; beyond that the draws would outlast the run
@@ -29,13 +27,8 @@ def with_bands(program: Program, rows: Sequence[Row], covariance: Callable[[list
         if len(numbers) <= MOST_DRAWN:
             critical = critical_value(covariance(numbers), settings.level, settings.seed)
         for number in numbers:
-            row = rows[number]
-            assert row.estimate is not None and row.se is not None
-            centre = log(row.estimate) if row.measure in RATIOS else row.estimate
-            reach, bounds = row.se * student.quantile(critical, row.df or inf), bounds_of(program, row)
-            banded[number] = row._replace(
-                band_lower=shown(row, centre - reach, bounds), band_upper=shown(row, centre + reach, bounds)
-            )
+            lower, upper = limits(rows[number], critical, bounds_of(program, rows[number]))
+            banded[number] = rows[number]._replace(band_lower=lower, band_upper=upper)
     return banded
 
 
@@ -45,9 +38,8 @@ def _sets(program: Program, rows: Sequence[Row]) -> Iterator[list[int]]:
     sets: dict[object, list[int]] = defaultdict(list)
     for number, row in enumerate(rows):
         if row.se and row.regime and row.estimate is not None:
-            sets[row.method, row.measure, row.term, family.get(row.regime), family.get(row.reference or "")].append(
-                number
-            )
+            families = family.get(row.regime), family.get(row.reference or "")
+            sets[row.method, row.measure, row.term, families].append(number)
     return (numbers for numbers in sets.values() if len(numbers) > 1)
 
 

@@ -56,21 +56,31 @@ def with_interval(
 ) -> Row:
     """NaN stands for no number. A ratio comes in as its logarithm."""
     se = sqrt(max(variance, 0)) if isfinite(variance) and isfinite(estimate) and not isnan(freedom) else nan
-    if isnan(se):
-        return row._replace(estimate=shown(row, estimate, bounds), se=None, lower=None, upper=None)
-    reach = student.quantile(NormalDist().inv_cdf((1 + level) / 2), freedom) * se
+    row = row._replace(estimate=_shown(row, estimate, bounds), se=None, lower=None, upper=None)
+    if isnan(se) or row.estimate is None:
+        return row
     is_tested = se > 0 and (row.reference is not None or row.measure == "coefficient")
-    return row._replace(
-        estimate=shown(row, estimate, bounds),
-        se=se,
-        lower=shown(row, estimate - reach, bounds),
-        upper=shown(row, estimate + reach, bounds),
-        p_value=student.p_value(estimate / se, freedom) if is_tested else None,
-        df=float(freedom) if isfinite(freedom) else None,
-    )
+    p_value = student.p_value(estimate / se, freedom) if is_tested else None
+    row = row._replace(se=se, p_value=p_value, df=float(freedom) if isfinite(freedom) else None)
+    lower, upper = limits(row, NormalDist().inv_cdf((1 + level) / 2), bounds)
+    return row._replace(lower=lower, upper=upper)
 
 
-def shown(row: Row, number: float, bounds: Bounds) -> float | None:
+def limits(row: Row, z: float, bounds: Bounds) -> tuple[float | None, float | None]:
+    """Of an interval or a band, from its normal critical value."""
+    assert row.estimate is not None and row.se is not None
+    centre = log(row.estimate) if row.measure in RATIOS else row.estimate
+    reach = row.se * student.quantile(z, row.df or inf)
+    if row.method == "ipw" and row.measure == "mean" and row.df and bounds and bounds[0] < centre < bounds[1]:
+        # With no outcome model to borrow from, its standard error falls with the risk. The logit scale allows for that.
+        low, high = bounds
+        odds = (centre - low) / (high - centre)
+        stretch = exp(min(reach * (high - low) / ((centre - low) * (high - centre)), 100))
+        return high - (high - low) / (1 + odds / stretch), high - (high - low) / (1 + odds * stretch)
+    return _shown(row, centre - reach, bounds), _shown(row, centre + reach, bounds)
+
+
+def _shown(row: Row, number: float, bounds: Bounds) -> float | None:
     """From the scale of the standard error to that of the row."""
     if row.measure in RATIOS:
         number = exp(number) if number < 700 else nan

@@ -14,7 +14,7 @@ from ltdsl.engine.interface import Block
 from ltdsl.engine.outcomes import outcomes, scale_of
 from ltdsl.engine.robust import Leaning, Moments, head_counts, most_freedom, noise_of, noise_sums, steady
 from ltdsl.engine.step_watcher import kept_by, variance_function
-from ltdsl.engine.variance import check_mean_zero
+from ltdsl.engine.variance import check_mean_zero, pooled_freedom
 from ltdsl.engine.weights import Weights, largest_weight
 from ltdsl.learners.links import CERTAIN, Link, expit
 
@@ -84,8 +84,11 @@ def clever_covariate_tmle(
     moments.add(slice(None), load, v, counts, noise, load * h[people], kept_by(context, regression))
     moments.scale(slice(None), factor)
     influence[people] += (factor - 1) * load * residual[people]
-    # The regime that rests on fewer units decides.
+    # The regime that rests on fewer units shrinks most; the two pool their degrees of freedom.
     fewest = min(leanings, key=lambda one: one.units.effective)
+    sizes = [one.units.effective for one in leanings]
+    pooled = pooled_freedom([1 / size for size in sizes], [max(size - 1, 1) for size in sizes], np.inf)
+    fewest = fewest._replace(units=fewest.units._replace(effective=pooled + 1))
     is_risk = program.timeline.outcome.kind == "binary"
     freedom = steady(influence[None], plug_in[None], moments, [fewest], sample, is_risk).item()
     return estimate, influence, min(freedom, most_freedom(sample))

@@ -5,7 +5,7 @@ import numpy as np
 from ltdsl.arrays import Floats
 from ltdsl.engine.backward import Batch, Estimates
 from ltdsl.engine.context import Context
-from ltdsl.engine.robust import Moments, head_counts, noise_of, noise_sums
+from ltdsl.engine.robust import Moments, Noise, head_counts, noise_of, noise_sums
 from ltdsl.engine.weights import at_horizons
 
 
@@ -32,6 +32,10 @@ def ipw_moments(context: Context, batch: Batch, r: int, values: Floats) -> Momen
             load = weight[people] * (1 if sample.weight is None else sample.weight[people])
             counts, v = head_counts(sample, people), np.ones((1, len(people)))
             load *= sample.people / (load @ counts)
-            noise = noise_of(noise_sums(batch.outcomes[h, people][None] - values[h], v, counts))
+            residual = batch.outcomes[h, people][None] - values[h]
+            plain, weighted = (noise_of(noise_sums(residual, v, by)) for by in (counts, counts * load))
+            # Heavy followers differ from light ones. Weighting by W² moves the dispersion twice as far as W does.
+            rise = (weighted.dispersion / (plain.dispersion + 1e-300)) ** 2
+            noise = Noise(plain.dispersion * rise, plain.wildness * rise**2)
             moments.add(slice(h, h + 1), load, v, counts, noise, load)
     return moments

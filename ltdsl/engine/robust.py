@@ -123,8 +123,10 @@ def steady(
     trust = PRIOR_FREEDOM / (PRIOR_FREEDOM + own_freedom) * is_risk
     unshrink = expected / np.maximum(moments.shrunk, 1e-6 * expected + _TINY)
     count = sample.people if sample.cluster is None else np.count_nonzero(np.bincount(sample.cluster, sample.frequency))
-    # Clusters pull their residuals in further than people do. `covariance` allows for that among equal units.
-    by_unit = np.array([people.shrinkage / units.shrinkage for people, units in leanings]) * (count - 1) / count
+    counted_later = (count - 1) / count  # `covariance` undoes the shrinkage of equal units
+    # Clusters pull their residuals in further than people do.
+    by_unit = counted_later * np.array([people.shrinkage / units.shrinkage for people, units in leanings])
+    everyone = np.sqrt(counted_later / units_of(np.ones(sample.rows), sample).shrinkage)
     freedom = np.minimum(own_freedom + PRIOR_FREEDOM, [max(one.units.effective - 1, 1) for one in leanings])
 
     at_once = max(1, 2**16 // sample.rows)
@@ -140,7 +142,7 @@ def steady(
         has_residuals = (seen > 1e-24 * wanted) & (wanted > 0)
         residuals *= np.sqrt(np.where(has_residuals, wanted / (seen + _TINY) * by_unit[some], 1))[:, None]
         uncertain = variances(residuals, sample)
-        residuals += fixed
+        residuals += everyone * fixed
         # The plug-in's variance rests on everyone, so it adds to the variance and hardly to its wobble.
         freedom[some] *= np.clip(variances(curves[some], sample) / (uncertain + 1e-150), 1, 1e6) ** 2
     return np.asarray(freedom)

@@ -1,0 +1,257 @@
+"""The robust variance, bands, p-values and cautions."""
+
+import json
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import expit
+
+import ltdsl
+from ltdsl.engine import bands, student
+from ltdsl.engine.robust import Moments, Noise
+from ltdsl.engine.variance import combine
+
+NUMBERS = ["estimate", "se", "lower", "upper", "p_value", "df", "band_lower", "band_upper"]
+CURVE = """
+baseline w
+each t in 1..3 {
+    measure l
+    decide a
+    censor c
+    event y
+}
+model a ~ w + l + a[t-1]
+model c ~ l
+model y ~ w + l + a
+regime always: a = 1
+regime never: a = 0
+"""
+VERSUS = CURVE + "estimate always vs never\n"
+POINT = """
+baseline w, l_1
+decide a_1
+outcome z: continuous
+regime always: a_1 = 1
+regime never: a_1 = 0
+estimate always vs never
+"""
+TWO_GROUPS = POINT.replace("baseline w, l_1", "")
+STUDIES = {
+    "tmle": VERSUS,
+    "ipw": VERSUS + "set methods = ipw\n",
+    "sdr": VERSUS + "set methods = sdr\n",
+    "odds": CURVE + "regime nudged: a = odds(2)\nestimate nudged vs never\n",
+    "continuous": POINT,
+    "covariate": POINT + "set targeting = covariate\n",
+}
+every_estimator = pytest.mark.parametrize("spec", STUDIES.values(), ids=STUDIES)
+
+
+def cohort(n=400, seed=0, confounding=0.8, intercept=-1.5):
+    rng = np.random.default_rng(seed)
+    site = rng.integers(12, size=n)
+    w, level = rng.normal(size=n), rng.normal(size=12)[site]
+    columns = {"w": w, "site": site, "own": np.arange(n), "k": rng.integers(4, size=n), "s": rng.lognormal(size=n)}
+    treated = 0.5
+    for t in (1, 2, 3):
+        lab = 0.4 * w + rng.normal(size=n)
+        treated = rng.binomial(1, expit(confounding * lab + 2 * treated - 1))
+        event = rng.binomial(1, expit(intercept + 0.6 * lab - 0.4 * treated + level))
+        columns |= {f"l_{t}": lab, f"a_{t}": treated, f"c_{t}": rng.binomial(1, 0.04, n), f"y_{t}": event}
+    return pl.DataFrame(columns | {"z": w + level + rng.normal(size=n) * (1 + columns["a_1"])})
+
+
+def run(spec, data, **given):
+    return ltdsl.compile(spec, given).run(data)
+
+
+def numbers(spec, data):
+    return run(spec, data).estimates.select(NUMBERS).to_numpy()
+
+
+def row(result, measure="difference"):
+    return result.estimates.filter(measure=measure).row(-1, named=True)
+
+
+@every_estimator
+@pytest.mark.parametrize("units", ["", "weight s\ncluster site\n"])
+def test_frequencies_equal_expanded_rows(spec, units):
+    data = cohort(250)
+    expanded = data[np.repeat(np.arange(len(data)), data["k"])]
+    counted = numbers(spec + units + "frequency k", data)
+    np.testing.assert_allclose(counted, numbers(spec + units, expanded), rtol=1e-5, atol=1e-9)
+
+
+@every_estimator
+def test_clusters_of_one_equal_weights_and_people_without_weight_change_nothing(spec):
+    data, spec = cohort(), spec + "set truncate = 0.01\n"
+    plain = numbers(spec, data)
+    np.testing.assert_allclose(numbers(spec + "cluster own", data), plain, rtol=1e-6, atol=1e-9)
+    padded = pl.concat([data.with_columns(s=7.0), cohort(50, 1).with_columns(s=0.0)])
+    np.testing.assert_allclose(numbers(spec + "weight s", padded), plain, rtol=1e-5, atol=1e-9)
+
+
+@every_estimator
+def test_standard_errors_respond_to_weights_and_clusters(spec):
+    data = cohort(1000)
+    plain = row(run(spec, data))["se"]
+    assert row(run(spec + "weight s", data))["se"] > 1.2 * plain
+    # Four copies of a person are one person's worth of information, if they are declared a cluster.
+    copies = pl.concat([data] * 4)
+    assert row(run(spec, copies))["se"] == pytest.approx(plain / 2, rel=0.1)
+    assert row(run(spec + "cluster own", copies))["se"] == pytest.approx(plain, rel=0.1)
+
+
+def test_two_small_groups_get_welchs_test():
+    data = cohort(14)
+    treated, others = (data.filter(a_1=a)["z"] for a in (1, 0))
+    welch = stats.ttest_ind(treated, others, equal_var=False)
+    found = row(run(TWO_GROUPS, data, methods="ipw"))
+    assert (found["lower"], found["upper"]) == pytest.approx(tuple(welch.confidence_interval()))
+    assert (found["df"], found["p_value"]) == pytest.approx((welch.df, welch.pvalue))
+
+
+def test_equal_treated_clusters_get_welchs_test_of_their_means():
+    data = cohort(120).with_columns(site=pl.col("own") % 8).with_columns(a_1=(pl.col("site") < 3).cast(int))
+    means = data.group_by("site", "a_1").agg(pl.mean("z"))
+    welch = stats.ttest_ind(*(means.filter(a_1=a)["z"] for a in (1, 0)), equal_var=False)
+    found = row(run(TWO_GROUPS + "cluster site", data, methods="ipw"))
+    assert (found["lower"], found["upper"]) == pytest.approx(tuple(welch.confidence_interval()))
+
+
+def test_a_large_weighted_clustered_study_gets_the_usual_sandwich():
+    data = cohort(20_000).with_columns(site=pl.col("own") // 4 + 10_000 * pl.col("site") % 2)
+    model = sm.WLS(data["z"].to_numpy(), sm.add_constant(data["a_1"].to_numpy()), data["s"].to_numpy())
+    wanted = model.fit(cov_type="cluster", cov_kwds={"groups": data["site"].to_numpy()}).bse[1]
+    assert row(run(TWO_GROUPS + "cluster site\nweight s", data))["se"] == pytest.approx(wanted, rel=2e-3)
+
+
+@every_estimator
+def test_it_tends_to_the_textbook_variance_and_moves_no_estimate(spec):
+    data = cohort(20_000, confounding=0.3)
+    robust, textbook = (run(spec, data, variance=variance).estimates for variance in ("robust", "influence"))
+    assert robust["estimate"].equals(textbook["estimate"])
+    np.testing.assert_allclose(robust["se"], textbook["se"], rtol=0.03)
+
+
+def test_moments_match_the_residuals_of_a_weighted_fit():
+    rng = np.random.default_rng(0)
+    load, v = rng.lognormal(size=8), rng.uniform(0.05, 0.25, 8)
+    moments = Moments(1)
+    moments.add(slice(None), load, v[None], np.ones(8), Noise(np.ones(1), np.ones(1)), load)
+    to_terms = load[:, None] * (np.eye(8) - np.outer(v, load) / (load @ v))  # from errors to W × residual
+    assert moments.shrunk.item() == pytest.approx(np.trace(to_terms @ np.diag(v) @ to_terms.T))
+    assert moments.expected.item() == pytest.approx(load**2 @ v)
+
+
+def test_truncated_weights_do_not_shrink_the_standard_error():
+    """Halving every weight changes neither the estimate nor its error, but halves the textbook's residual terms."""
+    data = cohort(1000, confounding=0)
+    free, truncated = (row(run(TWO_GROUPS, data, truncate=bound)) for bound in (0, 0.99))
+    assert truncated["se"] == pytest.approx(free["se"])
+    assert row(run(TWO_GROUPS, data, truncate=0.99, variance="influence"))["se"] < 0.6 * free["se"]
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.integers(15, 120), st.floats(0, 3), st.floats(-3.5, 1), st.sampled_from(list(STUDIES)))
+def test_intervals_are_ordered_and_a_risks_lie_within_0_and_1(seed, n, confounding, intercept, name):
+    estimates = run(STUDIES[name], cohort(n, seed, confounding, intercept)).estimates
+    for one in estimates.drop_nulls("se").to_dicts():
+        limits = [one[key] for key in ("band_lower", "lower", "estimate", "upper", "band_upper")]
+        limits = [limit for limit in limits if limit is not None]
+        assert limits == pytest.approx(sorted(limits))
+        if one["measure"] == "mean" and one["time"]:
+            assert 0 <= limits[0] <= limits[-1] <= 1
+
+
+def test_one_cluster_of_followers_gives_no_interval():
+    data = cohort().with_columns(a_1=(pl.col("site") == 0).cast(int))
+    result = run(TWO_GROUPS + "cluster site", data)
+    assert result.estimates["se"].is_null().to_list() == [True, False, True]
+    assert any("one cluster holds all the weight" in found.message for found in result.diagnostics)
+
+
+@pytest.mark.parametrize("freedom", [1, 3.5, 10, 12.7, 40, 1e6, np.inf])
+def test_students_t_agrees_with_scipy(freedom):
+    for z in (0.3, 1.96, 3, 4.5):
+        wanted = stats.t.isf(stats.norm.sf(z), freedom)
+        assert student.quantile(z, freedom) == pytest.approx(wanted, rel=1e-5)
+        assert student.p_value(-wanted, freedom) == pytest.approx(2 * stats.norm.sf(z), rel=1e-4)
+    tails = [student.p_value(t, freedom) for t in np.geomspace(1, 1e12, 200)]
+    assert tails == sorted(tails, reverse=True)
+
+
+@pytest.mark.parametrize("variance", ["robust", "influence"])
+def test_a_p_value_is_the_level_at_which_the_interval_reaches_no_difference(variance):
+    data = cohort()
+    result = run(VERSUS, data, variance=variance)
+    assert result.estimates.filter(measure="mean")["p_value"].is_null().all()
+    for measure, null in {"difference": 0, "ratio": 1, "odds_ratio": 1}.items():
+        edge = row(run(VERSUS, data, variance=variance, level=1 - row(result, measure)["p_value"]), measure)
+        assert min(abs(edge["lower"] - null), abs(edge["upper"] - null)) < 1e-5
+
+
+@pytest.mark.parametrize("units", ["", "cluster site\nweight s"])
+def test_a_band_is_that_of_multiplying_each_units_curves(units):
+    spec = CURVE + "regime stop(k in 1, 3): a = t <= k\nestimate stop vs never\n" + units
+    data = cohort(600)
+    result = run(spec, data, variance="influence")
+    curves = result.influence.pivot(["regime", "time"], index=result.influence.columns[0], values="influence")
+    by_regime = curves.to_numpy()[:, 1:].T.reshape(3, 3, -1)  # stop(1), never, stop(3)
+    differences = (by_regime[[0, 2]] - by_regime[1]).reshape(6, -1)
+    totals = np.array([np.bincount(data["site" if units else "own"], curve) for curve in differences])
+    sums = totals @ np.random.default_rng(1).normal(size=(totals.shape[1], 10_000))
+    wanted = np.quantile(np.abs(sums / np.linalg.norm(totals, axis=1)[:, None]).max(axis=0), 0.95)
+    found = result.estimates.filter(measure="difference")
+    np.testing.assert_allclose((found["band_upper"] - found["estimate"]) / found["se"], wanted, rtol=0.025)
+
+
+def test_critical_values_lie_between_one_estimates_and_independent_ones():
+    assert bands.critical_value(np.ones((5, 5)), 0.95, 1) == pytest.approx(NormalDist().inv_cdf(0.975), rel=0.02)
+    assert bands.critical_value(np.eye(5), 0.95, 1) == pytest.approx(2.569, rel=0.02)
+
+
+def test_bands_follow_the_seed_and_a_huge_one_is_no_narrower(monkeypatch):
+    data = cohort()
+    first, again, other = (run(VERSUS, data, seed=seed).estimates for seed in (1, 1, 2))
+    assert first.equals(again)
+    assert first["upper"].equals(other["upper"]) and not first["band_upper"].equals(other["band_upper"])
+    assert run(CURVE + "estimate always vs never at 3", data).estimates["band_upper"].is_null().all()
+    monkeypatch.setattr(bands, "MOST_DRAWN", 2)
+    assert (run(VERSUS, data, seed=1).estimates["band_upper"] > first["band_upper"]).all()
+
+
+def test_a_combination_of_means_is_treated_as_a_contrast_is():
+    result = run(VERSUS + "cluster site", cohort())
+    analysis, slopes = result.parts[0].analysis, np.zeros((2, 3, 2))
+    slopes[0, -1], slopes[1] = (1, -1), (1, -1)
+    spread = combine(analysis.means["tmle"], slopes, analysis.context.sample)
+    assert (spread.covariance[0, 0] ** 0.5, spread.freedom[0]) == pytest.approx((row(result)["se"], row(result)["df"]))
+    assert (
+        row(result)["se"] < spread.covariance[1, 1] ** 0.5 < result.estimates.filter(measure="difference")["se"].sum()
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "truncate", "said"),
+    [(cohort(1000), 0.01, None), (cohort(1000), 0.2, "truncation"), (cohort(50), 0, "few followers")],
+)
+def test_a_caution_stands_beside_the_number(data, truncate, said):
+    result = run(CURVE + "estimate always vs never at 3", data, truncate=truncate)
+    assert {one["caution"] for one in json.loads(result.to_json())["estimates"]} == {said}
+    lines = [line for line in repr(result).splitlines() if line.startswith("tmle")]
+    assert lines and all(line.endswith(said) if said else "caution" not in repr(result) for line in lines)
+    assert (f">{said}</td>" in result._repr_html_()) == bool(said)
+
+
+def test_effective_followers_and_truncated_weight_describe_the_weights():
+    result = run(CURVE + "estimate always at 3", cohort(), truncate=0.1)
+    weights, found = result.weights["weight"].to_numpy(), result.followers.row(0, named=True)
+    assert found["effective"] == pytest.approx(weights.sum() ** 2 / (weights @ weights))
+    assert found["truncated_weight"] == pytest.approx(weights[weights >= 10].sum() / weights.sum())
