@@ -22,6 +22,8 @@ from ltdsl.compiler.timeline import EXITS
 from ltdsl.data.read import open_frame
 from ltdsl.diagnostics import literal
 
+FACTS = ("gap", "same-day", "long-period")  # warnings that count something, and suspect nothing
+
 
 def simulate(seed: int) -> tuple[str, pl.DataFrame]:
     """An honest study of random size and strength, with the near misses that real ones have."""
@@ -145,7 +147,7 @@ class Planter:
         final = np.fmax.reduce(outcome) if timeline.outcome.role == "event" else outcome[-1]
         yield "baseline: the outcome", "planted", final
         if exits:
-            stayed = sum(self.panel.at_risk(self.decisions).astype(float))
+            stayed = self.panel.at_risk(self.decisions + timeline.outcome.nodes * (not timeline.has_block)).sum(axis=0)
             yield "baseline: days of follow-up", "planted", 30 * (stayed - rng.random(size))
             for variable in {node.variable: None for node in (exits if timeline.has_block else exits[:1])}:
                 leaving = np.nan_to_num(self.values(variable.nodes))
@@ -158,6 +160,8 @@ class Planter:
     def studies(self) -> Iterator[tuple[str, str, int, pl.DataFrame]]:
         for kind, name, values in self.leaks():
             is_baseline = values.ndim == 1
+            if np.nanmin(values) == np.nanmax(values):
+                continue  # it would leak nothing
             spec, line = self.declared(f"{'baseline' if is_baseline else 'measure'} {name} else flagged", is_baseline)
             yield kind, spec, line, self.column(name, values, self.table)
         # One value is dated a day after its decision.
@@ -173,7 +177,7 @@ class Planter:
 
 
 def alarms(findings: Iterable[ltdsl.Diagnostic]) -> list[ltdsl.Diagnostic]:
-    return [found for found in findings if found.severity != "note"]
+    return [found for found in findings if found.severity != "note" and found.code not in FACTS]
 
 
 def honest_studies(folder: Path | None, count: int) -> Iterator[tuple[str, str, pl.DataFrame | None, list]]:

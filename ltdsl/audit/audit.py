@@ -11,7 +11,7 @@ import polars as pl
 from ltdsl.audit import baselines, copies, giveaways
 from ltdsl.audit.dated import check_dates
 from ltdsl.audit.gaps import after_exit, filled
-from ltdsl.audit.panel import Panel, draw_sample
+from ltdsl.audit.panel import Panel, draw_sample, everyone
 from ltdsl.audit.predictors import predictor_table, predictor_text
 from ltdsl.audit.screen import Screen
 from ltdsl.cohort.assemble import assemble
@@ -30,33 +30,31 @@ class Suspect(Protocol):
 
 def audit_cohort(cohort: Cohort, notes: bool) -> list[Diagnostic]:
     """Errors and warnings, in the order of the spec. `notes` adds the counts of what is ignored or filled in."""
-    everyone = Panel(cohort)
     try:
         found = list(check_dates(cohort, notes))
     except DataError as error:
         found = error.diagnostics
     with np.errstate(all="ignore"):
-        found += _suspicions(everyone)
+        found += _suspicions(cohort)
     if notes:
-        found += [*after_exit(everyone), *filled(everyone)]
+        found += [*after_exit(Panel(cohort)), *filled(Panel(cohort))]
     return sorted(found, key=lambda one: one.span.start if one.span else 0)
 
 
-def _suspicions(everyone: Panel) -> Iterator[Diagnostic]:
+def _suspicions(cohort: Cohort) -> Iterator[Diagnostic]:
     """At most one for each declaration: the plainest check comes first."""
-    people = draw_sample(everyone.cohort)
-    sample = everyone if people is None else Panel(everyone.cohort, people)
-    screen = Screen(sample)
+    sample = draw_sample(cohort)
+    screen = Screen(sample or Panel(cohort))
     suspects: Iterator[Suspect] = chain(baselines.suspects(screen), copies.suspects(screen), giveaways.suspects(screen))
     reported = set()
     for suspect in suspects:
-        if (suspect.variable.span, suspect.variable.name) in reported:
+        if suspect.variable in reported:
             continue
-        finding = suspect.judge(sample)
-        if finding and sample is not everyone:
-            finding = suspect.judge(everyone)
+        finding = suspect.judge(screen.panel)
+        if finding and sample:
+            finding = suspect.judge(everyone(cohort))
         if finding:
-            reported.add((finding.span, suspect.variable.name))
+            reported.add(suspect.variable)
             yield finding
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
+from ltdsl.arrays import Flags, Floats
 from ltdsl.audit.measures import disorder, is_binary, paired, ranks, unexplained, varied
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen, scores, shared_variance
@@ -116,20 +116,31 @@ def suspects(screen: Screen) -> Iterator[Summary]:
         rows = [[node.position for node in nodes] + [-1] * (longest - len(nodes)) for nodes in series]
         later.append(_summarise(panel.matrix()[np.array(rows).T]).reshape(-1, panel.size))
     baselines = screen.scores.part(np.s_[0, : screen.baselines])
-    close = shared_variance(baselines, scores(np.concatenate(later)))  # (baselines, lengths + summaries × series)
-
-    values = screen.matrix[screen.rows[0, : screen.baselines]]
-    ends = (values == np.fmin.reduce(values, axis=1)[:, None]) | (values == np.fmax.reduce(values, axis=1)[:, None])
-    least = np.where((ends | np.isnan(values)).all(axis=1), _SCREEN_CUT, _SCREEN)[:, None]
-    fired = close > np.where(np.arange(close.shape[1]) < len(_LENGTHS), _SCREEN_LENGTH, least)
+    summaries = np.concatenate(later)
+    close = shared_variance(baselines, scores(summaries))  # (baselines, lengths + summaries × series)
+    fired = close > np.where(np.arange(len(summaries)) < len(_LENGTHS), _SCREEN_LENGTH, _SCREEN_CUT)
     for row in np.flatnonzero(fired.any(axis=1)).tolist():
-        closest = np.argsort(-close[row].round(5), kind="stable").tolist()
-        for column in [c for n, c in enumerate(closest) if fired[row, c] and (n < _TRIED or c < len(_LENGTHS))]:
+        columns = np.flatnonzero(fired[row])
+        cuts = _are_apart(screen.matrix[screen.rows[0, row]], summaries[columns])
+        columns = columns[cuts | (close[row, columns] > _SCREEN) | (columns < len(_LENGTHS))]
+        closest = columns[np.argsort(-close[row, columns].round(5), kind="stable")].tolist()
+        for column in [column for place, column in enumerate(closest) if place < _TRIED or column < len(_LENGTHS)]:
             if column < len(_LENGTHS):
                 yield Summary(screen.signals[row], (), column)
             else:
                 which, number = divmod(column - len(_LENGTHS), len(series))
                 yield Summary(screen.signals[row], series[number], which)
+
+
+def _are_apart(baseline: Floats, summaries: Floats) -> Flags:
+    """For each summary, whether a binary baseline's two groups lie on either side of a cut."""
+    low, high = baseline == np.fmin.reduce(baseline), baseline == np.fmax.reduce(baseline)
+    if not (low | high | np.isnan(baseline)).all():
+        return np.zeros(len(summaries), bool)
+    (least, most), (least_other, most_other) = (
+        (np.fmin.reduce(side, axis=1), np.fmax.reduce(side, axis=1)) for side in (summaries[:, low], summaries[:, high])
+    )
+    return np.asarray((most <= least_other) | (most_other <= least))
 
 
 def _series(screen: Screen) -> list[tuple[Node, ...]]:

@@ -1,4 +1,4 @@
-"""A column that holds another's later value, and a lag that is off by one."""
+"""A column that holds another's later value."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltdsl.arrays import Floats
+from ltdsl.audit.lags import WrongLag, is_a_lag
 from ltdsl.audit.measures import is_binary, paired, unexplained, varied
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen, shared_variance
@@ -18,11 +19,6 @@ _EXACT = 1e-9
 _NEAR = 0.02  # unexplained, and also a tenth of what the value known by then leaves
 _NEAR_ALONE = 0.01  # with a decision or an outcome that has no other time to compare
 _POOLED_ROWS, _SINGLE_ROWS = 8, 16  # that tell the two readings apart
-
-# x[t] = y[t+1] says that x looks ahead or that y lags. The numbers cannot tell which, but names and ends can.
-_ONE_BACK = re.compile(r"(?i)(?<!f)lag|prev(?!al|ent)|[._](l|t?m)\d$|minus\d")
-_EARLIER = re.compile(rf"{_ONE_BACK.pattern}|(?<![a-z])(last|prior|past|old|pre|before)|[._]t\d$")
-_FURTHER_BACK = re.compile(r"(?i)(lag|prev|[._]l|[._]t?m|minus)[a-z]*[._]?([2-9]|\d\d)|(lag|prev).*(lag|prev)|^[2-9]")
 
 Pairs = list[tuple[Node, Node]]
 
@@ -41,15 +37,12 @@ class Copy(NamedTuple):
 
     def judge(self, panel: Panel) -> Diagnostic | None:
         early, late = self.early, self.late
-        pairs = self._pairs()
-        if early.repeated and late.repeated and (finding := self._wrong_lag(panel, pairs)):
-            return finding
-        pairs = [(x, y) for x, y in pairs if panel.stage[y.position] > panel.stage[x.position]]
+        pairs = [(x, y) for x, y in self._pairs() if panel.stage[y.position] > panel.stage[x.position]]
         if not pairs or any(panel.is_built_on(y, x) or _is_known_from(panel, y, x) for x, y in pairs):
             return None
         if early.role not in COVARIATES and not (early.role == "decide" and late.role in OUTCOMES):
             return None
-        if late.role in COVARIATES and _is_a_lag(panel, early, late, self.ahead):
+        if late.role in COVARIATES and is_a_lag(panel, early, late, self.ahead):
             return None
         singles = [[pair] for pair in pairs if pair[1].index in self.times]
         if early.repeated and len(pairs) > 1 and (rows := _match(panel, pairs, _POOLED_ROWS)):
@@ -65,7 +58,7 @@ class Copy(NamedTuple):
         later = {node.index - self.ahead: node for node in self.late.nodes}
         return [(node, later[node.index]) for node in self.early.nodes if node.index in later]
 
-    def _finding(self, panel: Panel, pairs: Pairs, rows: "list[Floats] | Floats") -> Diagnostic:
+    def _finding(self, panel: Panel, pairs: Pairs, rows: list[Floats] | Floats) -> Diagnostic:
         timeline, (x, y) = panel.timeline, rows
         earlier, later = ([pair[side] for pair in pairs] for side in (0, 1))
         value = timeline.label(later[0])
@@ -83,31 +76,6 @@ class Copy(NamedTuple):
         code = "future-copy" if self.early.repeated or panel.stage[earlier[0].position] else "false-baseline"
         related = (Label(self.late.span, "known from here"),)
         return Diagnostic(code, message, self.early.span, hint, "warning", related=related)
-
-    def _wrong_lag(self, panel: Panel, pairs: Pairs) -> Diagnostic | None:
-        lag, source, clock = self.late, self.early, panel.timeline.clock
-        if not pairs or self.ahead == 1 or lag.role not in COVARIATES or _FURTHER_BACK.search(lag.name):
-            return None
-        named = bool(_ONE_BACK.search(lag.name))
-        if self.ahead == 0 and not named:
-            if panel.stage[pairs[0][0].position] != panel.stage[pairs[0][1].position] or source.role not in COVARIATES:
-                return None
-            lag, source = (source, lag) if _ONE_BACK.search(source.name) else (lag, source)
-        elif not named:
-            return None
-        x, y = (panel.values(Signal(pair[0].variable), pair) for pair in zip(*pairs, strict=True))
-        named = bool(_ONE_BACK.search(lag.name))
-        if panel.is_built_on(*pairs[0][::-1]) or not (named or np.array_equal(x, y, equal_nan=True)):
-            return None
-        right = panel.values(Signal(source), [source.latest(late.index - 1) for _, late in pairs])
-        x, y, right = paired(x, y, right)
-        if not (x == y).all() or np.count_nonzero(y != right) * panel.slack < _POOLED_ROWS:
-            return None
-        held = f"{source.name}[{clock}{f'-{self.ahead}' * bool(self.ahead)}]"
-        message = f"{panel.describe(Signal(lag), lag.nodes)} equals `{held}` in all {counted(len(x), 'row', 'rows')}"
-        message += f", not `{source.name}[{clock}-1]`" if named else ": if one is meant as a lag, it is off by one"
-        hint = f"leave the column out, and write `{source.name}[{clock}-1]` where it is used"
-        return Diagnostic("wrong-lag", message, lag.span, hint, "warning", related=(Label(source.span, "its source"),))
 
 
 class Overwritten(NamedTuple):
@@ -128,10 +96,11 @@ class Overwritten(NamedTuple):
         return Diagnostic("future-copy", message, self.variable.span, hint, "warning")
 
 
-def suspects(screen: Screen) -> Iterator[Copy | Overwritten]:
+def suspects(screen: Screen) -> Iterator[Copy | Overwritten | WrongLag]:
     times, baselines = len(screen.rows), screen.baselines
     fired: dict[tuple[int, int, int], list[int]] = {}
     honest: set[int] = set()  # baselines that repeat a value from before the first decision
+    lesser: list[Overwritten | WrongLag] = []  # these speak only where no copy is found
     for ahead in range(min(3, times)):
         skipped = baselines * bool(ahead)  # they meet every time already when `ahead` is 0
         close = shared_variance(
@@ -141,7 +110,7 @@ def suspects(screen: Screen) -> Iterator[Copy | Overwritten]:
         itself = close[:, own + baselines - skipped, own]  # (times, signals)
         close[:, own + baselines - skipped, own] = 0
         if ahead == 1:
-            yield from _overwritten(screen, itself)
+            lesser += _overwritten(screen, itself)
         for time, early, late in np.argwhere(close > _SCREEN).tolist():
             if early + skipped < baselines and screen.stage[time, late + baselines] == 0:
                 honest.update([early] * bool(close[time, early, late] > 0.9999))
@@ -150,13 +119,14 @@ def suspects(screen: Screen) -> Iterator[Copy | Overwritten]:
     # The pair that matches at most times comes first.
     for (early, late, ahead), hits in sorted(fired.items(), key=lambda item: -len(item[1])):
         x, y = screen.signals[early], screen.signals[late]
-        in_order = ahead or x.variable.nodes[0] < y.variable.nodes[-1]
-        if x.form == y.form == "value" and early not in honest and in_order and x.variable.role not in EXITS:
+        if x.form == y.form == "value" and early not in honest:
             yield Copy(x.variable, y.variable, ahead, tuple(hits))
+            lesser += [WrongLag(y.variable, x.variable, ahead)] * (ahead != 1)
+    yield from lesser
 
 
 def _overwritten(screen: Screen, itself: np.ndarray) -> Iterator[Overwritten]:
-    same = itself > 0.9999
+    same = itself > 0.95
     changing = np.count_nonzero((itself > 0) & (itself < 0.9), axis=0)
     # Where several repeat at once, that visit was skipped and its values were carried forward.
     alone = np.count_nonzero(same & ~same.all(axis=0), axis=1)[:, None] == 1
@@ -203,17 +173,3 @@ def _is_known_from(panel: Panel, decision: Node, earlier: Node) -> bool:
         for fit in fits
         for line in fit.known
     )
-
-
-def _is_a_lag(panel: Panel, early: Variable, late: Variable, ahead: int) -> bool:
-    """A lag has nothing of its own at the first time, and a lead has nothing at the last."""
-    if _EARLIER.search(late.name) and (ahead or not (early.repeated and late.repeated)):
-        return True
-    if not (ahead and early.repeated and late.repeated):
-        return False
-
-    def is_filler(end: Node, other: Node) -> bool:
-        x, y = paired(*panel.values(Signal(end.variable), [end, other]))
-        return not varied(x) or bool((x == y).all())
-
-    return is_filler(late.nodes[0], early.nodes[0]) and not is_filler(early.nodes[-1], late.nodes[-1])

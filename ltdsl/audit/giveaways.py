@@ -35,6 +35,9 @@ class Giveaway(NamedTuple):
     def judge(self, panel: Panel) -> Diagnostic | None:
         if self.target.form == "level" and self.signal.form != "missing" and self._has_many_levels(panel):
             return None  # one choice among several may well be ruled out
+        censoring = self.target.variable.role == "censor" and self.target.variable.repeated
+        if censoring and not self.variable.repeated and self.signal.form != "missing":
+            return None  # the date of entry rightly tells when the study's end will come
         pairs = [(x, y) for x, y in self.pairs if not panel.is_built_on(y, x)]
         is_first = len(pairs) == 1 and _previous(panel, pairs[0][1]) is None
         if len(pairs) > 1 and self.target.variable.role not in EXITS:

@@ -12,10 +12,12 @@ from ltdsl.compiler.timeline import EXITS, INTERVENTIONS, Node, Variable
 from ltdsl.compiler.values import leaves
 from ltdsl.diagnostics import listing
 
-_SPREAD = 500  # people taken evenly from the cohort
-_RARE = 24  # and at least this many of those who leave, or take a rare decision, at each node
-_MOST_RARE = 400
+_SPREAD = 320  # people taken evenly from the cohort
+_RARE = 16  # and at least this many of those who leave, or take a rare decision, at each node
+_MOST_RARE = 320
 _MOST_CELLS = 2_000_000
+_MOST_COUNTED = 2_000_000
+_SLACK = 2.0
 
 
 class Signal(NamedTuple):
@@ -27,15 +29,14 @@ class Signal(NamedTuple):
 
 
 class Panel:
-    def __init__(self, cohort: Cohort, people: Integers | None = None) -> None:
+    def __init__(self, cohort: Cohort, people: Integers | None = None, slack: float = 1.0) -> None:
         self.cohort, self.program, self.timeline = cohort, cohort.program, cohort.program.timeline
         self.people = people  # rising places in the cohort; None is everyone
         self.followed: list[int] = cohort.followed
         if people is not None:
             self.followed = np.searchsorted(people, cohort.followed).tolist()
         self.size = self.followed[0]
-        # A sample need only come near a limit for everyone to be looked at.
-        self.slack = 1.0 if people is None else 2.0
+        self.slack = slack  # a sample need only come within this factor of a limit, for everyone to be looked at
         # Decisions and censoring lines so far. Between two nodes of one stage, the order cannot matter.
         self.stage = list(accumulate(int(node.role in INTERVENTIONS) for node in self.timeline.nodes))
         self._matrix: Floats | None = None
@@ -48,20 +49,21 @@ class Panel:
 
     def _rows(self, nodes: Sequence[Node | None]) -> Floats:
         rows = np.full((len(nodes), self.size), np.nan)
+        array, cell = self.cohort.array, self.program.values.cell
         for row, node in zip(rows, nodes, strict=True):
             if node is None or not (count := self.followed[node.position]):
                 continue
-            if node.role in EXITS:
+            if node.variable.role in EXITS:
                 row[:count] = 1
                 row[: self.followed[node.position + 1]] = 0
             else:
-                row[:count] = self.take(self.cohort.array(self.program.values.cell(node))[0], count)
+                row[:count] = self.take(array(cell(node))[0], count)
         rows[np.isinf(rows)] = np.nan
         return rows
 
     def take(self, array: np.ndarray, count: int) -> np.ndarray:
         """The values of the panel's first `count` people, from an array of the cohort's."""
-        return array[:count] if self.people is None else array[self.people[:count]]
+        return array[:count] if self.people is None else array.take(self.people[:count])
 
     def at_risk(self, nodes: Sequence[Node | None]) -> Flags:
         counts = np.array([self.followed[node.position] if node else 0 for node in nodes])
@@ -93,14 +95,26 @@ class Panel:
         return bool(self.program.sources.definitions[node.position].inputs & earlier.variable.bits)
 
 
-def draw_sample(cohort: Cohort) -> Integers | None:
+def _places(cohort: Cohort, most: int) -> Integers:
+    """Up to so many people at even steps. They are sorted by their exit, so every length of follow-up is there."""
+    frequency = cohort.sample.frequency if "frequency" in cohort.program.units else None
+    total = cohort.followed[0] if frequency is None else int(frequency.sum())
+    steps = np.linspace(0, total - 1, min(total, most)).round().astype(np.intp)
+    return steps if frequency is None else np.searchsorted(np.cumsum(frequency), steps, side="right")
+
+
+def everyone(cohort: Cohort) -> Panel:
+    """In a table of counts, a row stands as often as its count."""
+    return Panel(cohort, _places(cohort, _MOST_COUNTED) if "frequency" in cohort.program.units else None)
+
+
+def draw_sample(cohort: Cohort) -> Panel | None:
     """The same people on every run; None where the cohort is small enough to screen whole."""
     timeline, followed = cohort.program.timeline, cohort.followed
     spread = int(np.clip(_MOST_CELLS // (len(timeline.times) * len(timeline.variables)), 100, _SPREAD))
-    if followed[0] <= 2 * spread:
+    if followed[0] <= 2 * spread and "frequency" not in cohort.program.units:
         return None
-    # People are sorted by their exit, so even steps cover every length of follow-up.
-    even = np.linspace(0, followed[0] - 1, spread).astype(np.intp)
+    even = _places(cohort, spread)
     groups = [np.arange(followed[node.position + 1], followed[node.position]) for node in timeline.where(*EXITS)]
     for node in timeline.where("decide", "outcome"):
         if node.variable.kind == "binary":
@@ -108,4 +122,5 @@ def draw_sample(cohort: Cohort) -> Integers | None:
             seen = taken[even[even < len(taken)]]
             groups += [np.flatnonzero(taken == level) for level in (0, 1) if np.count_nonzero(seen == level) < _RARE]
     each = max(1, min(_RARE, _MOST_RARE * spread // _SPREAD // max(1, len(groups))))
-    return np.unique(np.concatenate([even, *(group[:: max(1, len(group) // each)][:each] for group in groups)]))
+    rare = np.concatenate([even[:0], *(group[:: max(1, len(group) // each)][:each] for group in groups)])
+    return Panel(cohort, np.sort(np.concatenate([even, np.setdiff1d(rare, even)])), _SLACK)

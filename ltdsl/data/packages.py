@@ -1,5 +1,6 @@
 """The files of Excel, Stata, SAS and SPSS. Each reader is an extra."""
 
+import logging
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -26,6 +27,7 @@ def extra(module: str, name: str, needed_by: object) -> Any:
 def read_workbook(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.DataFrame, list[str]]:
     """The wanted columns of the sheet that has most of them, and its whole header."""
     fastexcel = extra("fastexcel", "excel", path)
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of every empty column
     try:
         book = fastexcel.read_excel(path)
         sheet, row, header = _find_sheet(book, uses, path)

@@ -47,6 +47,8 @@ def _typed(column: pl.Series, use: Use, decimal_comma: bool) -> pl.Series:
         return column.cast(pl.Null)
     if use == "text":
         return column
+    if use == "id" and column.head(_SAMPLE).str.contains(r"^\d+\.0+$").all():
+        column = column.str.replace(r"^(\d+)\.0+$", "${1}")  # as pandas writes whole numbers
     whole = column.cast(pl.Int64, strict=False)
     is_whole = whole.null_count() == column.null_count()
     if use == "id":
