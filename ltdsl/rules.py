@@ -14,3 +14,17 @@ def page(code: str) -> str:
 
 def summary(code: str) -> str:
     return " ".join(page(code).split("\n\n")[1].split())
+
+
+def index() -> str:
+    """docs/rules.md. Write it anew with `python -m ltdsl.rules > docs/rules.md`."""
+    rows = "".join(f"| [`{code}`](rules/{code}.md) | {summary(code)} |\n" for code in codes())
+    return (
+        "# Diagnostic codes\n\n"
+        "Each page gives the reason, with a wrong and a right example. `ltdsl rule CODE` prints the same text.\n\n"
+        f"| code | meaning |\n|---|---|\n{rows}"
+    )
+
+
+if __name__ == "__main__":
+    print(index(), end="")

@@ -1,5 +1,7 @@
 """The shell interface: a thin layer around `ltdsl.study`, with one file for each command."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -14,6 +16,13 @@ COMMANDS = ("init", "lint", "explain", "features", "audit", "run", "fmt", "rule"
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if sys.argv[1:2] == ["lint"]:
+            # Searching modules for garbage, on the way in and out, would take an eighth of its time.
+            gc.set_threshold(100_000)
+            atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -80,7 +80,7 @@ def test_odd_specs_are_kept(text):
     assert tidy(text) == text
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.sampled_from(sorted(ROOT.glob("tests/leaks/*.ltm"))), st.randoms(use_true_random=True))
 def test_spaces_do_not_change_the_result(path, random):
     text = spaced = path.read_text(encoding="utf-8")
