@@ -118,7 +118,7 @@ def steady(
     `plug_in` is the part of them that is no residual, `Q* − ψ`, before its sampling weight.
     """
     expected = moments.expected
-    own_freedom = np.minimum(2 * expected**2 / (moments.wobble + _TINY), 1e12)
+    own_freedom = 2 * expected**2 / (moments.wobble + 1e-12 * expected**2 + _TINY)
     # Only a risk has a variance that its mean implies, and so a working variance worth trusting.
     trust = PRIOR_FREEDOM / (PRIOR_FREEDOM + own_freedom) * is_risk
     unshrink = expected / np.maximum(moments.shrunk, 1e-6 * expected + _TINY)
@@ -140,7 +140,7 @@ def steady(
         seen = np.vecdot(residuals if sample.frequency is None else residuals * sample.frequency, residuals)
         wanted = (1 - trust[some]) * unshrink[some] * seen + trust[some] * expected[some]
         has_residuals = (seen > 1e-24 * wanted) & (wanted > 0)
-        residuals *= np.sqrt(np.where(has_residuals, wanted / (seen + _TINY) * by_unit[some], 1))[:, None]
+        residuals *= np.sqrt(np.divide(wanted * by_unit[some], seen, np.ones(len(seen)), where=has_residuals))[:, None]
         uncertain = variances(residuals, sample)
         residuals += everyone * fixed
         # The plug-in's variance rests on everyone, so it adds to the variance and hardly to its wobble.

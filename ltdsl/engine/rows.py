@@ -30,6 +30,9 @@ def mean_rows(analysis: Analysis, method: str) -> list[Row]:
     def add(row: Row, h: int, estimate: float, slopes: dict[int, float]) -> None:
         parts = [slope**2 * joint[r][r] for r, slope in slopes.items()]
         variance = sum(slopes[r] * slopes[s] * joint[r][s] for r in slopes for s in slopes)
+        # Regimes that have agreed so far differ only by rounding, which must not pass for an effect.
+        if row.reference and max(variance, estimate**2) < 1e-10 * sum(parts):
+            estimate = variance = 0.0
         freedom = pooled_freedom(parts, [freedoms[r] for r in slopes], means.ceiling)
         if method != "gcomp":
             row = row._replace(caution=caution(analysis.support[analysis.regimes[r]][h] for r in slopes))

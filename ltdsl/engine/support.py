@@ -11,7 +11,7 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.interface import Sample
-from ltdsl.engine.robust import Leaning, leaning
+from ltdsl.engine.robust import Leaning, leaning, units_of
 from ltdsl.engine.weights import Weights, at_horizons
 
 FEW = 20  # effective followers
@@ -28,12 +28,13 @@ class Support(NamedTuple):
     has_interval: bool
     truncated_weight: float  # the share of all their weight that the truncated ones hold
     leaning: Leaning
+    fewest: float  # effective followers: in all, or among those still at risk at the last step
 
 
 def caution(behind: Iterable[Support]) -> str | None:
     """What carries an estimate that rests on these regimes, if it is not their followers at large."""
     estimated = [one for one in behind if one.has_estimate]
-    said = ["few followers"] * any(one.leaning.people.effective < FEW for one in estimated)
+    said = ["few followers"] * any(one.fewest < FEW for one in estimated)
     said += ["truncation"] * any(one.truncated_weight >= MUCH_TRUNCATED for one in estimated)
     return ", ".join(said) or None
 
@@ -53,12 +54,17 @@ def support(
         varies = has_estimate and bool(seen.min() < seen.max())
         theirs, weight, capped = _among(sample, people), weight[people], np.isinf(marks[people])
         leans = leaning(weight, theirs)
+        # Those who had an early event count as followers, but cannot stand for the rest.
+        last = max((step.start for step in weights if step.start < horizon.position), default=0)
+        late, fewest = np.searchsorted(people, sample.followed[last]), leans.people.effective
+        if 0 < late < len(people):
+            fewest = min(fewest, units_of(weight[:late], _among(sample, people[:late]), clustered=False).effective)
         # The textbook variance takes no notice of this.
         is_alone = leans.units.effective < 1 + 1e-9 and context.program.settings.variance != "influence"
         truncated = sample.head_count(people[capped]) / max(followers, 1)
         held = float(theirs.mean(weight * capped) / theirs.mean(weight)) if truncated else 0.0
         events = sample.head_count(people[seen == 1]) if is_risk else None
-        found.append(Support(followers, events, truncated, has_estimate, varies and not is_alone, held, leans))
+        found.append(Support(followers, events, truncated, has_estimate, varies and not is_alone, held, leans, fewest))
         if not has_estimate:
             message = f"nobody follows `{regime.name}` to the outcome<when>, so it has no estimate there"
             hint = "the data say nothing about this regime: loosen it, or ask for earlier times"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 NO_NUMBER = "–"
 _CAUTIONS = {
-    "few followers": f"their weights are worth fewer than {FEW} equal followers",
+    "few followers": f"those still at risk are worth fewer than {FEW} followers of equal weight",
     "truncation": f"truncated weights hold {MUCH_TRUNCATED:.0%} or more of all the weight, which can bias the estimate",
 }
 
@@ -136,7 +136,7 @@ def _numbers(row: dict[str, Any]) -> tuple[str, str, str, str | None]:
     estimate, se = row["estimate"], row["se"]
     if estimate is None:
         return NO_NUMBER, NO_NUMBER, NO_NUMBER, None
-    scale = se or abs(estimate) / 10 or 1
+    scale = se or abs(estimate) / 10 or 0.1
     is_ratio = row["measure"] in ("ratio", "odds_ratio")  # its standard error is on another scale
     usual = 3 if is_ratio or abs(estimate) >= 1 else 4
     digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 or is_ratio else 1))

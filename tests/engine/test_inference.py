@@ -255,3 +255,22 @@ def test_effective_followers_and_truncated_weight_describe_the_weights():
     weights, found = result.weights["weight"].to_numpy(), result.followers.row(0, named=True)
     assert found["effective"] == pytest.approx(weights.sum() ** 2 / (weights @ weights))
     assert found["truncated_weight"] == pytest.approx(weights[weights >= 10].sum() / weights.sum())
+
+
+def test_many_early_events_do_not_hide_that_few_followers_are_left():
+    data = cohort(3000).with_columns(a_3=(pl.col("own") % 60 == 0).cast(int))
+    result = run(CURVE + "estimate always at 2, 3", data, truncate=0.1)
+    assert result.followers["effective"].min() > 50
+    assert ["few followers" in (said or "") for said in result.estimates["caution"]] == [False, True]
+
+
+@pytest.mark.parametrize("variance", ["robust", "influence"])
+def test_regimes_that_have_agreed_so_far_differ_by_nothing(variance):
+    result = run(CURVE + "regime stop: a = t < 3\nestimate stop vs always", cohort(), variance=variance)
+    found = result.estimates.filter(measure="difference").select("estimate", "se", "p_value").rows()
+    assert found[:2] == [(0, 0, None)] * 2 and all(found[2])
+
+
+def test_an_outcome_that_the_model_fits_exactly_leaves_the_plug_ins_variance():
+    data = cohort().with_columns(z=pl.col("w") + pl.col("a_1"))
+    assert row(run(POINT, data), "mean")["se"] == pytest.approx(data["w"].std() / len(data) ** 0.5)
