@@ -49,16 +49,22 @@ def draw(people, seed, forced=None):
     return pl.DataFrame({**columns, "y": y})
 
 
+def tally(learner, rows, truth):
+    bias, sd = rows["estimate"].mean() - truth, rows["estimate"].std()
+    covered = ((rows["lower"] <= truth) & (truth <= rows["upper"])).mean()
+    cells = f"{bias:+.4f} | {sd / len(rows) ** 0.5:.4f} | {sd:.4f} | {rows['se'].mean():.4f} | {covered:.1%}"
+    return f"| `{learner}` | {len(rows)} | {cells} |"
+
+
 if __name__ == "__main__":
     runs, people = (int(sys.argv[i]) if sys.argv[i:] else usual for i, usual in ((1, 300), (2, 2000)))
-    truth = draw(4_000_000, 0, 1)["y"].mean() - draw(4_000_000, 0, 0)["y"].mean()
-    print(f"The true risk difference is {truth:.4f}. {runs} runs of {people:,} people.\n")
-    print("| learner | bias | its standard error | sd of the estimates | mean se | coverage |")
-    for learner in LEARNERS:
-        study = ltdsl.compile(SPEC.format(learner=learner))
-        results = (study.run(draw(people, seed), progress=False) for seed in range(1, runs + 1))
-        rows = pl.concat(result.estimates.filter(measure="difference") for result in results)
-        bias, sd = rows["estimate"].mean() - truth, rows["estimate"].std()
-        covered = ((rows["lower"] <= truth) & (truth <= rows["upper"])).mean()
-        cells = f"{bias:+.4f} | {sd / runs**0.5:.4f} | {sd:.4f} | {rows['se'].mean():.4f} | {covered:.1%}"
-        print(f"| `{learner}` | {cells} |", flush=True)
+    truth = draw(2_000_000, 0, 1)["y"].mean() - draw(2_000_000, 0, 0)["y"].mean()
+    print(f"The true risk difference is {truth:.4f}. Each run has {people:,} people.\n")
+    print("| learner | runs | bias | its standard error | sd of the estimates | mean se | coverage |")
+    found = {learner: [] for learner in LEARNERS}
+    for seed in range(1, runs + 1):
+        for learner, rows in found.items():
+            result = ltdsl.compile(SPEC.format(learner=learner)).run(draw(people, seed), progress=False)
+            rows.append(result.estimates.filter(measure="difference"))
+            if seed % 10 == 0 or seed == runs:
+                print(tally(learner, pl.concat(rows), truth), file=None if seed == runs else sys.stderr, flush=True)
