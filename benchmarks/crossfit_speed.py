@@ -39,6 +39,7 @@ regime always: treat = 1
 regime never:  treat = 0
 estimate always vs never
 set folds = 5
+set fit_on = followers    # as cleverly does; lmtp fits on everyone
 """
 LEARNERS = {
     "glm": "glm",
@@ -70,7 +71,7 @@ def peer(*command):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("learner", choices=LEARNERS)
-    parser.add_argument("--people", type=int, default=10_000)
+    parser.add_argument("--people", type=int, default=5_000)
     parser.add_argument("--cleverly", default=sys.executable, help="a Python that has cleverly")
     asked = parser.parse_args()
     table, cores = wide_table(asked.people), thread_count()

@@ -49,7 +49,8 @@ def boosting(
         booster.free_dataset()
 
     def predict(x: Floats) -> Floats:
-        return link.inverse(centre + scale * np.mean([_scores(booster, x, 0, trees) for booster in boosters], axis=0))
+        each = [link.inverse(centre + scale * _scores(booster, x, 0, trees)) for booster in boosters]
+        return np.asarray(np.mean(each, axis=0))
 
     return Solution(predict, validated)
 
