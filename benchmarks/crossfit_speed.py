@@ -21,7 +21,7 @@ from cohort import simulate
 import ltdsl
 from ltdsl.threads import thread_count
 
-HERE = Path(__file__).parent
+PEERS = Path(__file__).parent / "peers"
 VISITS = 5
 SPEC = """
 data wide by id
@@ -82,8 +82,8 @@ def main():
         ways = dict.fromkeys([(1, cores), (cores, 1)])  # jobs, and threads in each
         found = {
             "ltdsl": ours(table, asked.learner),
-            "cleverly": min(peer(asked.cleverly, HERE / "crossfit_cleverly.py", *given, *way) for way in ways),
-            "lmtp": peer("Rscript", HERE / "crossfit_lmtp.R", *given, cores),
+            "cleverly": min(peer(asked.cleverly, PEERS / "crossfit_cleverly.py", *given, *way) for way in ways),
+            "lmtp": peer("Rscript", PEERS / "crossfit.R", *given, cores),
         }
     print(f"{asked.learner}, {asked.people:,} people, {cores} cores\n| | seconds | × ltdsl | always | never |")
     for name, (seconds, always, never) in found.items():

@@ -46,11 +46,11 @@ def standardised():
     return StandardScaler().fit(X, sample_weight=WEIGHTS).transform(X)
 
 
-@pytest.mark.parametrize("link", ["Probit", "CLogLog", "LogLog", "Logit"])
+@pytest.mark.parametrize("link", ["Probit", "CLogLog", "LogLog", "Cauchy"])
 def test_other_links_match_statsmodels(link):
     family = sm.families.Binomial(getattr(sm.families.links, link)())
     expected = sm.GLM(FRACTION, sm.add_constant(X), family, var_weights=WEIGHTS).fit(tol=1e-12)
-    model = fit(learner("glm", link=link.lower()), FRACTION, WEIGHTS)
+    model = fit(learner("glm", link=link.lower().replace("cauchy", "cauchit")), FRACTION, WEIGHTS)
     np.testing.assert_allclose(means(model), expected.mu, atol=1e-6)
     np.testing.assert_allclose(model.summary.coefficients[0], expected.params, rtol=1e-4)
 
