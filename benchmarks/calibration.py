@@ -44,7 +44,11 @@ def measure(learner, truth, people, seed):
     eta, true = model.predict(new)[0], expit(truth(new))
     line = choose(LearnerChoice()).fit(training(np.array([new[0], eta - eta[0]]), true)).summary.coefficients[0]
     error = (expit(eta) - true)[np.argsort(eta)]
-    return (line[1] if np.ptp(eta) else np.inf) if np.ptp(true) else np.nan, np.abs(error.reshape(10, -1).mean(axis=1)).mean(), seconds
+    return (
+        (line[1] if np.ptp(eta) else np.inf) if np.ptp(true) else np.nan,
+        np.abs(error.reshape(10, -1).mean(axis=1)).mean(),
+        seconds,
+    )
 
 
 if __name__ == "__main__":
