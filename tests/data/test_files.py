@@ -263,5 +263,9 @@ def test_an_output_is_whole_or_absent_and_never_an_input(tmp_path):
         raise KeyboardInterrupt
     assert [one.read_text() for one in tmp_path.iterdir()] == ["before"]
     (tmp_path / "link.csv").symlink_to(path)
+    path.chmod(0o600)
+    with replacing(tmp_path / "link.csv") as partial:
+        partial.write_text("after")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("after", 0o600)
     with pytest.raises(ltdsl.DataError, match="is an input"):
         check_output(tmp_path / "link.csv", [path])
