@@ -11,6 +11,7 @@ import polars as pl
 from ltdsl.assess import concerns, describe, history, positivity, probabilities, regressions, sensitivity, weights
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.put_back import PutBack, put_back
+from ltdsl.assess.targeting import Targeting
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.plan.lazy import time_type
 from ltdsl.threads import single_threaded_blas
@@ -158,7 +159,7 @@ class Assessment:
     @cached_property
     def targeting(self) -> pl.DataFrame:
         """Each step's ε, and the mean of its term of the influence curve before and after it."""
-        return self._each(regressions.Targeting, lambda watched: watched.targeting, self._watched)
+        return self._each(Targeting, lambda watched: watched.targeting, self._watched)
 
     @cached_property
     def influential(self) -> pl.DataFrame:

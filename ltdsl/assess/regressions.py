@@ -13,6 +13,7 @@ from ltdsl.arrays import Flags, Floats, Integers, Rows
 from ltdsl.assess.covariates import standardised
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import Comparison, head_count, read_groups
+from ltdsl.assess.targeting import Targeting, of_clever_covariate, of_update
 from ltdsl.compiler.program import Step
 from ltdsl.engine.backward import BackwardPass, Update
 from ltdsl.engine.folds import held_out
@@ -22,17 +23,6 @@ from ltdsl.learners.links import Link
 EXTREME = 1e-4
 SPARSE = 10
 _KEY_FEATURES = 6
-
-
-class Targeting(NamedTuple):
-    regime: str
-    time: float | None
-    step: str
-    horizon: float | None
-    followers: int
-    epsilon: float  # on the link's scale
-    before: float  # the mean of this step's term of the influence curve, on the outcome's scale
-    after: float
 
 
 class Calibration(NamedTuple):
@@ -95,6 +85,8 @@ class Watched:
             self._pass.run()
         self.targeting.reverse()
         self.predictions.reverse()
+        if evidence.program.settings.targeting == "covariate":
+            self.targeting = list(of_clever_covariate(evidence))
         self.calibration = [
             Calibration(*key, one.group, one.people, *self._unscaled(one.predicted, one.observed), self._wide(one.se))
             for key in self._calibration
@@ -117,22 +109,9 @@ class Watched:
 
     def _watch(self, update: Update) -> None:
         with self._lock:
-            self._target(update)
+            self.targeting += reversed(list(of_update(self.evidence, update, self.evidence.analysis.horizons)))
             self._fit(update)
             self._predict(update)
-
-    def _target(self, update: Update) -> None:
-        evidence, people = self.evidence, update.followers.people
-        response, initial = (
-            held_out(self.context.folds, by_fold, people) for by_fold in (update.response, update.initial)
-        )
-        shares = update.followers.inverse * evidence.mass[people] * self.scale.width / evidence.sample.people
-        before, after = (response - self.link.inverse(initial)) @ shares, update.residual @ shares
-        horizons, followers = self._pass.batch.horizons[update.horizons], evidence.sample.head_count(people)
-        keys = update.regime.name, *evidence.when(update.step)
-        for h in reversed(range(len(horizons))):
-            horizon = evidence.timeline.time_of(horizons[h])
-            self.targeting.append(Targeting(*keys, horizon, followers, update.epsilon[h], before[h], after[h]))
 
     def _fit(self, update: Update) -> None:
         """The response against its prediction as observed, among the people in the fit."""

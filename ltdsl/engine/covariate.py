@@ -1,5 +1,7 @@
 """The textbook TMLE of one step, which targets a difference with one clever covariate."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ltdsl.arrays import Floats, Numbers, indices
@@ -20,9 +22,17 @@ from ltdsl.learners.links import CERTAIN, Link, expit
 
 
 def clever_covariate_tmle(
-    context: Context, weights: dict[Regime, Weights], signs: dict[Regime, int], horizon: Node, leanings: list[Leaning]
+    context: Context,
+    weights: dict[Regime, Weights],
+    signs: dict[Regime, int],
+    horizon: Node,
+    leanings: list[Leaning],
+    watcher: Callable[[float, Floats, Floats], None] | None = None,
 ) -> tuple[float, Floats, float]:
-    """The estimate of Σ sign × mean, its influence curve, and the degrees of freedom of its variance."""
+    """The estimate of Σ sign × mean, its influence curve, and the degrees of freedom of its variance.
+
+    A watcher is given ε, and H (Y − Q) before and after it.
+    """
     program, sample = context.program, context.sample
     link = scale_of(program.timeline.outcome).link
     (step,) = (step for step in program.steps[next(iter(signs))] if step.start < horizon.position)
@@ -68,6 +78,8 @@ def clever_covariate_tmle(
     assert regression  # the caller has seen followers
     plug_in = influence - estimate
     residual = y[at_start] - link.inverse(offset + epsilon * h)
+    if watcher:
+        watcher(epsilon, h * (y[at_start] - link.inverse(offset)), h * residual)
     weight = np.ones(sample.rows) if sample.weight is None else sample.weight
     influence = weight * (plug_in + np.pad(h * residual, (0, sample.rows - len(h))))
     check_mean_zero(influence, sample)

@@ -98,6 +98,19 @@ def test_targeting_and_the_outcome_regression(point):
     assert methods == pytest.approx(expected | {"tmle": result.estimates["estimate"][0]})
 
 
+def test_the_textbook_form_shows_its_own_epsilon(point):
+    _, x, b, a, y, g, w = point
+    eta = sm.Logit(y, sm.add_constant(np.c_[x, b, a])).fit(disp=0).fittedvalues
+    clever = w - (1 - a) / np.maximum(1 - g, 0.1)
+    row = ltdsl.compile(POINT, {"targeting": "covariate"}).run(point_table()).assess.targeting.row(0, named=True)
+    expected = (
+        sm.GLM(y, clever, sm.families.Binomial(), offset=eta).fit().params[0],
+        np.mean(clever * (y - expit(eta))),
+        0,
+    )
+    assert (row["epsilon"], row["before"], row["after"]) == pytest.approx(expected, abs=1e-7)
+
+
 def test_each_bound_gives_what_a_run_with_it_gives(point):
     table = point[0].assess.truncation.filter(measure="difference")
     assert table.filter("as_run")["bound"].item() == 0.1
