@@ -45,7 +45,7 @@ SPECS = {
     "long sum": (40_000, lambda n: study(24, f"feature f = {each('x', n, ' + ')}")),
     "long sum at each time": (40_000, lambda n: study(5_000, f"model a ~ I({each('x', n, ' + ')})")),
     "chain of features": (10_000, lambda n: study(5, "feature f0 = x", each("feature f{i} = f{before} + 1", n))),
-    "doubling features": (28, lambda n: study(5, "feature f0 = a", each("feature f{i} = f{before} * f{before}", n), f"model a ~ f{n}")),
+    "doubling features": (28, lambda n: study(5, "feature f0 = x > 0", each("feature f{i} = if x then f{before} else f{before}", n), f"model a ~ f{n}", f"regime r: a = f{n}")),
     "brackets": (40_000, lambda n: study(5, f"feature f = {'(' * n}x{')' * n}")),
     "signs": (40_000, lambda n: study(5, f"model a ~ I({'-' * n}x)")),
     "variants": (5_000, lambda n: study(1_000, each('variant "v{i}" {{ set seed = {i} }}', n))),

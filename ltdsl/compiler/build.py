@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from math import inf
 
+from ltdsl import limits
 from ltdsl.compiler.availability import Availability
 from ltdsl.compiler.dated.lowering import lowered
 from ltdsl.compiler.dated.undated import undated_uses
@@ -37,7 +38,11 @@ def build(
     try:
         with findings.collect():
             program = _program(spec, overrides, estimators or {})
-            for variant in spec.named(n.Variant, lambda variant: variant.name).values():
+            variants = spec.named(n.Variant, lambda variant: variant.name).values()
+            # Each variant is about as much work as the study, so too many can be refused at once.
+            if (expected := len(variants) * (limits.COMPILE_STEPS - findings.steps_left)) > findings.steps_left:
+                findings.spend(int(expected), [*variants][-1].span)
+            for variant in variants:
                 with findings.collect():
                     # A variant's own settings are its point, so overrides yield to them.
                     own = {line.name.name for line in variant.statements if isinstance(line, n.Setting)}

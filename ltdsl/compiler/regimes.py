@@ -79,11 +79,12 @@ def _add_rule(availability: Availability, regime: Regime, node: Node, rule: n.Ex
 
 def _check_fits(value: Value, node: Node, rule: n.Expression) -> None:
     kind = node.variable.kind
-    if value.op == "if":
-        for branch in value.operands[1:]:
-            _check_fits(branch, node, rule)
-    elif (value.text and kind != "category") or (
-        kind == "binary" and value.is_constant and value.leaf not in (0, 1, None)
+    parts = {value}
+    while choices := {part for part in parts if part.op == "if"}:  # a set, as features can share a branch many times
+        parts = (parts - choices) | {branch for choice in choices for branch in choice.operands[1:]}
+    if any(
+        (part.text and kind != "category") or (kind == "binary" and part.is_constant and part.leaf not in (0, 1, None))
+        for part in parts
     ):
         hint = "a binary decision is 0 or 1; for a random one, write `bernoulli(0.5)`" if kind == "binary" else ""
         raise refuse("type", f"`{node.name}` is {kind}, and this rule gives it another value", rule.span, hint)

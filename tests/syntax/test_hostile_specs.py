@@ -29,6 +29,11 @@ REFUSED = {
     "variants within variants": (study(2, 'variant "v" {' * 2_000 + "}" * 2_000), "limit"),
     "features, each from the last": (study(1, "feature f0 = x", chain(range(1, 1_500))), "limit"),
     "features, each from the next": (study(2, "feature g = since(f1500)", chain(range(1_500, 0, -1))), "limit"),
+    "a product of flagged values": (
+        study(2, f"model a ~ {':'.join(f'v{i}' for i in range(1, 200))}", measure="v{1..200} else flagged"),
+        "limit",
+    ),
+    "many variants": (study(100, *(f'variant "v{i}" {{}}' for i in range(1_000))), "limit"),
     "a huge grid": (study("1e18"), "limit"),
     "a flood of errors": (study(2, *(f"feature f{i} = u{i}" for i in range(2_000))), "limit"),
 }
@@ -41,6 +46,12 @@ def test_it_ends_in_a_diagnostic(name):
         ltdsl.compile(text)
     assert code in {found.code for found in error.value.diagnostics}
     assert len(str(error.value).encode()) < 100_000
+
+
+def test_shared_branches_are_not_walked_once_for_each_path():
+    doubling = [f"feature f{i} = if x > {i} then f{i - 1} else f{i - 1}" for i in range(1, 29)]
+    with pytest.raises(ltdsl.SpecError, match="another value"):
+        ltdsl.compile(study(2, "feature f0 = x > 0", *doubling, "regime r: a = if w then f28 else 2"))
 
 
 def steps(text, monkeypatch):
