@@ -23,12 +23,14 @@ _SUMMARIES = (
     "the change in {}",
     "the time at which {} is first 1",
 )
-_HIGHEST, _LOWEST = 0, 1
+_HIGHEST, _LOWEST, _LAST = 0, 1, 2
 _LENGTHS = ("the length of follow-up", "the length of follow-up of those who leave")
 
 _SCREEN, _SCREEN_CUT, _SCREEN_LENGTH = 0.6, 0.3, 0.15  # r²; a binary baseline can only cut a summary in two
 _TRIED = 4  # of a baseline's closest summaries
-_DISORDER, _DISORDER_COARSE = 0.01, 0.06  # coarse: with the length of follow-up, or between two binary values
+_DISORDER_COARSE = 0.06  # with the length of follow-up, or between two binary values
+_DISORDER_SINGLE = 0.03  # with one of the values
+_DISORDER = 0.01  # a mean may honestly come close to the trait that it measures
 _FEWEST, _CHI_SQUARE = 8, 30
 
 
@@ -44,7 +46,7 @@ class Summary(NamedTuple):
         return self.signal.variable
 
     def judge(self, panel: Panel) -> Diagnostic | None:
-        baseline = panel.values(self.signal, self.signal.variable.nodes)[0]
+        baseline = panel.values(self.signal, self.variable.nodes[:1])[0]
         if self.nodes:
             history = panel.values(Signal(self.nodes[0].variable), self.nodes)
             summary = _summarise(history)[self.which]
@@ -56,7 +58,8 @@ class Summary(NamedTuple):
         x_ranks, y_ranks = ranks(x), ranks(y)
         shared, misfit = 1 - unexplained(x_ranks, y_ranks), disorder(x_ranks, y_ranks) / panel.slack
         both_binary = is_binary(x) and is_binary(y)
-        limit = _DISORDER_COARSE if both_binary or not self.nodes else _DISORDER
+        limit = _DISORDER_SINGLE if self.which <= _LAST else _DISORDER
+        limit = _DISORDER_COARSE if both_binary or not self.nodes else limit
         if misfit > limit or len(x) * shared * panel.slack < _CHI_SQUARE:
             return None
         if both_binary and not self._is_ever(x, y, shared, panel.slack):
@@ -98,7 +101,7 @@ class Summary(NamedTuple):
             agreement = 1 - disorder(ranks(x), ranks(y))
             evidence = f"their orders agree to {agreement:.1%}, over {counted(len(x))}"
         message = f"{panel.describe(self.signal, variable.nodes)} reproduces {what} ({evidence})"
-        message += ", though it is declared to be known at baseline"
+        message += ", though it is declared to be known at the start"
         hint = "a baseline must be what was known at entry: remove it, or use a feature such as `max(x[..t-1])`"
         if self.signal.form == "missing":
             hint = "it was recorded according to what happened later: remove it, or recover the values known at entry"
@@ -107,7 +110,11 @@ class Summary(NamedTuple):
 
 
 def suspects(screen: Screen) -> Iterator[Summary]:
-    if not screen.baselines:
+    # A measure that never changes is a baseline by another name.
+    first, last = screen.matrix[screen.rows[[0, -1]]]
+    lasting = ((first == last) | np.isnan(last)).all(axis=1) & (screen.stage[0] == 0) & (screen.stage[-1] >= 0)
+    fixed = [row for row in np.flatnonzero(lasting).tolist() if row < screen.baselines or _is_fixed(screen, row)]
+    if not fixed:
         return
     panel, series = screen.panel, _series(screen)
     later = [_lengths(panel)]
@@ -115,21 +122,29 @@ def suspects(screen: Screen) -> Iterator[Summary]:
         longest = max(map(len, series))
         rows = [[node.position for node in nodes] + [-1] * (longest - len(nodes)) for nodes in series]
         later.append(_summarise(panel.matrix()[np.array(rows).T]).reshape(-1, panel.size))
-    baselines = screen.scores.part(np.s_[0, : screen.baselines])
+    baselines = screen.scores.part((0, fixed))
     summaries = np.concatenate(later)
-    close = shared_variance(baselines, scores(summaries))  # (baselines, lengths + summaries × series)
+    scored = scores(summaries)
+    close = shared_variance(baselines, scored)  # (baselines, lengths + summaries × series)
+    close *= scored.seen.sum(axis=1) >= _FEWEST
     fired = close > np.where(np.arange(len(summaries)) < len(_LENGTHS), _SCREEN_LENGTH, _SCREEN_CUT)
     for row in np.flatnonzero(fired.any(axis=1)).tolist():
+        signal = screen.signals[fixed[row]]
         columns = np.flatnonzero(fired[row])
-        cuts = _are_apart(screen.matrix[screen.rows[0, row]], summaries[columns])
+        cuts = _are_apart(screen.matrix[screen.rows[0, fixed[row]]], summaries[columns])
         columns = columns[cuts | (close[row, columns] > _SCREEN) | (columns < len(_LENGTHS))]
         closest = columns[np.argsort(-close[row, columns].round(5), kind="stable")].tolist()
         for column in [column for place, column in enumerate(closest) if place < _TRIED or column < len(_LENGTHS)]:
             if column < len(_LENGTHS):
-                yield Summary(screen.signals[row], (), column)
+                yield Summary(signal, (), column)
             else:
                 which, number = divmod(column - len(_LENGTHS), len(series))
-                yield Summary(screen.signals[row], series[number], which)
+                yield Summary(signal, series[number], which)
+
+
+def _is_fixed(screen: Screen, row: int) -> bool:
+    history = screen.matrix[screen.rows[:, row]]
+    return bool(((history == history[0]) | np.isnan(history)).all())
 
 
 def _are_apart(baseline: Floats, summaries: Floats) -> Flags:

@@ -1,6 +1,5 @@
 """A column that holds another's later value."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -151,7 +150,7 @@ def _match(panel: Panel, pairs: Pairs, fewest: int) -> list[Floats] | None:
         return None
     if len(late.nodes) == 1 or late.role in EXITS:
         if late.role in COVARIATES:
-            return both if (both[0] == both[1]).all() and not _is_fixed(early, late, both[1]) else None
+            return both if (both[0] == both[1]).all() else None
         return both if misfit <= (_EXACT if is_binary(both[1]) else _NEAR_ALONE) else None
     other = late.nodes[last == late.nodes[0]]
     rivals = [late.latest_before(x.position) or (other if len(pairs) == 1 else None) for x, _ in pairs]
@@ -159,11 +158,6 @@ def _match(panel: Panel, pairs: Pairs, fewest: int) -> list[Floats] | None:
     if np.count_nonzero(y != rival) * panel.slack < fewest:
         return None
     return both if misfit + _EXACT <= unexplained(x, rival) / 10 else None
-
-
-def _is_fixed(early: Variable, late: Variable, values: Floats) -> bool:
-    """The likes of `sex1` and `sex2`: one trait, asked again."""
-    return re.sub(r"\d", "", early.name) == re.sub(r"\d", "", late.name) and len(np.unique(values)) < _SINGLE_ROWS
 
 
 def _is_known_from(panel: Panel, decision: Node, earlier: Node) -> bool:

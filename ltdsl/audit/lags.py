@@ -13,8 +13,8 @@ from ltdsl.audit.panel import Panel, Signal
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
 from ltdsl.diagnostics import Diagnostic, Label, counted
 
-_LAG = re.compile(r"(?i)(?<!f)lag|prev(?!al|ent)|[._](l|t?m)\d$|minus\d")
-_EARLIER = re.compile(rf"{_LAG.pattern}|(?<![a-z])(last|prior|past|old|pre|before)|[._]t\d$")
+_LAG = re.compile(r"(?i)(?<!f)lag(?!e(?!d))|prev(?!al|ent)|[._](l|t?m)\d$|minus\d")
+_EARLIER = re.compile(rf"{_LAG.pattern}|(?<![a-z])(last|prior|past|old|pre|before)(?-i:(?![a-z]))|[._]t\d$")
 _FURTHER_BACK = re.compile(r"(?i)(lag|prev|[._]l|[._]t?m|minus)[a-z]*[._]?([2-9]|\d\d)|(lag|prev).*(lag|prev|[._]2$)")
 _FEWEST = 8  # rows that tell a wrong lag from the right one
 

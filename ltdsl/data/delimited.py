@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -43,7 +44,8 @@ def read_delimited(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.DataF
     places = match_columns(layout.header, uses, str(path))
     if not places:
         return pl.DataFrame(), layout.header
-    body = raw[layout.start :].rstrip(b"\r\n\x1a")
+    tail = raw[-10_000:]
+    body = raw[layout.start : len(raw) - len(tail) + len(tail.rstrip(b"\r\n\x1a"))]
     del raw
     table = _parse(body, layout, places, uses or {}) if _is_regular(body, layout) else None
     if table is None or _has_empty_row(table):
@@ -140,11 +142,12 @@ def _parse(body: bytes, layout: _Layout, places: Mapping[str, int], uses: Mappin
 
     columns = list(zip(*(row for row in layout.sample if len(row) == len(layout.header)), strict=True))
     if columns and layout.separator != ";":
-        plain = [place for name, place in places.items() if uses.get(name, "any") == "any"]
-        try:
-            return read({place: _foretold(columns[place]) for place in plain})
-        except pl.exceptions.ComputeError:
-            pass  # a decimal or a word stands further down
+        types = {place: _foretold(columns[place]) for name, place in places.items() if uses.get(name, "any") == "any"}
+        with suppress(pl.exceptions.ComputeError):
+            return read(types)
+        if pl.Float64 in types.values():  # so the mark is a point, and a decimal may stand further down
+            with suppress(pl.exceptions.ComputeError):
+                return read({place: pl.Float64 if kind == pl.Int64 else kind for place, kind in types.items()})
     return read({})
 
 

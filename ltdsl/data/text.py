@@ -36,36 +36,41 @@ def _stripped(column: pl.Series) -> pl.Series:
 def _points_over_commas(column: pl.Series) -> int:
     """How many more values can only have a decimal point than can only have a decimal comma."""
     sample = column.drop_nulls().head(_SAMPLE)
-    if not sample.str.contains("[.,]").any():
+    if sample.str.contains(r"\d").any() and not sample.str.contains("[.,]").any():
         sample = column.filter(column.str.contains_any([".", ","])).head(_SAMPLE)
     sample = sample.filter(sample.str.contains(r"^[-+−]?\d*[.,]\d+([eE][-+]?\d+)?$") & ~sample.str.contains(THOUSANDS))
     return len(sample) - 2 * int(sample.str.contains(",", literal=True).sum())
 
 
+def _has_padding(digits: pl.Series) -> bool:
+    """Whether some whole number is spelled with a leading zero or plus."""
+    odd = digits.filter(digits < "1")  # all that start with a zero or a sign
+    return bool((odd.cast(pl.Int64).cast(pl.String) != odd).any())
+
+
 def _typed(column: pl.Series, use: Use, decimal_comma: bool) -> pl.Series:
     if column.null_count() == len(column):
         return column.cast(pl.Null)
-    if use == "text":
+    if use == "text" or not column.drop_nulls().head(_SAMPLE).str.contains(rf"\d|{NO_NUMBER}").any():
         return column
     if use == "id" and column.head(_SAMPLE).str.contains(r"^\d+\.0+$").all():
         column = column.str.replace(r"^(\d+)\.0+$", "${1}")  # as pandas writes whole numbers
     whole = column.cast(pl.Int64, strict=False)
     is_whole = whole.null_count() == column.null_count()
     if use == "id":
-        return whole if is_whole and (whole.cast(pl.String) == column).all() else column
+        return whole if is_whole and not _has_padding(column) else column
     if is_whole:
         return whole if use == "any" or whole.n_unique() == column.n_unique() else column
-    if not column.drop_nulls().head(_SAMPLE).str.contains(rf"\d|{NO_NUMBER}").any():
-        return column
     written = column.str.replace("−", "-", literal=True)
     if decimal_comma:
         # The marks change places, so that 1.234 is no number here, as 1,234 is none beside decimal points.
-        written = written.str.replace_many([",", "."], [".", ","]).zip_with(column.str.contains(r"\d"), column)
+        written = written.str.replace_many([",", "."], [".", ","])
     numbers = written.cast(pl.Float64, strict=False)
     words = column.filter(numbers.is_null()).drop_nulls()
-    if words.str.contains(NO_NUMBER).all():
-        merges = numbers.drop_nulls().n_unique() < column.filter(numbers.is_not_null()).n_unique()
-        return column if use == "levels" and merges else numbers
+    if words.str.contains(NO_NUMBER).all() and (
+        use == "any" or numbers.drop_nulls().n_unique() == column.filter(numbers.is_not_null()).n_unique()
+    ):
+        return numbers
     if use == "levels":
         return column
     # A value that did not pass must not pass later for another number once the decimal mark is forgotten.

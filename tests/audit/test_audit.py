@@ -82,6 +82,8 @@ LEAKS = {
     "ever treated": ("baseline", "x", TREAT.max(), "false-baseline", "whether `treat` is ever 1"),
     "ever died": ("baseline", "x", DIED.max(), "false-baseline", "whether `died` is ever 1"),
     "ever low": ("baseline", "x", LAB.min() < -1, "false-baseline", "lowest value of `lab`"),
+    "ever treated, as a measure": ("measure", "x", TREAT.max(), "false-baseline", "whether `treat` is ever 1"),
+    "a total that counts today": ("measure", "x", TREAT.cum_sum(), "future-copy", "equals `treat[t]`"),
     "last": ("baseline", "x", LAB.last(), "false-baseline", "last value of `lab`"),
     "total": ("baseline", "x", TREAT.sum(), "false-baseline", "total of `treat`"),
     "log of a mean": ("baseline", "x", (LAB.mean() + 9).log(), "false-baseline", "mean of `lab`"),
@@ -161,6 +163,20 @@ def test_one_late_value_among_everyone_stops_the_run():
     ):
         with pytest.raises(ltdsl.DataError, match=r"1 value of `drawn(_1)?` at t = 1, for 1 person \(id 777\)"):
             ltdsl.compile(text).run(data)
+
+
+def test_a_dated_spec_is_explained_without_data():
+    assert "Polars plan" in ltdsl.compile(DATED).explain()
+
+
+def test_leaks_in_a_study_without_a_grid():
+    table = cohort().filter(pl.len().over("id") == 4).pivot("visit", index=["id", "age"])
+    text = "baseline age, x\nmeasure lab_1\ndecide treat_1\nmeasure lab_2\ndecide treat_2\nmeasure lab_3\n"
+    text += "decide treat_3\noutcome died_4: binary\nregime r: treat_1 = 1\nestimate r"
+    assert alarms(text, table.with_columns(x=pl.col("own_1"))) == []
+    ever, copy = alarms(text, table.with_columns(x=pl.max_horizontal("^treat_[123]$"), lab_2=pl.col("lab_3")))
+    assert "whether `treat_1`, `treat_2` and `treat_3` is ever 1" in ever.message
+    assert "`lab_2` equals `lab_3`" in copy.message
 
 
 def test_the_same_day_is_not_after():
