@@ -15,7 +15,7 @@ from ltdsl.engine.denominators import choosing, levels, observed, of_each_level
 
 EXTREME = 0.01
 SURPRISING = 0.001
-_BINS = 25
+_BINS = 40
 
 
 class Choice(NamedTuple):

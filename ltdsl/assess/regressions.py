@@ -96,7 +96,7 @@ class Watched:
             Residual(
                 *key, one.group, one.people, one.value, self._wide(one.observed - one.predicted), self._wide(one.se)
             )
-            for key in self._residuals
+            for key in sorted(self._residuals, key=lambda key: (self._features or []).index(key[1]))
             for one in read_groups(np.sum(self._residuals[key], axis=0))
         ]
         del self._pass, self._arriving
@@ -146,10 +146,13 @@ class Watched:
         """Those that go most with the outcome, or with its square, but numbers before indicators."""
         mass = self.evidence.mass[people]
         covariates, x = standardised(self.evidence.covariates.at(step), people, mass)
+        terms = {term[0].column(step.regression.node.index) for term in step.regression.terms}
+        indicators = {one.name for one in covariates if one.is_binary and one.name.partition("=")[0] in terms}
         centred = mass * (response - np.average(response, weights=mass))
         strength = (x @ centred) ** 2 + ((x * x) @ centred) ** 2 / 2
         ranking = sorted(range(len(x)), key=lambda i: (covariates[i].is_binary, -strength[i]))
-        return [covariates[i].name for i in ranking[:_KEY_FEATURES]]
+        # An indicator that is in a GLM has a mean residual of exactly 0.
+        return [covariates[i].name for i in ranking if covariates[i].name not in indicators][:_KEY_FEATURES]
 
     def _sparse_cells(self, update: Update, fitted: Rows, events: Floats | None) -> None:
         design, heads = update.shares[0].regression.design, self.evidence.heads[fitted]

@@ -239,7 +239,7 @@ class Tables:
             for (level,), by_arm in levels:
                 cells = [self._characteristic(row) for row in by_arm.to_dicts()]
                 if len(levels) == 1 and level in (None, "1"):
-                    rows.append([variable, *cells, missing])
+                    rows.append([variable + " = 1" * bool(level), *cells, missing])
                 else:
                     indented.add(len(rows))
                     rows.append([level, *cells, ""])

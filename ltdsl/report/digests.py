@@ -30,7 +30,9 @@ def totals(table: pl.DataFrame, key: str) -> pl.DataFrame:
     ends = [getattr(col(end), end)() for end in ("min", "max") if end in table.columns]
     counts = pl.selectors.numeric() - pl.selectors.by_name("time", "min", "max", require_all=False)
     return (
-        table.group_by("subgroup", key, maintain_order=True).agg(counts.sum(), *ends).rename({"people": "person_times"})
+        table.group_by("subgroup", key, maintain_order=True)
+        .agg(counts.sum(), *ends)
+        .rename({"people": "person_times" if table["time"].count() else "people"})
     )
 
 

@@ -12,7 +12,7 @@ from ltdsl.report.wording import METHODS, measure_name
 from ltdsl.result import Result
 
 _VARIANCES = {
-    "robust": "the influence curve, rescaled to stay honest when few people follow a regime",
+    "robust": "the influence curve, corrected for regimes that few people follow",
     "influence": "the influence curve",
     "bootstrap": "the bootstrap",
 }

@@ -31,7 +31,7 @@ def provenance(result: Result) -> dict[str, str]:
         if value is not None and name != "seed" and (name != "bootstrap" or program.settings.variance == name)
     }
     return {
-        "SHA-256 of the spec": hashlib.sha256(program.source.text.encode()).hexdigest(),
+        "SHA-256 of the spec's text": hashlib.sha256(program.source.text.encode()).hexdigest(),
         **_data_hashes(result),
         "Settings": "; ".join(f"{name} = {value}" for name, value in settings.items()),
         "Seed": str(program.settings.seed),

@@ -49,7 +49,9 @@ def forest(
             logarithmic(axes, "x")
         axes.set_xlabel(label)
 
-    return Panel(title, draw, by, names, 0.085 * len(by) if by else 0.19 if len(names) > 5 else 0.3)
+    return Panel(
+        title, draw, by, names, (0.085 if len(names) > 5 else 0.13) * len(by) if by else 0.19 if len(names) > 5 else 0.3
+    )
 
 
 def curves(
