@@ -1,6 +1,7 @@
 """Conduct one analysis: cut its folds, lend it the executor, and bootstrap it."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 from ltdsl.cohort.arrange import arranged
 from ltdsl.cohort.cohort import Cohort
@@ -12,10 +13,19 @@ from ltdsl.engine.choose import learners_of
 from ltdsl.engine.context import Context, Progress, Workers
 from ltdsl.engine.crossfit import cut_folds, fold_count
 from ltdsl.engine.notes import Notes
+from ltdsl.engine.reuse import Memory
 from ltdsl.engine.rows import add_bands
 from ltdsl.result import Part
 
 _LIBRARIES = {"lasso": "sklearn", "ridge": "sklearn", "forest": "lightgbm", "boosting": "lightgbm"}
+
+
+class Resources(NamedTuple):
+    """What every analysis of one run may use."""
+
+    progress: Progress
+    executor: object
+    memory: Memory | None
 
 
 def check_ready(program: Program, executor: object) -> None:
@@ -33,21 +43,19 @@ def check_ready(program: Program, executor: object) -> None:
         check_executor(executor)
 
 
-def conduct(
-    subgroup: str | None, cohort: Cohort, analyse: Analyse, notes: Notes, progress: Progress, executor: object
-) -> Part:
-    program, unit = cohort.program, None
+def conduct(subgroup: str | None, cohort: Cohort, analyse: Analyse, notes: Notes, resources: Resources) -> Part:
+    (progress, executor, memory), program, unit = resources, cohort.program, None
     is_cross_fitted, is_bootstrapped = fold_count(program) > 1, program.settings.variance == "bootstrap"
     splits_people = is_cross_fitted or any(one.kind not in ("glm", "mean") for one in learners_of(program))
     if splits_people or is_bootstrapped:
         cohort, unit = arranged(cohort, one_row_each=splits_people)
-    context = Context(program, cohort, cohort.sample, notes, progress, unit=unit)
+    context = Context(program, cohort, cohort.sample, notes, progress, unit=unit, memory=memory)
     context.folds = cut_folds(context, program.settings.seed)
 
     # The executor gets the replicates or else the folds, so that the data travel once.
     with _workers(executor if is_cross_fitted and not is_bootstrapped else None, context) as context.workers:
         analysis = analyse(context)
-    context.workers = None
+    context.workers = context.memory = None
     if not is_bootstrapped:
         add_bands(analysis)
         return Part(subgroup, cohort, analysis)

@@ -41,14 +41,20 @@ class Part(NamedTuple):
 
 
 class Result:
-    def __init__(self, cohort: Cohort, parts: list[Part], lint: list[Diagnostic]) -> None:
+    def __init__(
+        self, cohort: Cohort, parts: list[Part], lint: list[Diagnostic], variants: Mapping[str, Result] | None = None
+    ) -> None:
         self.program, self.cohort, self.parts = cohort.program, cohort, parts
         self._lint, self.origin = lint, Origin()
         self._time = time_type(self.program.timeline.times)
         rows = [row._replace(subgroup=part.subgroup) for part in parts for row in part.analysis.rows]
         types = {name: pl.Float64 if name in (*_NUMBERS, "time") else pl.String for name in Row._fields}
         self.estimates: pl.DataFrame = self._table(rows, types)
-        """One row for each method, measure, regime and time."""
+        """One row for each method, measure, regime and time, and then the variants' rows."""
+        self.variants: dict[str, Result] = dict(variants or {})
+        """Each variant's own result, by its name."""
+        for name, variant in self.variants.items():
+            self.estimates = pl.concat([self.estimates, variant.estimates.with_columns(variant=pl.lit(name))])
 
     def _table(self, rows: Iterable[tuple[object, ...]], types: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
         table = pl.DataFrame(list(map(tuple, rows)), schema=types, orient="row")
@@ -58,7 +64,13 @@ class Result:
     def diagnostics(self) -> list[Diagnostic]:
         """The warnings and notes: lint's, the data's, then the fits'."""
         fits = merged((part.subgroup, part.analysis.context.notes) for part in self.parts)
-        return [*self._lint, *self.cohort.follow_up.notes, *fits]
+        own = [*self._lint, *self.cohort.follow_up.notes, *fits]
+        return own + [
+            found._replace(message=f"{found.message} (variant {name})")
+            for name, variant in self.variants.items()
+            for found in variant.diagnostics
+            if found not in own
+        ]
 
     @cached_property
     def flow(self) -> pl.DataFrame:
@@ -93,19 +105,25 @@ class Result:
 
     @cached_property
     def weights(self) -> pl.DataFrame:
-        """Each person's weight for each regime and time: 0 unless they followed it. It includes the sampling weight."""
+        """Each person's weight for each regime and time: 0 unless they followed it. It includes the sampling weight.
+
+        The weights of an MSM of the observed history have no regime.
+        """
 
         def by_person() -> Iterator[pl.DataFrame]:
             for part in self.parts:
                 context, horizons = part.analysis.context, part.analysis.horizons
                 sampling = 1.0 if context.sample.weight is None else context.sample.weight
-                for regime, weights in part.analysis.weights.items():
+                for horizon, weight in part.analysis.history_weights.items():
+                    time = self.program.timeline.time_of(horizon)
+                    yield self._people(part, {"regime": None}, time, "weight", weight * sampling)
+                for regime, weights in part.analysis.weights.items() if weighted else ():
                     for horizon, weight in zip(horizons, at_horizons(context, weights, horizons), strict=True):
                         time = self.program.timeline.time_of(horizon)
                         yield self._people(part, {"regime": regime.name}, time, "weight", weight * sampling)
 
         weighted = set(self.program.settings.methods) - {"gcomp"}
-        return pl.concat(by_person()) if weighted else pl.DataFrame()
+        return pl.concat(list(by_person()) or [pl.DataFrame()])
 
     @cached_property
     def influence(self) -> pl.DataFrame:
@@ -116,7 +134,7 @@ class Result:
         tables = [
             self._people(
                 part,
-                {"method": row.method, "regime": row.regime, "reference": row.reference},
+                {"method": row.method, "regime": row.regime, "reference": row.reference, "term": row.term},
                 row.time,
                 "influence",
                 curve,

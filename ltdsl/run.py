@@ -1,45 +1,63 @@
-"""One run: check the data, then analyse everyone, and each subgroup that is asked for."""
+"""One run: check the data, then analyse everyone, each subgroup that is asked for, and each variant."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 from ltdsl.audit.audit import audited
+from ltdsl.cohort.assemble import assemble
 from ltdsl.cohort.cohort import Cohort
-from ltdsl.compiler.program import Contrast
-from ltdsl.conduct import conduct
+from ltdsl.compiler.program import Contrast, Program
+from ltdsl.conduct import Resources, conduct
 from ltdsl.data.binding import Binding
 from ltdsl.diagnostics import DataError, Diagnostic
-from ltdsl.engine.analysis import analyse
 from ltdsl.engine.context import Progress
+from ltdsl.engine.everything import analyse_everything
 from ltdsl.engine.notes import Notes
+from ltdsl.engine.reuse import Memory
 from ltdsl.result import Part, Result
 from ltdsl.threads import single_threaded_blas
 
 
 def run(binding: Binding, lint: list[Diagnostic], progress: Progress, executor: object = None) -> Result:
+    variants_asked = binding.program.variants.items()
+    resources = Resources(progress, executor, Memory() if variants_asked else None)
     with single_threaded_blas():
         progress("Checking the data", 0, 1)
         cohort = audited(binding)
         try:
-            return Result(cohort, list(_parts(cohort, progress, executor)), lint)
+            parts = list(_parts(cohort, resources))
+            variants = {line.name: _variant(line.name, one, binding, resources) for line, one in variants_asked}
+            return Result(cohort, parts, lint, variants)
         except DataError as error:  # what the audit suspects may be the cause
             raise DataError(*error.diagnostics, *cohort.follow_up.notes) from None
 
 
-def _parts(everyone: Cohort, progress: Progress, executor: object) -> Iterator[Part]:
+def _variant(name: str, program: Program, binding: Binding, resources: Resources) -> Result:
+    try:
+        cohort = assemble(Binding(program, binding.frame))
+        return Result(cohort, list(_parts(cohort, resources)), [])
+    except DataError as error:
+        raise _within(error, f"variant {name}") from None
+
+
+def _within(error: DataError, where: str) -> DataError:
+    return DataError(*(found._replace(message=f"{found.message} ({where})") for found in error.diagnostics))
+
+
+def _parts(everyone: Cohort, resources: Resources) -> Iterator[Part]:
     program = everyone.program
     by_split: dict[object, list[Contrast]] = defaultdict(list)
+    if program.msms:
+        by_split[()] = []
     for contrast in program.contrasts:
         by_split[tuple(named.value for named in contrast.by)].append(contrast)
     for contrasts in by_split.values():
-        by = contrasts[0].by
+        by = contrasts[0].by if contrasts else ()
+        analyse = partial(analyse_everything, contrasts=contrasts, with_msms=not by)
         for subgroup, cohort in everyone.subgroups(by) if by else [(None, everyone)]:
             notes = Notes(program.timeline, [named.name for named in by])
             try:
-                yield conduct(subgroup, cohort, partial(analyse, contrasts=contrasts), notes, progress, executor)
+                yield conduct(subgroup, cohort, analyse, notes, resources)
             except DataError as error:
-                where = f" (subgroup {subgroup})" if subgroup else ""
-                raise DataError(
-                    *(found._replace(message=found.message + where) for found in error.diagnostics)
-                ) from None
+                raise _within(error, f"subgroup {subgroup}") if subgroup else error from None

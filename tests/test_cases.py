@@ -9,10 +9,9 @@ import ltdsl
 
 CASES = Path(__file__).parent / "cases"
 KEY = ["method", "measure", "regime", "reference", "term", "time"]
-CANNOT_RUN = {"msm-start-time"}
 
 
-@pytest.mark.parametrize("case", sorted({path.name for path in CASES.iterdir()} - CANNOT_RUN))
+@pytest.mark.parametrize("case", sorted({path.name for path in CASES.iterdir()}))
 def test_case_gives_its_expected_values(case):
     estimates = ltdsl.load(CASES / case / "study.ltm").run().estimates
     got = {tuple(row[name] for name in KEY): row for row in estimates.to_dicts()}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers, Rows, count
+from ltdsl.arrays import Floats, Numbers, Rows, count
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.inputs import Input
 from ltdsl.cohort.room import check_room
@@ -42,12 +42,13 @@ class Design:
 
         names, self._plan = _plan(terms, self.rows, blocks[0])
         absences = _absences(terms, blocks) if len(blocks) > 1 else {}
+        self._absences = list(absences.values())
         self.columns = ["(Intercept)", *names, *absences]
         self.matrix: Floats = np.empty((len(self.columns), self.rows))
         self.centres: Floats = np.zeros(len(self.columns))
         self.matrix[0] = 1
-        for number, absent in enumerate(absences.values(), 1 + len(self._plan)):
-            self.matrix[number] = absent
+        for number, absent in enumerate(self._absences, 1 + len(self._plan)):
+            self.matrix[number] = np.repeat(absent, [count(block.rows) for block in blocks])
         self._fill(slice(0, min(5, fitted.stop)) if isinstance(fitted, slice) else fitted[:5])
 
     def _fill(self, first_fitted: Rows) -> None:
@@ -83,6 +84,21 @@ class Design:
             numbers = prod(float(one.numbers[0]) for one, _ in column) if uniform else _product(column)
             values.append(np.broadcast_to(np.subtract(numbers, self.centres[number], dtype=float), self.rows))
         return Change(list(columns), values)
+
+    def at(self, block: Block, world: World) -> Floats:
+        """The centred columns for other rows, at the node of one of its blocks, in a world where decisions are set."""
+        number = [own.fit.node for own in self._blocks].index(block.fit.node)
+        inputs = {
+            one: Input(one.label, {0: one.factors[number]}, one.encoding).read(self._cohort, [block], world)
+            for one in self._inputs
+            if number in one.factors
+        }
+        matrix = np.zeros((len(self.columns), count(block.rows)))
+        matrix[0], matrix[1 + len(self._plan) :] = 1, np.reshape([absent[number] for absent in self._absences], (-1, 1))
+        for row, column in zip(matrix[1:], self._plan, strict=False):
+            if all(one in inputs for one, _ in column):
+                row[:] = _product(tuple((inputs[one], which) for one, which in column))
+        return matrix - self.centres[:, None]
 
 
 def _gather(blocks: Sequence[Block]) -> tuple[list[Input], dict[frozenset[Input], _Term]]:
@@ -130,14 +146,13 @@ def _plan(terms: dict[frozenset[Input], _Term], rows: int, first: Block) -> tupl
     return names, plan
 
 
-def _absences(terms: dict[frozenset[Input], _Term], blocks: Sequence[Block]) -> dict[str, Flags]:
+def _absences(terms: dict[frozenset[Input], _Term], blocks: Sequence[Block]) -> dict[str, tuple[bool, ...]]:
     """In a pooled fit, an indicator for each set of times at which a term has no history."""
     patterns: dict[tuple[bool, ...], str] = {}
     for term in terms.values():
         absent = tuple(any(number not in one.factors for one in term) for number in range(len(blocks)))
         patterns.setdefault(absent, f"absent({':'.join(one.label for one in term)})")
-    sizes = [count(block.rows) for block in blocks]
-    return {name: np.repeat(absent, sizes) for absent, name in patterns.items() if any(absent)}
+    return {name: absent for absent, name in patterns.items() if any(absent)}
 
 
 def _product(column: _Column) -> Numbers:

@@ -14,6 +14,7 @@ class Percentile(NamedTuple):
 
 class Settings(NamedTuple):
     methods: tuple[str, ...] = ("tmle",)
+    measures: tuple[str, ...] = ()  # of an event, beside its risk
     truncate: float | Percentile | None = None  # None fades as the study grows
     variance: str = "robust"
     bootstrap: int = 500
@@ -27,11 +28,13 @@ class Settings(NamedTuple):
 
 WORDS = {
     "methods": ("tmle", "ipw", "gcomp", "sdr"),
+    "measures": ("restricted_mean", "competing_risk"),
     "variance": ("robust", "influence", "bootstrap"),
     "past": ("observed", "regime"),
     "targeting": ("weighted", "covariate"),
     "fit_on": ("all", "followers"),
 }
+_LISTS = ("methods", "measures")
 _NUMBERS: dict[str, tuple[Callable[[float], bool], type, str]] = {
     "truncate": (lambda x: 0 <= x < 1, float, "a bound from 0 to below 1, or a percentile such as `99%`"),
     "level": (lambda x: 0 < x < 1, float, "a number between 0 and 1, such as 0.95"),
@@ -57,7 +60,7 @@ def _value(statement: n.Setting) -> object:
     if name not in Settings._fields:
         raise unknown(statement.name, "a setting", Settings._fields)
     values = [value.name if isinstance(value, n.Name) else value.value for value in statement.values]
-    if len(values) > 1 and name != "methods":
+    if len(values) > 1 and name not in _LISTS:
         raise refuse("setting", f"`{name}` takes one value", statement.span)
     if name in WORDS:
         for value, written in zip(values, statement.values, strict=True):
@@ -65,7 +68,7 @@ def _value(statement: n.Setting) -> object:
                 close = suggestion(str(value), WORDS[name])
                 hint = f"did you mean `{close}`?" if close else f"the choices are {listing(WORDS[name])}"
                 raise refuse("setting", f"`{written.span.text}` is not a value of `{name}`", written.span, hint)
-        return tuple(dict.fromkeys(values)) if name == "methods" else values[0]
+        return tuple(dict.fromkeys(values)) if name in _LISTS else values[0]
     holds, convert, wanted = _NUMBERS[name]
     written = statement.values[0]
     if isinstance(values[0], float) and holds(values[0]):

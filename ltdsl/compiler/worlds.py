@@ -41,6 +41,14 @@ class World:
         return earlier
 
 
+def whole_world(program: Program, regime: Regime) -> World:
+    """The world in which the regime is followed from the start."""
+    whole = World(program.values)
+    for node in program.timeline.where(*INTERVENTIONS):
+        whole.follow(regime, node)
+    return whole
+
+
 def step_worlds(program: Program, regime: Regime) -> dict[Step, World]:
     """For each step, the world in which its outcome regression predicts for followers.
 
@@ -48,10 +56,7 @@ def step_worlds(program: Program, regime: Regime) -> dict[Step, World]:
     """
     steps = program.steps[regime]
     if program.settings.past == "regime":
-        whole = World(program.values)
-        for node in program.timeline.where(*INTERVENTIONS):
-            whole.follow(regime, node)
-        return dict.fromkeys(steps, whole)
+        return dict.fromkeys(steps, whole_world(program, regime))
     worlds = {step: World(program.values) for step in steps}
     for step, world in worlds.items():
         for node in step.nodes:

@@ -34,11 +34,12 @@ class Analysis:
     influence: dict[Row, Floats] = field(default_factory=dict)  # by a row without its numbers: (people,)
     means: dict[str, Means] = field(default_factory=dict)  # by method
     slopes: dict[Row, dict[tuple[int, int], float]] = field(default_factory=dict)  # of a row, in those means
+    history_weights: dict[Node, Floats] = field(default_factory=dict)  # of an MSM, at each horizon: (people,)
 
 
 def analyse(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None = None) -> Analysis:
-    """Given `probabilities`, it fits no denominator."""
-    analysis = _prepare(context, contrasts, probabilities)
+    """It fits no denominator whose `probabilities` are given."""
+    analysis = prepare(context, contrasts, probabilities)
     settings = context.program.settings
     for method in settings.methods:
         if method == "tmle" and settings.targeting == "covariate":
@@ -58,15 +59,15 @@ def _keep_curves(analysis: Analysis, method: str) -> None:
             analysis.influence[label] = means.influence[h, r]
 
 
-def _prepare(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None) -> Analysis:
-    """Fit the denominators, and follow each regime."""
+def prepare(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None) -> Analysis:
+    """Fit the denominators that are not given, and follow each regime."""
     program = context.program
     regimes = list({regime: None for one in contrasts for regime in (one.regime, one.reference) if regime})
     horizons = sorted({horizon for contrast in contrasts for horizon in contrast.horizons})
     steps = {r: tuple(step for step in program.steps[r] if step.start < horizons[-1].position) for r in regimes}
     needed = {node for regime in regimes for node in nodes_to_fit(program, regime, steps[regime])}
-    if probabilities is None:
-        probabilities = fit_denominators(context, program.denominators, needed)
+    probabilities = {} if probabilities is None else probabilities
+    probabilities |= fit_denominators(context, program.denominators, needed - set(probabilities))
     weights = follow_all(context, steps, probabilities)
 
     y = outcomes(context, horizons)

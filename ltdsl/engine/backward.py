@@ -117,8 +117,8 @@ class BackwardPass:
 
         first = held_out(context.folds, list(self.z), slice(None))
         values = sample.mean(first) + self._unsolved
+        first -= values[..., None]
         if self.influence is not None:
-            first -= values[..., None]
             self.influence += first
             if sample.weight is not None:
                 self.influence *= sample.weight

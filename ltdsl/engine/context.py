@@ -12,6 +12,7 @@ from ltdsl.compiler.timeline import Variable
 from ltdsl.engine.folds import Fold
 from ltdsl.engine.interface import Cohort, Sample
 from ltdsl.engine.notes import Notes
+from ltdsl.engine.reuse import Memory
 from ltdsl.learners.interface import Summary
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ class Context:
     fitted: list[Fitted] = field(default_factory=list)
     unit: Integers | None = None  # (people,): each one's cluster, or their own number; set where chance plays a part
     workers: Workers | None = None
+    memory: Memory | None = None  # shared by a study and its variants
     levels: dict[Variable, Numbers] = field(default_factory=dict)  # of the categorical decisions, once found
 
     def branch(self, shows_progress: bool) -> Context:

@@ -106,8 +106,11 @@ def _regression(context: Context, job: _Job) -> Regression:
     )
     seed = context.program.settings.seed
     training = Training(x, y, weights, task.link, design.columns, design.centres, units, seed)
+    learner = task.learner or choose(first.fit.learner)
     try:
-        return Regression(task, design, (task.learner or choose(first.fit.learner)).fit(training, start))
+        if context.memory:
+            return Regression(task, design, context.memory.fit(learner, first.fit.learner, training, start))
+        return Regression(task, design, learner.fit(training, start))
     except LearnerError as error:
         raise _failure(context, task, error) from error
 

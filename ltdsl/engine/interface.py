@@ -73,6 +73,9 @@ class Design(Protocol):
 
     def under(self, world: World) -> Change: ...
 
+    def at(self, block: Block, world: World) -> Floats:
+        """The columns for other rows, at the node of one of its blocks."""
+
 
 class Cohort(Protocol):
     @property

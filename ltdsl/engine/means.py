@@ -13,6 +13,7 @@ from ltdsl.engine.backward import BackwardPass, Batch
 from ltdsl.engine.contrasts import rising
 from ltdsl.engine.ipw import ipw, ipw_moments
 from ltdsl.engine.outcomes import scale_of
+from ltdsl.engine.predictions import Targeting
 from ltdsl.engine.robust import most_freedom, steady
 from ltdsl.engine.step_watcher import StepWatcher
 from ltdsl.engine.variance import Means, check_mean_zero
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 def estimate_means(analysis: Analysis, method: str) -> Means:
     outcome = analysis.context.program.timeline.outcome
-    parts = [_of_batch(analysis, batch, method) for batch in analysis.batches]
+    parts = [means_of_batch(analysis, batch, method)[0] for batch in analysis.batches]
     values = np.concatenate([part.values for part in parts], axis=1)
     freedom = np.concatenate([part.freedom for part in parts], axis=1)
     if outcome.kind == "binary":
@@ -48,24 +49,31 @@ def estimate_means(analysis: Analysis, method: str) -> Means:
     return Means(values, influence, freedom, parts[0].ceiling)
 
 
-def _of_batch(analysis: Analysis, batch: Batch, method: str) -> Means:
-    """On the scale on which the outcome is modelled."""
+def has_untargeted_terms(batch: Batch, method: str) -> bool:
+    """Whether some terms of the influence curve join the estimate, instead of being solved for."""
+    return method == "sdr" or (method == "tmle" and any(x.odds for r in batch.regimes for x in r.lotteries.values()))
+
+
+def means_of_batch(
+    analysis: Analysis, batch: Batch, method: str, joint: Targeting | None = None
+) -> tuple[Means, Floats | None]:
+    """On the scale on which the outcome is modelled; with `joint` targeting, everyone's last Q* too."""
     context, sample = analysis.context, analysis.context.sample
     is_robust = context.program.settings.variance == "robust" and method != "gcomp"
     watcher = StepWatcher(context, batch) if is_robust and method != "ipw" else None
     if method == "ipw":
         values, influence, plug_in = ipw(context, batch)
     else:
-        values, influence, plug_in = BackwardPass(context, batch, method, [watcher] if watcher else []).run()
+        values, influence, plug_in = BackwardPass(context, batch, method, [watcher] if watcher else [], joint).run()
     freedom = np.full(values.shape, np.inf)
+    predicted = plug_in + values[..., None] if joint and plug_in is not None else None
     if influence is None:
-        return Means(values, None, freedom)
+        return Means(values, None, freedom), predicted
     # Rescaling leaves a mean of zero only in terms that were targeted.
-    tilts = any(lottery.odds for regime in batch.regimes for lottery in regime.lotteries.values())
-    if not (watcher and (method == "sdr" or tilts)):
+    if not (joint or (watcher and has_untargeted_terms(batch, method))):
         check_mean_zero(influence, sample)
     if not is_robust:
-        return Means(values, influence, freedom)
+        return Means(values, influence, freedom), predicted
 
     def rescale(r: int) -> None:
         regime, is_risk = batch.regimes[r], context.program.timeline.outcome.kind == "binary"
@@ -76,7 +84,7 @@ def _of_batch(analysis: Analysis, batch: Batch, method: str) -> Means:
 
     spread(rescale, range(len(batch.regimes)), worthwhile=influence.size > 100_000)
     ceiling = most_freedom(sample)
-    return Means(values, influence, np.minimum(freedom, ceiling), ceiling)
+    return Means(values, influence, np.minimum(freedom, ceiling), ceiling), predicted
 
 
 def _make_rising(analysis: Analysis, method: str, regime: Regime, curve: Floats) -> None:

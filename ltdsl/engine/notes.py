@@ -19,9 +19,9 @@ class Notes:
         self._nodes[note] += nodes
         self._names[note] |= dict.fromkeys(names)
 
-    def extend(self, other: "Notes") -> None:
+    def extend(self, other: "Notes", remark: str = "") -> None:
         for note, nodes in other._nodes.items():
-            self.add(note, nodes, other._names[note])
+            self.add(note._replace(message=note.message + remark), nodes, other._names[note])
 
     def diagnostics(self) -> list[Diagnostic]:
         said = []

@@ -33,13 +33,19 @@ def outcomes(context: Context, horizons: Sequence[Node]) -> Numbers:
     """
     outcome, followed = context.program.timeline.outcome, context.sample.followed
     scale = scale_of(outcome)
-    y = np.zeros((len(horizons), context.sample.rows), np.int8 if outcome.kind == "binary" else float)
     if outcome.role == "event":
-        for node in outcome.nodes:
-            first = sum(horizon < node for horizon in horizons)
-            y[first:, followed[node.position + 1] : followed[node.position]] = 1
-        return y
+        return cumulative(context, outcome, horizons)
+    y = np.zeros((len(horizons), context.sample.rows), np.int8 if outcome.kind == "binary" else float)
     for row, horizon in zip(y, horizons, strict=True):
         values: Floats = observed(context, horizon).astype(float)
         row[: followed[horizon.position]] = (values - scale.low) / scale.width
+    return y
+
+
+def cumulative(context: Context, event: Variable, horizons: Sequence[Node]) -> Numbers:
+    """(horizons, people): whether the outcome, or a competing event, has happened by each."""
+    y, followed = np.zeros((len(horizons), context.sample.rows), np.int8), context.sample.followed
+    for node in event.nodes:
+        first = sum(horizon < node for horizon in horizons)
+        y[first:, followed[node.position + 1] : followed[node.position]] = 1
     return y

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ltdsl.arrays import Floats
-from ltdsl.learners.links import CERTAIN, Link
+from ltdsl.learners.links import CERTAIN, Link, expit
 
 _BOUNDARY = 1e-13
 
@@ -38,3 +38,34 @@ def target(link: Link, initial: Floats, response: Floats, weights: Floats) -> tu
             newton = epsilon + np.log(goal * (1 - mean) / (mean * (1 - goal))) / slope
         epsilon = np.where(unsolved, np.where((low < newton) & (newton < high), newton, (low + high) / 2), epsilon)
     return epsilon, updated
+
+
+def target_along(link: Link, initial: Floats, response: Floats, weights: Floats, x: Floats) -> Floats:
+    """The vector ε with Σ W x (Z − Q*) = 0, where link(Q*) = link(Q) + ε·x. `x` is (terms, followers).
+
+    Directions in which x does not vary among the followers stay at 0.
+    """
+    shares = weights / weights.sum()
+    gram = (x * shares) @ x.T
+    size = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
+    lengths, directions = np.linalg.eigh(gram / np.outer(size, size))
+    varying = lengths > 1e-11 * lengths.max()
+    whitening = (directions[:, varying] / np.sqrt(lengths[varying])).T / size
+    x = whitening @ x
+    if link is Link.IDENTITY:
+        return np.asarray(x @ (shares * (response - initial)) @ whitening)
+
+    epsilon, step, best = np.zeros(len(x)), np.zeros(len(x)), np.inf
+    for _ in range(200):
+        eta = initial + (epsilon + step) @ x
+        loss = shares @ (np.logaddexp(0, eta) - response * eta)
+        if loss > best + 1e-14:
+            step /= 2
+            continue
+        epsilon, best, updated = epsilon + step, loss, expit(eta)
+        score = x @ (shares * (response - updated))
+        if np.abs(score).max() < 1e-12:
+            break
+        step = np.linalg.solve((x * (shares * updated * (1 - updated))) @ x.T + 1e-14 * np.eye(len(x)), score)
+        step /= max(1, np.abs(step).max() / CERTAIN)
+    return np.asarray(epsilon @ whitening)

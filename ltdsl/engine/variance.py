@@ -74,10 +74,10 @@ def _summands(influence: Floats, sample: Sample) -> tuple[Floats, Floats, float]
     return totals, totals if repeats is None else totals * repeats, units * (units - 1) if units > 1 else nan
 
 
-def check_mean_zero(influence: Floats, sample: Sample) -> None:
+def check_mean_zero(influence: Floats, sample: Sample, tolerance: float = 1e-7) -> None:
     """Every estimator solves its own estimating equation. If one has not, its number is wrong."""
     curves = influence.reshape(-1, sample.rows)
     mean = curves.mean(axis=1) if sample.frequency is None else curves @ sample.frequency / sample.people
     spread = np.sqrt(np.einsum("ij,ij->i", curves, curves) / sample.rows)
-    if not (np.abs(mean) <= 1e-7 * spread + 1e-9).all():
+    if not (np.abs(mean) <= tolerance * spread + 1e-9).all():
         raise ArithmeticError(f"an influence curve's mean is {np.abs(mean).max():.3g}, not zero")

@@ -88,6 +88,7 @@ class Parcel:
             progress=lambda *_: None,
             fitted=[],
             workers=None,
+            memory=None,
         )
         writer = _Writer(_SINGLETONS)
         # Values go first, each after its operands, so that a long history needs no deep recursion.

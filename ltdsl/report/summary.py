@@ -5,6 +5,8 @@ from __future__ import annotations
 from math import floor, log10
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import counted, literal
 from ltdsl.engine.support import FEW, MUCH_TRUNCATED
@@ -33,6 +35,8 @@ class Cells(NamedTuple):
 def estimand(result: Result) -> str:
     timeline = result.program.timeline
     outcome = timeline.outcome
+    if not result.program.contrasts:
+        return f"Estimated: {_msm_in_words(result)}."
     what = f"the {'risk' if outcome.kind == 'binary' else 'mean'} of {outcome.name}"
     if outcome.role == "event":
         what = f"the cumulative risk of {outcome.name}" + " by each time" * outcome.repeated
@@ -43,6 +47,25 @@ def estimand(result: Result) -> str:
     )
     competing = list({node.name: None for node in timeline.where("competing")})
     return said + (f", with {' and '.join(competing)} still able to prevent it." if competing else ".")
+
+
+def _msm_in_words(result: Result) -> str:
+    outcome, msm = result.program.timeline.outcome, result.program.msms[0]
+    scale = "mean" if outcome.kind == "continuous" else "log odds of the " + ("hazard" if msm.hazard else "risk")
+    scale = "logit of the scaled mean" if outcome.bounds else scale
+    across = f"across {len(msm.over)} regimes" if msm.over else "by treatment history"
+    return f"a marginal structural model for the {scale} of {outcome.name}, {across}"
+
+
+def _weights_in_words(result: Result) -> list[str]:
+    """Of an MSM of the observed history."""
+    if not (found := [part.analysis.history_weights for part in result.parts if part.analysis.history_weights]):
+        return []
+    weights = np.concatenate([one[one > 0] for one in found[0].values()])
+    if not len(weights):
+        return []
+    kind = "Stabilised" if result.program.numerators else "Unstabilised"
+    return [f"{kind} weights run from {weights.min():.3g} to {weights.max():.3g}, with mean {weights.mean():.3g}."]
 
 
 def overview(result: Result) -> list[str]:
@@ -66,7 +89,10 @@ def overview(result: Result) -> list[str]:
             shown = f"their percentile {settings.truncate.percent:g} at each step"
         how.append("Weights are not truncated." if "inf" in shown else f"Weights are truncated at {shown}.")
         how.append(f"Variance: {settings.variance}.")
-    return [estimand(result), " ".join([f"{people}.", *left_out, *how, *learning.sentences(result)])]
+    return [
+        estimand(result),
+        " ".join([f"{people}.", *left_out, *_weights_in_words(result), *how, *learning.sentences(result)]),
+    ]
 
 
 def footnotes(result: Result) -> list[str]:
@@ -86,37 +112,66 @@ def tables(result: Result) -> list[Cells]:
         "difference": "risk difference" if is_risk else "difference",
         "ratio": "risk ratio",
         "odds_ratio": "odds ratio",
+        "restricted_mean": "restricted mean survival time",
+        "restricted_mean_difference": "difference in restricted mean",
+        "competing_risk": "risk of {}",
+        "competing_risk_difference": "difference in risk of {}",
     }
-    support = {(row["regime"], row["time"], row["subgroup"]): row for row in result.followers.to_dicts()}
+    support: dict[tuple[object, ...], dict[str, Any]] = {
+        (name, row["regime"], row["time"], row["subgroup"]): row
+        for name, one in [(None, result), *result.variants.items()]
+        for row in one.followers.to_dicts()
+    }
     level = literal(100 * result.program.settings.level)
-    means, contrasts = [], []
+    means, others, contrasts, terms = [], [], [], []
     for row in result.estimates.to_dicts():
-        keys = {"subgroup": row["subgroup"], "method": row["method"], result.program.timeline.clock: row["time"]}
+        variant = row["variant"] or ("(main)" if result.variants else None)
+        keys = {"variant": variant, "subgroup": row["subgroup"], "method": row["method"]}
+        keys[result.program.timeline.clock] = row["time"]
         estimate, se, interval, band = _numbers(row)
         limits = {f"{level}% interval": interval, f"{level}% band": band}
-        if row["measure"] == "mean":
-            behind = support[row["regime"], row["time"], row["subgroup"]]
-            counts = {
-                "followers": f"{behind['followers']:,}",
-                "events": None if behind["events"] is None else f"{behind['events']:,}",
-                "truncated": None if behind["truncated"] is None else f"{behind['truncated']:.1%}",
-            }
-            numbers = {names["mean"]: estimate, "se": se, **limits, **counts, "caution": row["caution"]}
+        tested = {"p": None if row["p_value"] is None else p_text(row["p_value"]), "caution": row["caution"]}
+        if row["measure"] == "coefficient" or (row["term"] and row["measure"] == "ratio" and not row["reference"]):
+            measure = "coefficient" if row["measure"] == "coefficient" else "hazard ratio"
+            keys |= {"model": row["regime"], "term": row["term"], "measure": measure}
+            terms.append(
+                (keys, {"estimate": estimate, "se": se if measure == "coefficient" else None, **limits, **tested})
+            )
+            continue
+        measure = names[row["measure"]].format(row["term"])
+        keys["model"] = row["term"] if row["method"] == "msm" else None
+        if row["reference"]:
+            keys |= {"contrast": f"{row['regime']} vs {row['reference']}", "measure": measure}
+            contrasts.append((keys, {"estimate": estimate, **limits, **tested}))
+        elif row["measure"] == "mean":
+            behind = (
+                None if row["method"] == "msm" else support[row["variant"], row["regime"], row["time"], row["subgroup"]]
+            )
+            numbers = {measure: estimate, "se": se, **limits, **_counts(behind), "caution": row["caution"]}
             means.append((keys | {"regime": row["regime"]}, numbers))
         else:
-            keys |= {"contrast": f"{row['regime']} vs {row['reference']}", "measure": names[row["measure"]]}
-            p = None if row["p_value"] is None else p_text(row["p_value"])
-            contrasts.append((keys, {"estimate": estimate, **limits, "p": p, "caution": row["caution"]}))
-    shown = [_cells("Under each regime", means), _cells("Compared", contrasts)]
+            keys |= {"regime": row["regime"], "measure": measure}
+            others.append((keys, {"estimate": estimate, "se": se, **limits, "caution": row["caution"]}))
     if not means:
-        counts_only = [
-            ({"regime": regime}, {"followers": f"{row['followers']:,}", "truncated": f"{row['truncated']:.1%}"})
-            for (regime, *_), row in support.items()
+        clock = result.program.timeline.clock
+        last = result.followers["time"].max()
+        means = [
+            ({"regime": row["regime"], "subgroup": row["subgroup"], clock: row["time"]}, _counts(row))
+            for row in result.followers.to_dicts()
+            if row["time"] == last
         ]
-        shown[0] = _cells("Under each regime", counts_only)
+    titled = {"Marginal structural model": terms, "Under each regime": means, "Survival": others, "Compared": contrasts}
+    shown = [_cells(title, rows) for title, rows in titled.items()]
     header = ["model", "learner", "mean weight", "range", "cross-validated risk"]
     shown.append(Cells("Ensembles", header, learning.ensemble_overview(result), 2))
     return [table for table in shown if table.rows]
+
+
+def _counts(behind: dict[str, Any] | None) -> dict[str, str | None]:
+    forms = {"followers": "{:,}", "events": "{:,}", "truncated": "{:.1%}"}
+    return {
+        name: form.format(behind[name]) if behind and behind[name] is not None else None for name, form in forms.items()
+    }
 
 
 def _cells(title: str, rows: list[tuple[dict[str, Any], dict[str, Any]]]) -> Cells:

@@ -1,0 +1,1 @@
+"""Marginal structural models: across a family of regimes, or of the observed history."""

@@ -1,0 +1,185 @@
+"""`msm … over`: project the regimes' means onto a working model (Petersen and others, J. Causal Inference 2014).
+
+The coefficients solve  Σ x (Q* − m(x)) = 0  over regimes, horizons and people, each weighing alike.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ltdsl.arrays import Floats, Integers
+from ltdsl.compiler.program import Msm
+from ltdsl.compiler.worlds import whole_world
+from ltdsl.diagnostics import Diagnostic
+from ltdsl.engine.analysis import Analysis
+from ltdsl.engine.backward import BackwardPass
+from ltdsl.engine.context import Context
+from ltdsl.engine.contrasts import Row
+from ltdsl.engine.folds import held_out
+from ltdsl.engine.means import has_untargeted_terms, means_of_batch
+from ltdsl.engine.msm.working import Working, block, coefficient_rows, fit_working, label_of_msm, link_of
+from ltdsl.engine.predictions import Fluctuation, Prediction
+from ltdsl.engine.robust import most_freedom
+from ltdsl.engine.support import caution
+from ltdsl.engine.targeting import target_along
+from ltdsl.engine.variance import Means, check_mean_zero, combine
+from ltdsl.engine.weights import at_horizons
+
+
+class Family:
+    """People whose baseline terms are alike share their rows of the design, so it has a row for each kind."""
+
+    def __init__(self, analysis: Analysis, msm: Msm) -> None:
+        self.analysis, self.context, self.msm = analysis, analysis.context, msm
+        program, sample = self.context.program, self.context.sample
+        self.weights = np.ones(sample.rows) if sample.fit_weights is None else sample.fit_weights
+        worlds = {regime: whole_world(program, regime) for regime in analysis.regimes}
+        cells = [(regime, horizon) for horizon in analysis.horizons for regime in analysis.regimes]
+        blocks = [block(msm, program.timeline.outcome, r, h, slice(0, sample.rows), worlds[r]) for r, h in cells]
+        factors = [factor for one in blocks for term in one.terms for factor in term]
+        self.kind: Integers = np.arange(sample.rows)  # (people,)
+        if not any(factor.encoding in ("poly", "ns") for factor in factors):  # knots are quantiles of the people
+            first, self.kind = self._kinds(
+                [self.context.cohort.array(v)[0] for v in {f.value: None for f in factors if f.value.inputs}]
+            )
+            blocks = [one._replace(rows=first) for one in blocks]
+        self.design = self.context.cohort.design(blocks)
+        # (columns, horizons, regimes, kinds)
+        self.x = self.design.matrix.reshape(len(self.design.columns), len(analysis.horizons), len(analysis.regimes), -1)
+
+    def _kinds(self, values: Sequence[Floats]) -> tuple[Integers, Integers]:
+        """A person of each kind, and everyone's kind. Whoever has no weight joins the first."""
+        counted, kind = np.flatnonzero(self.weights), np.zeros(len(self.weights), int)
+        for value in values:
+            levels = np.unique(value[counted], return_inverse=True)[1]
+            kind[counted] = np.unique(kind[counted] * (levels.max() + 1) + levels, return_inverse=True)[1]
+        first = counted[np.unique(kind[counted], return_index=True)[1]]
+        return np.sort(first), np.argsort(np.argsort(first))[kind]
+
+    def rows(self, method: str) -> dict[Row, Floats | None]:
+        if not self._is_supported():
+            label = label_of_msm(self.context, self.msm)
+            return {Row(method, "coefficient", label, term=term): None for term in self.design.columns}
+        model, influence, freedom = self._ipw() if method == "ipw" else self._by_regression(method)
+        warned = (
+            caution(one for support in self.analysis.support.values() for one in support) if method != "gcomp" else None
+        )
+        found = coefficient_rows(self.context, self.msm, method, model, influence, freedom)
+        return {row._replace(caution=warned): curve for row, curve in found.items()}
+
+    def _is_supported(self) -> bool:
+        """The model may stand in for a regime that nobody follows, but not for all of them."""
+        followed = np.array([[one.has_estimate for one in support] for support in self.analysis.support.values()])
+        if followed.all() or (followed.any(axis=0).all() and self.context.program.settings.fit_on == "all"):
+            return True
+        message = "too few of its regimes are followed to the outcome, so the MSM has no estimate"
+        hint = "shorten the grid, or loosen the regimes"
+        self.context.notes.add(Diagnostic("no-followers", message, self.msm.statement.span, hint, "warning"))
+        return False
+
+    def _fit(self, y: Floats, weight: Floats | None) -> Working:
+        """From responses (horizons, regimes, people), and weights of that shape or none."""
+        kinds, cells = self.x.shape[-1], y.reshape(-1, y.shape[-1])
+        loads = [self.weights] * len(cells) if weight is None else list((weight * self.weights).reshape(cells.shape))
+        totals = np.concatenate([np.bincount(self.kind, load, kinds) for load in loads])
+        sums = np.concatenate(
+            [np.bincount(self.kind, load * one, kinds) for load, one in zip(loads, cells, strict=True)]
+        )
+        return fit_working(
+            self.design, sums / np.where(totals > 0, totals, 1), totals.astype(float), link_of(self.context)
+        )
+
+    def _influence(self, model: Working, y: Floats, weight: Floats | None) -> Floats:
+        """(kept, people): the sum over regimes and horizons of x (y − m), times the inverse of its slope."""
+        sample, mean = self.context.sample, model.mean.reshape(self.x.shape[1:])
+        score = np.zeros((len(model.kept), sample.rows))
+        for h, r in np.ndindex(*y.shape[:2]):
+            residual = (y[h, r] - mean[h, r][self.kind]) * (1 if weight is None else weight[h, r])
+            score += self.x[model.kept, h, r].take(self.kind, axis=1) * residual
+        return np.asarray(sample.people * model.bread @ score * (1 if sample.weight is None else sample.weight))
+
+    def _ipw(self) -> tuple[Working, Floats, Floats]:
+        """The weights are used as they are, not normalised by regime or time."""
+        analysis, sample = self.analysis, self.context.sample
+        weight = np.empty((*self.x.shape[1:3], sample.rows))
+        for r, regime in enumerate(analysis.regimes):
+            for h, latest in enumerate(at_horizons(self.context, analysis.weights[regime], analysis.horizons)):
+                weight[h, r] = latest
+        y = np.broadcast_to(analysis.batches[0].outcomes[:, None], weight.shape)
+        model = self._fit(y, weight)
+        parts = [means_of_batch(analysis, batch, "ipw")[0] for batch in analysis.batches]
+        return model, self._influence(model, y, weight), self._freedom(model, parts)
+
+    def _by_regression(self, method: str) -> tuple[Working, Floats | None, Floats]:
+        analysis, sample = self.analysis, self.context.sample
+        is_robust = self.context.program.settings.variance == "robust" and method != "gcomp"
+        parts = [means_of_batch(analysis, batch, method, self._target) for batch in analysis.batches]
+        responses: list[Floats] = []
+        for batch, (_, predicted) in zip(analysis.batches, parts, strict=True):
+            if has_untargeted_terms(batch, method):  # which then correct Q*, so they are needed as they were
+                values, curves, _ = BackwardPass(self.context, batch, method, joint=self._target).run()
+                predicted = self._uncentred(values, curves)
+            assert predicted is not None
+            responses.append(predicted)
+        model = self._fit(np.concatenate(responses, axis=1), None)
+        if method == "gcomp":
+            return model, None, np.full(len(model.kept), np.nan)
+        curves = np.concatenate([self._uncentred(means.values, means.influence) for means, _ in parts], axis=1)
+        influence = self._influence(model, curves, None)
+        if not is_robust and model.is_finite:
+            check_mean_zero(influence, sample, tolerance=1e-5)
+        return model, self._centred(influence), self._freedom(model, [means for means, _ in parts])
+
+    def _uncentred(self, values: Floats, curves: Floats | None) -> Floats:
+        """Q* plus the weighted residuals, without the sampling weight."""
+        assert curves is not None
+        weight = self.context.sample.weight
+        return values[..., None] + (curves if weight is None else curves / np.where(weight > 0, weight, 1))
+
+    def _centred(self, influence: Floats) -> Floats:
+        """Rescaling moves a curve's mean a little off zero."""
+        sample = self.context.sample
+        drift = np.average(influence, axis=1, weights=sample.frequency)[:, None]
+        return np.asarray(influence - drift * (1 if sample.weight is None else sample.weight))
+
+    def _freedom(self, model: Working, parts: Sequence[Means]) -> Floats:
+        """That of the nearest combination of the regimes' means."""
+        if self.context.program.settings.variance != "robust":
+            return np.full(len(model.kept), np.inf)
+        values, curves, freedom = (np.concatenate(field, axis=1) for field in list(zip(*parts, strict=True))[:3])
+        shares = np.bincount(self.kind, self.weights, self.x.shape[-1])
+        slopes = np.tensordot(model.bread, self.x[model.kept] @ shares, 1)
+        ceiling = most_freedom(self.context.sample)
+        found = combine(Means(values, curves, freedom, ceiling), slopes, self.context.sample).freedom
+        return np.nan_to_num(found, nan=ceiling)
+
+    def _target(self, context: Context, predictions: Sequence[Prediction]) -> list[Fluctuation]:
+        """At each horizon, one vector ε on the model's terms, fitted over the stacked regimes' followers."""
+        folds, first = context.folds, predictions[0]
+        numbers = [self.analysis.regimes.index(one.regime) for one in predictions]
+        offset, response = (
+            np.concatenate([held_out(folds, getattr(one, field), one.followers.people) for one in predictions], axis=1)
+            for field in ("initial", "response")
+        )
+        weights = np.concatenate([one.followers.inverse * self.weights[one.followers.people] for one in predictions])
+        rows = np.concatenate(
+            [
+                r * self.x.shape[-1] + self.kind[one.followers.people]
+                for r, one in zip(numbers, predictions, strict=True)
+            ]
+        )
+        shifts = np.zeros(self.x[0, first.horizons].shape)  # (horizons, regimes, kinds)
+        for h, x in enumerate(self.x[:, first.horizons].swapaxes(0, 1)):
+            if len(rows):
+                flat = x.reshape(len(x), -1)
+                shifts[h].flat = (
+                    target_along(first.link, offset[h], response[h], weights, flat.take(rows, axis=1)) @ flat
+                )
+        found, start = [], 0
+        for r, one in zip(numbers, predictions, strict=True):
+            people = one.followers.people
+            epsilon = shifts[:, r].take(self.kind[: one.initial[0].shape[1]], axis=1)
+            updated = first.link.inverse(offset[:, start : start + len(people)] + epsilon.take(people, axis=1))
+            found.append(Fluctuation(epsilon, updated))
+            start += len(people)
+        return found

@@ -1,0 +1,86 @@
+"""Add an `msm` line's rows to an analysis."""
+
+from math import inf
+
+from ltdsl.arrays import Floats
+from ltdsl.compiler.program import Contrast, Msm
+from ltdsl.compiler.terms import term_label
+from ltdsl.diagnostics import Diagnostic
+from ltdsl.engine.analysis import Analysis, prepare
+from ltdsl.engine.contrasts import Row, label_of, with_interval
+from ltdsl.engine.denominators import fit_denominators
+from ltdsl.engine.msm.curves import curve_rows
+from ltdsl.engine.msm.family import Family
+from ltdsl.engine.msm.history import fit_history, history_weights
+from ltdsl.engine.msm.scope import curve_regimes, weighted_nodes
+from ltdsl.engine.msm.working import coefficient_rows
+from ltdsl.engine.support import MUCH_TRUNCATED
+
+
+def add_msm(analysis: Analysis, msm: Msm) -> None:
+    for row, curve in (_over_family if msm.over else _of_history)(analysis, msm).items():
+        analysis.rows.append(row)
+        if curve is not None and row.se is not None:
+            analysis.influence[label_of(row)] = curve
+
+
+def _over_family(analysis: Analysis, msm: Msm) -> dict[Row, Floats | None]:
+    context = analysis.context
+    horizons = tuple(context.program.timeline.outcome.nodes)
+    asked = [Contrast(regime, None, horizons, (), msm.statement.span) for regime in msm.over]
+    family = Family(over := prepare(context, asked, analysis.probabilities), msm)
+    if not analysis.regimes:  # then these are the followers and weights to show
+        analysis.regimes, analysis.horizons, analysis.batches = over.regimes, over.horizons, over.batches
+        analysis.weights, analysis.support = over.weights, over.support
+    return {row: curve for method in context.program.settings.methods for row, curve in family.rows(method).items()}
+
+
+def _of_history(analysis: Analysis, msm: Msm) -> dict[Row, Floats | None]:
+    context, program = analysis.context, analysis.context.program
+    outcome = program.timeline.outcome
+    weighted, regimes = set(weighted_nodes(program, msm)), curve_regimes(program, msm)
+    unfitted = weighted - set(analysis.probabilities)
+    analysis.probabilities |= fit_denominators(context, program.denominators, unfitted)
+    numerators = fit_denominators(context, program.numerators, weighted)
+    rivals = {node.variable: None for node in program.timeline.where("competing") if regimes}
+    ends = [node for response in (outcome, *rivals) for node in response.nodes]
+    weights = history_weights(context, msm, analysis.probabilities, numerators, ends)
+    analysis.history_weights = analysis.history_weights or {node: weights.before[node] for node in outcome.nodes}
+
+    if (fit := fit_history(context, msm, weights, outcome)) is None:
+        message = "everyone is censored before the outcome, so the MSM has no estimate"
+        context.notes.add(Diagnostic("no-followers", message, msm.statement.span, "shorten the grid", "warning"))
+        return {}
+    rows = coefficient_rows(context, msm, "ipw", *fit)
+    if msm.hazard:
+        rows |= dict.fromkeys(_hazard_ratios(analysis, msm, list(rows)))
+        fits = {outcome: fit} | {
+            rival: found for rival in rivals if (found := fit_history(context, msm, weights, rival))
+        }
+        if regimes and len(fits) > len(rivals):
+            rows |= dict(curve_rows(context, msm, regimes, fits))
+    warned = "truncation" if weights.truncated_weight >= MUCH_TRUNCATED else None
+    return {row._replace(caution=warned): curve for row, curve in rows.items()}
+
+
+def _hazard_ratios(analysis: Analysis, msm: Msm, coefficients: list[Row]) -> list[Row]:
+    """exp(β), for the terms that hold a decision."""
+    program = analysis.context.program
+    decisions = program.timeline.bits_where(lambda variable: variable.role == "decide")
+    treated = {
+        term_label((factor,), horizon.index)
+        for (_, horizon), terms in msm.terms.items()
+        for term in terms
+        for factor in term
+        if factor.value.inputs & decisions
+    }
+    return [
+        with_interval(
+            row._replace(measure="ratio"), row.estimate, row.se**2, program.settings.level, freedom=row.df or inf
+        )
+        for row in coefficients
+        if row.estimate is not None and row.se is not None
+        if any(
+            part == label or part.startswith(label + "[") for part in (row.term or "").split(":") for label in treated
+        )
+    ]

@@ -1,0 +1,242 @@
+"""Marginal structural models, survival measures and variants, against statsmodels and against each other."""
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.special import expit, logit
+
+import ltdsl
+from ltdsl.learners.glm import Glm
+
+TIMES = (1, 2, 3)
+
+
+def cohort(people=1500, seed=3):
+    rng = np.random.default_rng(seed)
+    columns = {"v": rng.integers(2, size=people), "w": rng.normal(size=people), "site": rng.integers(40, size=people)}
+    columns |= {"sw": rng.uniform(0.5, 2, people), "n": rng.integers(1, 4, people)}
+    level, treated = np.zeros(people), np.zeros(people)
+    for t in TIMES:
+        columns[f"l_{t}"] = level = 0.5 * level - 0.4 * treated + rng.normal(size=people)
+        columns[f"a_{t}"] = treated = 1 * (rng.logistic(size=people) < 0.6 * level + 1.5 * treated - 0.5)
+        columns[f"dose_{t}"] = 0.3 * level + rng.normal(size=people)
+        for name, odds in (
+            ("c", 0.3 * level - 2.5),
+            ("d", 0.4 * treated - 2.5),
+            ("e", 0.6 * level - 0.5 * treated - 1.5),
+        ):
+            columns[f"{name}_{t}"] = 1 * (rng.logistic(size=people) < odds)
+        columns[f"y_{t}"] = level - treated + columns["v"] + rng.normal(size=people)
+    return pl.DataFrame(columns)
+
+
+DATA = cohort()
+MODELS = "model a ~ v + l + a[t-1]\nset truncate = 0\n"
+
+
+def run(lines, rest, data=DATA, **settings):
+    block = "".join(f"    {line}\n" for line in ["measure l", *lines.split("; ")])
+    spec = f"baseline v, w\neach t in 1..3 {{\n{block}}}\n{rest}"
+    return ltdsl.compile(spec, {"variance": "influence"} | settings).run(data, progress=False)
+
+
+def numbers(result, **where):
+    return result.estimates.filter(**where).select("estimate", "se").to_numpy().T
+
+
+def column(name):
+    return DATA[name].to_numpy()
+
+
+def probability_of_observed(name, terms, rows):
+    x = np.column_stack([np.ones(len(DATA)), *map(column, terms)])
+    fitted = expit(x @ sm.Logit(column(name)[rows], x[rows]).fit(disp=0).params)
+    return np.where(column(name) == 1, fitted, 1 - fitted)
+
+
+def person_times(response, stops):
+    """The stacked rows of a literal MSM: person, time, decision, doses so far, response and stabilised weight."""
+    followed, weight, rows = np.ones(len(DATA), bool), np.ones(len(DATA)), []
+    for t in TIMES:
+        past = [f"a_{t - 1}"] * (t > 1)
+        weight *= probability_of_observed(f"a_{t}", ["v", *past], followed)
+        weight /= probability_of_observed(f"a_{t}", ["v", f"l_{t}", *past], followed)
+        weight *= probability_of_observed(f"c_{t}", [f"a_{t}"], followed) / probability_of_observed(
+            f"c_{t}", [f"l_{t}"], followed
+        )
+        followed &= column(f"c_{t}") == 0
+        doses = sum(column(f"a_{s}") for s in range(1, t + 1))
+        each = [np.arange(len(DATA)), np.full(len(DATA), t), doses, column(f"{response}_{t}"), weight]
+        rows.append(np.array(each)[:, followed])
+        followed &= (column(f"{response}_{t}") == 0) | (not stops)
+    return np.concatenate(rows, axis=1)
+
+
+@pytest.mark.parametrize("cluster", [False, True])
+@pytest.mark.parametrize("hazard", [False, True])
+def test_a_model_of_the_history_is_a_weighted_regression_with_clustered_errors(hazard, cluster):
+    person, t, doses, y, weight = person_times("e" if hazard else "y", hazard)
+    x = np.column_stack([np.ones(len(y)), column("v")[person.astype(int)], t, doses])
+    model = sm.GLM(y, x, sm.families.Binomial() if hazard else sm.families.Gaussian(), var_weights=weight)
+    groups, units = (column("site")[person.astype(int)], 40) if cluster else (person.astype(int), len(DATA))
+    expected = model.fit(tol=1e-12, cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False})
+
+    rest = f"{MODELS}model c ~ l\nnumerator a ~ v + a[t-1]\nnumerator c ~ a\n" + "cluster site\n" * cluster
+    rest += f"msm {'hazard(e)' if hazard else 'y'} ~ v + t + sum(a[..t])"
+    result = run(f"decide a; censor c; {'event e' if hazard else 'outcome y: continuous'}", rest)
+    estimate, se = numbers(result, measure="coefficient")
+    assert_allclose(estimate, expected.params, atol=1e-7)
+    assert_allclose(se, expected.bse * np.sqrt(units / (units - 1)), rtol=1e-6)
+    assert result.weights["weight"].max() == pytest.approx(weight.max())
+    if hazard:
+        assert numbers(result, measure="ratio", term="sum(a[..t])")[0] == pytest.approx(np.exp(expected.params[3]))
+        eta = expected.params @ np.array([[1, 0, t, t] for t in TIMES]).T + expected.params[1] * column("v")[:, None]
+        risks = (1 - np.cumprod(1 - expit(eta), axis=1)).mean(axis=0)
+        assert_allclose(numbers(result, method="msm", measure="mean", regime="always")[0], risks, atol=1e-7)
+
+
+@pytest.mark.parametrize("lines", ["competing d; event e", "event e; competing d", "event e"])
+def test_a_saturated_hazard_model_gives_the_weighted_risks_and_their_errors(lines):
+    rest = "model a ~ v + l\nweight sw\nregime on: a = 1\nregime off: a = 0\nestimate on vs off\n"
+    rest += "msm hazard(e) ~ factor(t) * a"
+    result = run(f"decide a at 1; {lines}", rest, methods="ipw")
+    for measure in ("mean", "difference"):
+        assert_allclose(
+            numbers(result, method="msm", measure=measure), numbers(result, method="ipw", measure=measure), atol=1e-7
+        )
+
+
+def test_the_default_bound_leaves_unstabilised_weights_of_many_decisions_alone():
+    rng = np.random.default_rng(0)
+    data = pl.DataFrame({f"a_{t}": rng.integers(2, size=400) for t in range(1, 11)} | {"y": rng.normal(size=400)})
+    spec = "each t in 1..10 { decide a }\noutcome y: continuous\nmodel a ~ 1\nmsm y ~ sum(a[..t])"
+    assert ltdsl.compile(spec).run(data).weights["weight"].min() > 500
+    capped = ltdsl.compile(spec, {"truncate": 0.01}).run(data)
+    assert "msm-weights" in [found.code for found in capped.diagnostics]
+
+
+def test_a_continuous_decision_is_weighted_by_normal_densities():
+    result = run(
+        "decide dose: continuous at 1; outcome y: continuous at 1", "model dose ~ l\nnumerator dose ~ 1\nmsm y ~ dose"
+    )
+    dose, fit = column("dose_1"), sm.OLS(column("dose_1"), sm.add_constant(column("l_1"))).fit()
+    top, bottom = (np.exp(-(e**2) / (2 * e.var())) / e.std() for e in (dose - dose.mean(), fit.resid))
+    expected = sm.WLS(column("y_1"), sm.add_constant(dose), top / bottom).fit().params
+    assert_allclose(numbers(result, measure="coefficient")[0], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("rule", "extra", "settings"),
+    [
+        ("t >= s", "", {}),
+        ("l > s - 2", "weight sw\ncluster site", {}),
+        ("t >= s", "frequency n", {"methods": "sdr"}),
+        ("odds(s)", "", {}),
+        ("t >= s", "", {"methods": "ipw"}),
+        ("t >= s", "", {"methods": "gcomp", "fit_on": "followers"}),
+        ("if t >= s then 1 else natural", "", {"folds": 2}),
+    ],
+)
+def test_a_saturated_model_across_regimes_gives_each_regimes_own_estimate(rule, extra, settings):
+    rest = f"{MODELS}model e ~ v + l + a\n{extra}\nregime r(s in 1, 3): a = {rule}\nestimate r\n"
+    rest += "msm e ~ factor(s) * factor(t) over r"
+    result = run("decide a; censor c; competing d; event e", rest, **settings)
+    (risk, risk_se), (beta, se) = numbers(result, measure="mean"), numbers(result, measure="coefficient")
+    cells = np.array([[1, s, t == 2, t == 3, s * (t == 2), s * (t == 3)] for t in TIMES for s in (0, 1)])
+    assert_allclose(cells @ beta, logit(risk), atol=1e-6)
+    assert_allclose(se[0], risk_se[0] / (risk[0] * (1 - risk[0])), rtol=1e-5)
+
+
+@pytest.mark.parametrize("variance", ["influence", "robust"])
+@pytest.mark.parametrize("msm", ["y ~ v + ns(w, 2) + t + s over r", "y ~ v * s over r", "y ~ v + sum(a[..t])"])
+def test_frequencies_equal_repeated_rows(msm, variance):
+    lines, rest = "decide a; censor c; outcome y: continuous", f"{MODELS}regime r(s in 1..3): a = t >= s\nmsm {msm}\n"
+    repeated = DATA[np.repeat(np.arange(len(DATA)), column("n"))]
+    settings = {"methods": "tmle, ipw", "variance": variance}
+    assert_allclose(
+        numbers(run(lines, rest + "frequency n", **settings), measure="coefficient"),
+        numbers(run(lines, rest, repeated, **settings), measure="coefficient"),
+        rtol=1e-5,
+        atol=1e-7,
+    )
+
+
+def test_the_bootstrap_agrees_with_the_influence_curve():
+    lines, rest = (
+        "decide a; outcome y: continuous",
+        f"{MODELS}model y ~ v + l + a\nregime r(s in 1, 4): a = t >= s\nmsm y ~ v + s over r",
+    )
+    drawn = run(lines, rest, variance="bootstrap", bootstrap=60)
+    assert_allclose(
+        numbers(drawn, measure="coefficient")[1], numbers(run(lines, rest), measure="coefficient")[1], rtol=0.3
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "rest"),
+    [
+        ("decide a; event e", "msm e ~ sum(a[..t])"),
+        ("decide a; event e", "regime r(s in 0, 1): a = l > s\nmsm e ~ sum(a[..t]) over r"),
+        ("decide a; event e", "regime r(s in 0, 1): a = s\nmsm hazard(e) ~ s over r"),
+        ("decide dose: continuous; outcome y: continuous", "msm y ~ dose"),
+    ],
+)
+def test_a_model_without_a_meaning_is_refused(lines, rest):
+    with pytest.raises(ltdsl.SpecError, match="msm-undefined"):
+        run(lines, rest)
+
+
+def test_an_aliased_term_gets_no_number():
+    result = run("decide a; outcome y: continuous", f"{MODELS}msm y ~ a + I(2 * a)")
+    assert result.estimates["estimate"].is_null().to_list() == [False, False, True]
+
+
+REGIMES = f"{MODELS}regime on: a = 1\nregime off: a = 0\n"
+
+
+def test_a_competing_events_risk_is_that_of_the_study_with_the_roles_swapped():
+    exclusive = DATA.with_columns((pl.col(f"e_{t}") * (1 - pl.col(f"d_{t}"))) for t in TIMES)
+    rest = REGIMES + "estimate on vs off"
+    both = run(
+        "decide a; censor c; competing d; event e", rest, exclusive, measures="competing_risk", variance="robust"
+    )
+    swapped = run("decide a; censor c; competing e; event d", rest, exclusive, variance="robust")
+    assert_allclose(numbers(both, measure="competing_risk"), numbers(swapped, measure="mean"), atol=1e-8)
+    assert_allclose(
+        numbers(both, measure="competing_risk_difference"), numbers(swapped, measure="difference"), atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("lines", ["event e", "competing d; event e"])
+def test_the_restricted_mean_is_the_weighted_mean_of_the_periods_survived(lines):
+    result = run(
+        f"decide a at 1; {lines}", REGIMES + "estimate on vs off at 3", methods="ipw", measures="restricted_mean"
+    )
+    struck = np.array([column(f"e_{t}") | column(f"d_{t}") * ("d" in lines) for t in TIMES])
+    periods = np.cumprod(1 - struck, axis=0).sum(axis=0)
+    weight = column("a_1") / probability_of_observed("a_1", ["v", "l_1"], slice(None))
+    mean = np.average(periods, weights=weight)
+    se = (weight * (periods - mean) / weight.mean()).std(ddof=1) / np.sqrt(len(DATA))
+    assert_allclose(numbers(result, measure="restricted_mean", regime="on").ravel(), [mean, se], atol=1e-8)
+    on, off = numbers(result, measure="restricted_mean")[0]
+    assert numbers(result, measure="restricted_mean_difference")[0] == pytest.approx(on - off)
+    assert "restricted mean survival time" in repr(result)
+
+
+def test_a_variant_is_its_own_study_and_repeats_only_what_it_changes(monkeypatch):
+    fitted, fit = [], Glm.fit
+    monkeypatch.setattr(Glm, "fit", lambda self, *arguments: fitted.append(1) or fit(self, *arguments))
+    lines, rest = "decide a; censor c; event e", REGIMES + "estimate on vs off\n"
+    changes = {"outcome": "model e ~ l + a", "level": "set level = 0.9", "some": "include when v == 1"}
+    result = run(lines, rest + "".join(f'variant "{name}" {{ {line} }}\n' for name, line in changes.items()))
+    assert len(fitted) == 9 + 3 + 0 + 9  # six denominators and three outcome regressions make a study
+    for name, line in changes.items():
+        assert (
+            result.estimates.filter(variant=name)
+            .drop("variant")
+            .equals(run(lines, rest + line).estimates.drop("variant"))
+        )
+    assert result.estimates["variant"].null_count() == len(run(lines, rest).estimates)
+    assert "outcome" in repr(result)
