@@ -129,7 +129,8 @@ def suspects(screen: Screen) -> Iterator[Giveaway]:
     fired = (distance > _SCREEN_DISTANCE**2) & (count.min(axis=2) >= fewest)
     fired &= distance > _SCREEN_Z**2 * (1 / count).sum(axis=2)
 
-    for time, signal, group in np.argwhere(fired).tolist():
+    # Of all times together, and then of single times, the plainest comes first.
+    for time, signal, group in sorted(np.argwhere(fired).tolist(), key=lambda at: (at[0] > 0, -distance[*at])):
         step, (target, before) = ahead * (group >= len(groups)), groups[group % len(groups)]
         at = np.flatnonzero(valid[:, signal, group]).tolist() if time == 0 else [time - 1]
         nodes = [(screen.nodes[signal][now], screen.nodes[targets[target]][now + step]) for now in at]

@@ -76,7 +76,8 @@ def predictor_text(binding: Binding) -> str:
             columns = _columns(binding, sorted({node for nodes in predictors[variable].values() for node in nodes}))
             shown = ", ".join(columns if len(columns) < 4 else [columns[0], "…", columns[-1]])
             name = _times_read(timeline, variable, predictors[variable])
-            rows.append((name, shown, f"{_known(timeline, variable, decision)} (line {variable.span.line})"))
+            dated = f", dated by `{variable.item.dated.name}`" if variable.item.dated else ""
+            rows.append((name, shown, f"{_known(timeline, variable, decision)}{dated} (line {variable.span.line})"))
         first, second = (max(len(row[side]) for row in rows) for side in (0, 1))
         lines = [printable(f"  {name:<{first}}  {column:<{second}}  {known}") for name, column, known in rows]
         title = f"Predictors of `{printable(decision.name)}`{timeline.at(*decision.nodes)}"
@@ -98,12 +99,14 @@ def _windows(clock: str, lags: list[int], latest: int) -> Iterator[str]:
     for _, run in groupby(enumerate(lags), lambda numbered: numbered[1] - numbered[0]):
         ends = [lag for _, lag in run]
         start, end = (f"{clock}{lag:+}".removesuffix("+0") for lag in (ends[0], ends[-1]))
-        yield end if start == end else f"{start * (ends[0] > -latest or len(ends) < 3)}..{end}"
+        yield end if start == end else f"{start * (ends[0] > -latest or latest < 2)}..{end}"
 
 
 def _known(timeline: Timeline, variable: Variable, decision: Variable) -> str:
     if variable.repeated:
         order = "before" if variable.span.start < decision.span.start else "after"
         return "at its own time" + f", {order} that time's `{decision.name}`" * (variable is not decision)
+    if variable.role == "decide":
+        return "when decided"
     earlier = [node for node in timeline.where("decide") if node < variable.nodes[0]]
-    return f"after `{earlier[-1].name}`" if earlier else "at baseline" if variable.role != "decide" else "when decided"
+    return f"after `{earlier[-1].name}`" if earlier else "at baseline"

@@ -39,7 +39,7 @@ def _wrapped(text: str) -> Iterator[str]:
 
 def _stand_in(program: Program) -> Frame:
     """An empty table with the columns that the spec reads, of no type, so that they pass for text or numbers."""
-    names = [reading.column.candidates[0] for reading in program.sources.readings]
+    names = [reading.column.candidates[0] for reading in (*program.sources.readings, *program.sources.dates)]
     schema: dict[str, type[pl.DataType]] = dict.fromkeys(names, pl.Null)
     schema |= {key.name: pl.Int64 for key in (program.layout.id, program.layout.time) if key}
     return Frame(pl.DataFrame(schema=schema), list(schema), "the table", stable=True)
