@@ -15,6 +15,7 @@ from ltdsl.plan.expressions import STORED, Translator
 from ltdsl.plan.features import Feature, features_by_time
 from ltdsl.plan.tables import FAULT, PERSON, by_person
 
+_AT_RISK = "#at risk"
 _CONTRADICTED = "the data contradict the spec: study.features(table) says how"
 _KEEP_WHOLE = ("+", "-", "negate", "abs", "min", "max", "sum", "lowest", "highest", "first", "last", "carry", "if")
 
@@ -36,20 +37,24 @@ def lazy_plan(binding: Binding, checked: bool = False) -> pl.LazyFrame:
         wrong = (pl.col(FAULT) == 0) | keep & ((pl.col(FAULT) < times_at_risk) | unplaceable.cast(pl.Boolean))
         # Polars has no assertion, but a cast that fails shows the text.
         people = people.filter(pl.when(wrong).then(pl.lit(_CONTRADICTED)).cast(pl.Int8).is_null())
-    people = (people.filter(keep) if program.eligibility else people).cache()
+    people = people.filter(keep) if program.eligibility else people
 
     person = binding.id or _unused("row", rows[0])
     time = binding.time or _unused(timeline.clock, rows[0])
-    types = _types(translator, rows)
-    at_each_time = []
-    for now, row in enumerate(rows):
-        shown = {person: column(PERSON), time: pl.lit(timeline.times[now], time_type(timeline.times))}
-        for name, feature in row.items():
-            still = followed[max(0, feature.value.inputs.bit_length() - 1)]
-            shown.setdefault(name, _shown(translator, feature, still, at_risk[now], types[name]))
-        at_time = people.filter(translator.operand(at_risk[now])) if at_risk[now].inputs else people
-        at_each_time.append(at_time.select(expression.alias(name) for name, expression in shown.items()))
-    plan = pl.concat(at_each_time, how="diagonal_relaxed").sort(column(person), column(time))
+    by_time = {
+        time: [pl.lit(at, time_type(timeline.times)) for at in timeline.times[: len(rows)]],
+        _AT_RISK: [translator.operand(value).cast(pl.Boolean) for value in at_risk],
+    }
+    for name, dtype in _types(translator, rows).items():
+        if name not in (person, time):
+            by_time[name] = [
+                _shown(translator, row[name], followed, risk, dtype) if name in row else pl.lit(None, dtype)
+                for row, risk in zip(rows, at_risk, strict=True)
+            ]
+    # Each person's values become an array over the times, and then a row for each.
+    arrays = (pl.concat_arr(cells).alias(name) for name, cells in by_time.items())
+    plan = people.sort(PERSON).select(column(PERSON).alias(person), *arrays).explode(pl.selectors.by_name(*by_time))
+    plan = plan.filter(_AT_RISK).drop(_AT_RISK)
     return plan if timeline.has_block else plan.drop(pl.selectors.by_name(time))
 
 
@@ -111,10 +116,13 @@ def _types(translator: Translator, rows: list[dict[str, Feature]]) -> dict[str, 
     }
 
 
-def _shown(translator: Translator, feature: Feature, still: Value, at_risk: Value, dtype: type[pl.DataType]) -> pl.Expr:
+def _shown(
+    translator: Translator, feature: Feature, followed: list[Value], at_risk: Value, dtype: type[pl.DataType]
+) -> pl.Expr:
     expression = translator.operand(feature.value).cast(dtype)
     if feature.flagged and feature.value.inputs:
         expression = expression.fill_null("(missing)" if dtype == pl.String else 0)
+    still = followed[max(0, feature.value.inputs.bit_length() - 1)]
     if still.inputs & ~at_risk.inputs:  # what stands in the table after an exit is ignored
         expression = pl.when(translator.operand(still)).then(expression)
     return expression

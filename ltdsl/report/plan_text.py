@@ -15,7 +15,7 @@ _PLANNED_NODES = 2_000
 _LINES, _LINES_A_STEP = 150, 3
 _IN_FULL = "In Python, study.plan(table).explain() gives all of it."
 # Casts, the numbers that keep names apart, and steps that only reorder columns.
-_NOISE = re.compile(r"\.(strict_)?cast\(\w+\)|(?<=\S)#\d+(?=\")|\[id: [-\w]+\]|dyn \w+: |^ *(simple π.*|FROM)$", re.M)
+_NOISE = re.compile(r"\.(strict_)?cast\(\w+\)|(?<=\S)#\d+(?=\")|dyn \w+: |^ *(simple π.*|FROM)$", re.M)
 
 
 def plan_text(program: Program) -> list[str]:
@@ -23,8 +23,6 @@ def plan_text(program: Program) -> list[str]:
         return [f"It is too long to show. {_IN_FULL}"]
     text = lazy_plan(Binding(program, _stand_in(program)), checked=True).explain(optimized=False)
     text = re.sub(r"WITH_COLUMNS:\n *", "WITH_COLUMNS ", _NOISE.sub("", text))
-    # The union has a branch for each time. The first holds what they share, and the last has the most history.
-    text = re.sub(r"(?ms)^( *)PLAN 1:.*^(?= *PLAN \d+:)", r"\1… a plan for each time between\n", text)
     lines = list(_wrapped(text))
     return [f"Read it from the innermost step outwards. {_IN_FULL}", *lines[:_LINES], *["…"] * (len(lines) > _LINES)]
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import ltdsl
-from tests.reference.shipped import COHORT, REGIMES, TIMELINE, changed, lint, run
+from tests.reference.shipped import COHORT, PAIN, REGIMES, TIMELINE, changed, lint, run
 
 
 def terms(result, model="art", **where):
@@ -152,3 +152,13 @@ def test_subgroups_that_share_a_trouble_report_it_once():
 def test_mistakes(lines, code):
     (error,) = (found for found in lint(lines) if found.severity == "error")
     assert (error.code, error.span.line) == (code, 13 + lines.count("\n"))
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+def test_a_query_on_the_plan_gives_what_it_would_on_its_table(engine):
+    text = "data wide by id\neach t in 1..3 {\nmeasure pain\ndecide drug\noutcome sleep: continuous\n}"
+    for lazy in (ltdsl.compile(text).plan(PAIN), ltdsl.compile(TIMELINE).plan(COHORT)):
+        table, time = lazy.collect(), lazy.collect_schema().names()[1]
+        for query in (lambda q: q.select(pl.len()), lambda q: q.select(pl.nth(1)), lambda q: q.filter(id=2).head(2)):
+            assert query(lazy).collect(engine=engine).equals(query(table))
+        assert table.select("id", time).equals(table.select("id", time).sort("id", time))
