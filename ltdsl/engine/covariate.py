@@ -14,7 +14,7 @@ from ltdsl.engine.denominators import choosing, known_decisions, observed, split
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
 from ltdsl.engine.outcomes import outcomes, scale_of
-from ltdsl.engine.robust import Leaning, Moments, head_counts, most_freedom, noise_of, noise_sums, steady
+from ltdsl.engine.robust import Leaning, Moments, head_counts, load_sums, most_freedom, noise_of, noise_sums, steady
 from ltdsl.engine.step_watcher import kept_by, variance_function
 from ltdsl.engine.variance import check_mean_zero, pooled_freedom
 from ltdsl.engine.weights import Weights, largest_weight
@@ -93,7 +93,7 @@ def clever_covariate_tmle(
     factor = abs(rise @ (weight[at_start] * head_counts(sample, indices(at_start))) / (v @ (counts * load * h[people])))
     moments = Moments(1)
     noise = noise_of(noise_sums(residual[None, people], v, counts))
-    moments.add(slice(None), load, v, counts, noise, load * h[people], kept_by(context, regression))
+    moments.add(slice(None), load_sums(load, load * h[people], v, counts), noise, kept_by(context, regression))
     moments.scale(slice(None), factor)
     influence[people] += (factor - 1) * load * residual[people]
     # The regime that rests on fewer units shrinks most; the two pool their degrees of freedom.

@@ -5,7 +5,7 @@ import numpy as np
 from ltdsl.arrays import Floats
 from ltdsl.engine.backward import Batch, Estimates
 from ltdsl.engine.context import Context
-from ltdsl.engine.robust import Moments, Noise, head_counts, noise_of, noise_sums
+from ltdsl.engine.robust import Moments, Noise, head_counts, load_sums, noise_of, noise_sums
 from ltdsl.engine.weights import at_horizons
 
 
@@ -37,5 +37,5 @@ def ipw_moments(context: Context, batch: Batch, r: int, values: Floats) -> Momen
             # Heavy followers differ from light ones. Weighting by W² moves the dispersion twice as far as W does.
             rise = (weighted.dispersion / (plain.dispersion + 1e-300)) ** 2
             noise = Noise(plain.dispersion * rise, plain.wildness * rise**2)
-            moments.add(slice(h, h + 1), load, v, counts, noise, load)
+            moments.add(slice(h, h + 1), load_sums(load, load, v, counts), noise)
     return moments

@@ -38,25 +38,27 @@ def head_counts(sample: Sample, people: Integers) -> Floats:
     return counts if sample.weight is None else counts * (sample.weight[people] > 0)
 
 
+def load_sums(load: Floats, pull: Floats, v: Floats, counts: Floats) -> Floats:
+    """(5, horizons), which add up over blocks of people. The first is Σ pull × v.
+
+    Residuals enter the curve times `load` (people,). A person's leverage on ε is in proportion to `pull × v`.
+    """
+    square = load * load
+    linear = (counts * np.array([pull, square, square * square])) @ v.T
+    return np.concatenate([linear, (counts * np.array([square * pull, pull * pull])) @ (v * v).T])
+
+
 class Moments:
-    """What the working model expects of Σ (W e)², for one regime. Each is (horizons,), and adds up over steps."""
+    """What the working model expects of Σ (load × e)², for one regime. Each is (horizons,), and adds up over steps."""
 
     def __init__(self, horizons: int) -> None:
         self.expected = np.zeros(horizons)  # with the true errors e
         self.shrunk = np.zeros(horizons)  # with residuals, which the fits have pulled in
         self.wobble = np.zeros(horizons)  # the variance of the sum
 
-    def add(
-        self, later: slice, load: Floats, v: Floats, counts: Floats, noise: Noise, pull: Floats, kept: float = 1.0
-    ) -> None:
-        """One step, whose residuals enter the curve times `load` (people,).
-
-        A person's leverage on ε is in proportion to `pull × v`. The regression keeps a share `kept` of the variance.
-        """
-        square = load * load
-        sums = v @ (counts * np.array([square, square * square, pull])).T
-        own, fourth, total = sums.T
-        cubed, leverages = ((v * v) @ (counts * np.array([square * pull, pull * pull])).T).T
+    def add(self, later: slice, sums: Floats, noise: Noise, kept: float = 1.0) -> None:
+        """One step, from its `load_sums`. Its regression keeps a share `kept` of the variance in the residuals."""
+        total, own, fourth, cubed, leverages = sums
         total = total + _TINY
         self.expected[later] += noise.dispersion * own / kept
         self.shrunk[later] += noise.dispersion * np.maximum(own - (2 * cubed - own * leverages / total) / total, 0)

@@ -7,14 +7,18 @@ from ltdsl.engine.backward import Batch, Update
 from ltdsl.engine.context import Context
 from ltdsl.engine.fitting import Regression, predict
 from ltdsl.engine.folds import held_out
-from ltdsl.engine.robust import Moments, head_counts, noise_of, noise_sums
+from ltdsl.engine.robust import Moments, head_counts, load_sums, noise_of, noise_sums
 from ltdsl.engine.weights import Followers
 from ltdsl.learners.links import Link
 from ltdsl.threads import blocks
 
 _ENOUGH = 50  # followers' Σ q (1 − q), about their number of events, from which they need not borrow
 _MOST_TILT = 2.0
-_BLOCK = 2**16
+
+
+def _pieces(people: int, horizons: int) -> list[slice]:
+    """Small enough to stay in the cache."""
+    return blocks(people, max(2_048, 2**15 // horizons))
 
 
 def variance_function(link: Link, eta: Floats) -> Floats:
@@ -53,16 +57,17 @@ class StepWatcher:
     def __call__(self, update: Update) -> None:
         people, moments = update.followers.people, self.moments[update.regime]
         counts, load = head_counts(self.sample, people), self._load(people, update.followers.inverse)
-        v = self._variance_function(update, people)
-        sums = noise_sums(update.residual, v, counts)
+        sums, loads = np.zeros((4, len(update.residual))), np.zeros((5, len(update.residual)))
+        for piece in _pieces(len(people), len(update.residual)):
+            v = self._variance_function(update, people[piece])
+            sums += noise_sums(update.residual[:, piece], v, counts[piece])
+            loads += load_sums(load[piece], load[piece], v, counts[piece])
         if self._is_risk and len(thin := np.flatnonzero(sums[0] < _ENOUGH)):
             sums[:, thin] = self._everyones_sums(update, thin)
-        moments.add(
-            update.horizons, load, v, counts, noise_of(sums), load, kept_by(self.context, update.shares[0].regression)
-        )
+        moments.add(update.horizons, loads, noise_of(sums), kept_by(self.context, update.shares[0].regression))
 
         # This step's terms and all the later ones reach the estimate through this step's ε.
-        factor = self._normaliser(update, v, counts * load)
+        factor = self._normaliser(update, loads[0], float(counts @ load))
         moments.scale(update.horizons, factor)
         np.multiply(update.influence, factor[:, None], out=update.influence)
 
@@ -72,18 +77,18 @@ class StepWatcher:
     def _variance_function(self, update: Update, people: Integers) -> Floats:
         return variance_function(update.link, held_out(self.context.folds, update.initial, people))
 
-    def _normaliser(self, update: Update, v: Floats, weight: Floats) -> Floats:
+    def _normaliser(self, update: Update, through: Floats, weight: float) -> Floats:
         """Σ W v over those who followed up to this step, over the same for those who follow through it."""
         before = self._before[update.regime][update.step]
         people = before.people[: np.searchsorted(before.people, self.sample.followed[update.step.start])]
         earlier = head_counts(self.sample, people) * self._load(people, before.inverse[: len(people)])
-        plain = earlier.sum() / weight.sum()
+        plain = earlier.sum() / weight
         if update.link is Link.IDENTITY or update.step.nodes[0] in update.regime.lotteries:
-            return np.full(len(v), plain)  # under a draw, `initial` is not the prediction under the regime
-        pieces = blocks(len(people), max(1_024, _BLOCK // len(v)))
+            return np.full(len(through), plain)  # under a draw, `initial` is not the prediction under the regime
+        pieces = _pieces(len(people), len(through))
         wanted = sum(self._variance_function(update, people[piece]) @ earlier[piece] for piece in pieces)
         # Nearly certain predictions would make any ratio.
-        return np.asarray(np.clip(wanted / (v @ weight), plain / _MOST_TILT, plain * _MOST_TILT))
+        return np.asarray(np.clip(wanted / through, plain / _MOST_TILT, plain * _MOST_TILT))
 
     def _everyones_sums(self, update: Update, horizons: Integers) -> Floats:
         """Over all the rows of the regression, at the treatment that each took."""
@@ -94,7 +99,7 @@ class StepWatcher:
             rows = indices(task.fitted)
             rows = rows if fold.held_out is None else rows[fold.held_out[rows]]
             span = range(len(task.y))[responses][horizons[0] : horizons[-1] + 1]
-            for piece in blocks(len(rows), max(4_096, _BLOCK // len(span))):
+            for piece in _pieces(len(rows), len(span)):
                 people = rows[piece]
                 eta = predict(context, regression, slice(span.start, span.stop, span.step), rows=people)
                 q = update.link.inverse(eta[horizons - horizons[0]])

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import ltdsl
 from ltdsl.engine import bands, student
-from ltdsl.engine.robust import Moments, Noise
+from ltdsl.engine.robust import Moments, Noise, load_sums
 from ltdsl.engine.variance import combine
 
 NUMBERS = ["estimate", "se", "lower", "upper", "p_value", "df", "band_lower", "band_upper"]
@@ -144,7 +144,7 @@ def test_moments_match_the_residuals_of_a_weighted_fit():
     rng = np.random.default_rng(0)
     load, v = rng.lognormal(size=8), rng.uniform(0.05, 0.25, 8)
     moments = Moments(1)
-    moments.add(slice(None), load, v[None], np.ones(8), Noise(np.ones(1), np.ones(1)), load)
+    moments.add(slice(None), load_sums(load, load, v[None], np.ones(8)), Noise(np.ones(1), np.ones(1)))
     to_terms = load[:, None] * (np.eye(8) - np.outer(v, load) / (load @ v))  # from errors to W × residual
     assert moments.shrunk.item() == pytest.approx(np.trace(to_terms @ np.diag(v) @ to_terms.T))
     assert moments.expected.item() == pytest.approx(load**2 @ v)
