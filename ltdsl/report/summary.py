@@ -101,6 +101,8 @@ def footnotes(result: Result) -> list[str]:
     if result.estimates["band_lower"].is_not_null().any():
         level = literal(100 * result.program.settings.level)
         said.append(f"A {level}% band holds for all its times, and all the members of a family, at once.")
+    if "restricted_mean" in result.program.settings.measures:
+        said.append("A restricted mean runs to the end of the period that opens at its time.")
     cautions = " ".join(result.estimates["caution"].drop_nulls().unique())
     return said + [f"Caution, {name}: {meaning}." for name, meaning in _CAUTIONS.items() if name in cautions]
 
@@ -194,7 +196,7 @@ def _numbers(row: dict[str, Any]) -> tuple[str, str, str, str | None]:
     scale = se or abs(estimate) / 10 or 0.1
     is_ratio = row["measure"] in ("ratio", "odds_ratio")  # its standard error is on another scale
     usual = 3 if is_ratio or abs(estimate) >= 1 else 4
-    digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 or is_ratio else 1))
+    digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 or is_ratio else 1 + (scale < 10)))
     if se is None or row["upper"] is None:
         return f"{estimate:,.{digits}f}", NO_NUMBER, NO_NUMBER, None
 
