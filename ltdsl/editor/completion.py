@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from lark import Token, UnexpectedInput
 
+from ltdsl.compiler.dated.model import LATE
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.learners import BUILT_IN
 from ltdsl.compiler.operators import CHANCE, ENCODINGS, FUNCTIONS, SUMMARIES
@@ -80,12 +81,7 @@ def completions(text: str, offset: int) -> tuple[int, list[Offer]]:
     start = offset - (word.end() if word else 0)
     if without_comments(line + "x")[-1] != "x":
         return start, []
-    # Closing the brackets joins the lines within them; the letter keeps a new line from joining the one above.
-    head = text[:start] + "x"
-    head = join_lines(head + ")" * len(join_lines(head)[1]))[0][:start]
-    first = max(head.rfind("\n") + 1, *(brace.end() for brace in re.finditer(r"^|\{(?!\w)", head)))
-    rest = join_lines(text)[0][offset:]
-    cursor = _Cursor(head[:first], head[first:], rest[re.search(r"\n|\}(?=\s*(\n|$))|$", rest).start() :], [])  # type: ignore[union-attr]
+    cursor = _cursor(text[:start], text[offset:])
     try:
         state = parser().parse_interactive(cursor.written)
         cursor.tokens.extend(state.exhaust_lexer())
@@ -97,6 +93,16 @@ def completions(text: str, offset: int) -> tuple[int, list[Offer]]:
         keywords = [word for word in keywords if word in _TIMELINE and word != "baseline"]
     names = list(_names(cursor)) if cursor.tokens and "NAME" in accepted else []
     return start, [*names, *(Offer(word, "Keyword") for word in keywords)]
+
+
+def _cursor(head: str, tail: str) -> _Cursor:
+    """Cut the spec around the statement being typed. A stand-in word keeps it from joining its neighbours."""
+    closing = ")" * len(join_lines(head)[1])
+    joined = join_lines(f"{head}x{closing}")[0][: len(head)]
+    first = max(start.end() for start in re.finditer(r"^|\n|\{(?!\w)", joined))
+    rest = join_lines(f"{head}x{tail}")[0][len(head) :]
+    end = re.search(r"\n|\} *(\n|\Z)", rest)
+    return _Cursor(joined[:first], joined[first:], rest[end.start() :] if end else "", [])
 
 
 def _words(words: Iterable[str]) -> Iterator[Offer]:
@@ -123,7 +129,7 @@ def _names(cursor: _Cursor) -> Iterator[Offer]:
         sets = cursor.keyword == "regime" and last in (":", ",") and not cursor.open_brackets()
         roles = ("decide",) if sets else _SUBJECTS.get(last, ()) if keyword(last.type) else ()
         for variable in program.timeline.variables.values():
-            if variable.role in roles:
+            if variable.role in roles and not variable.name.endswith(LATE):
                 yield Offer(spelled(variable.name), "Variable", ROLES[variable.role])
         openers = [token for token in _outside_brackets(tokens) if token in _READERS.get(cursor.keyword, ())]
         if openers and not roles:
@@ -149,7 +155,7 @@ def _values(cursor: _Cursor, program: Program, opener: Token) -> Iterator[Offer]
         subscripts += [f"[..{clock}]", f"[..{clock}-1]"]
     named = [(name, "a feature", timeline.has_block) for name in program.resolver.features]
     for variable in timeline.variables.values():
-        if variable.role in (*COVARIATES, "decide", "outcome"):
+        if variable.role in (*COVARIATES, "decide", "outcome") and not variable.implied:
             named.append((variable.name, ROLES[variable.role], variable.repeated))
     references = {
         spelled(name) + subscript: Offer(spelled(name) + subscript, "Variable", detail)

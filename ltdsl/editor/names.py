@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
+from ltdsl.compiler.dated.model import LATE
 from ltdsl.compiler.findings import TooLargeError, spelled
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.resolver import Scope
@@ -97,7 +98,7 @@ def description(program: Program | None, name: n.Name, statement: n.Located) -> 
         paragraphs.append(f"`{name.name}` is a feature, known when the last of its inputs is: {inputs}.")
     else:
         return paragraphs[0]
-    readers = [variable for variable in program.timeline.variables.values() if variable.role in INTERVENTIONS]
+    readers = [v for v in program.timeline.variables.values() if v.role in INTERVENTIONS and not v.name.endswith(LATE)]
     paragraphs.append("\n".join(f"- {_latest(program, name, reader)}" for reader in readers[:_MOST_LINES]))
     return "\n\n".join(paragraphs)
 

@@ -73,6 +73,10 @@ def test_words(statement, words):
     assert offered(STUDY + statement, "Value") == words
 
 
+def test_an_unfinished_line_does_not_swallow_the_next():
+    assert offered(STUDY.replace("each", "include when 18 < ‸\neach"), "Variable") == NOW
+
+
 def test_windows_are_offered_within_a_summary():
     windows = {text for text in offered(STUDY + "model art ~ sum(‸", "Variable") if text.startswith(("art[.", "cd4[."))}
     assert windows == {"art[..t-1]", "cd4[..t]", "cd4[..t-1]"}
