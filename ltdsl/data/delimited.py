@@ -14,7 +14,7 @@ import polars as pl
 
 from ltdsl.data.errors import refuse
 from ltdsl.data.header import HEAD_ROWS, find_header, match_columns
-from ltdsl.data.text import MISSING, Use, with_types
+from ltdsl.data.text import MISSING, THOUSANDS, Use, with_types
 from ltdsl.diagnostics import counted
 from ltdsl.encoding import as_utf8
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _SEPARATORS = ",;\t| "
+_WHOLE, _DECIMAL = re.compile(r"-?[0-9]+"), re.compile(r"-?([0-9]*\.)?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 class _Layout(NamedTuple):
@@ -62,8 +63,10 @@ def _find_layout(raw: bytes, uses: Mapping[str, Use] | None, path: Path) -> _Lay
     text = b"".join(lines).decode(errors="replace")
     if not text.strip():
         raise refuse("empty", f"{path} is empty", None, "check the file, or the step that made it")
-    tried = {separator: list(_rows(text, separator)) for separator in _SEPARATORS if separator in text}
-    headers = {separator: find_header(rows, uses) for separator, rows in tried.items()}
+    headers = {}
+    for separator in (one for one in _SEPARATORS if one in text):
+        with suppress(csv.Error):  # under the wrong separator, a very wide line is one endless field
+            headers[separator] = find_header(list(_rows(text, separator)), uses)
     separator = max(headers, key=lambda one: (headers[one].matches, one != " " and headers[one].names), default=",")
     if " " in headers and headers[separator][:2] == (0, 0):
         separator = " "
@@ -152,9 +155,9 @@ def _parse(body: bytes, layout: _Layout, places: Mapping[str, int], uses: Mappin
 
 
 def _foretold(values: tuple[str, ...]) -> type[pl.DataType]:
-    written = "\n".join(set(values).difference(MISSING))
-    if re.fullmatch(r"[-0-9\n]+", written) and not re.search(r"\d-", written):
+    written = set(values).difference(MISSING)
+    if written and all(map(_WHOLE.fullmatch, written)):
         return pl.Int64
     # A column such as 1.234, 2.500 could hold thousands, which the other columns' marks decide.
-    decimal = re.search(r"\.(\d{1,2}|\d{4,})\b|\b0\.", written)
-    return pl.Float64 if decimal and re.fullmatch(r"(-?\d*\.?\d+([eE][-+]?\d+)?(\n|\Z))+", written) else pl.String
+    is_decimal = any("." in value and not re.match(THOUSANDS, value) for value in written)
+    return pl.Float64 if is_decimal and all(map(_DECIMAL.fullmatch, written)) else pl.String

@@ -128,6 +128,17 @@ def test_a_decimal_far_down_and_leading_zeros_survive(tmp_path):
     assert frame.column("late").sum() == 3
 
 
+def test_a_word_among_many_long_numbers_is_found_quickly(tmp_path):
+    rows = "".join(f"{number}00001,x y\n" for number in range(1, 150))
+    assert open_frame(saved(tmp_path, f"a,b\n1.5,x\n{rows}1.5x,x\n")).schema["a"] == pl.String
+
+
+def test_a_very_wide_table(tmp_path):
+    names = [f"laboratory_value_{number}" for number in range(8_000)]
+    path = saved(tmp_path, ",".join(names) + "\na b" + ",1" * 7_999 + "\n")
+    assert open_frame(path, names[-1:]).lazy().collect().rows() == [(1,)]
+
+
 def test_levels_that_differ_only_in_their_zeros_stay_apart(tmp_path):
     path = saved(tmp_path, "a,b\n250.1,01\n250.10,02\n")
     assert open_frame(path, {"a": "levels", "b": "levels"}).lazy().collect().rows() == [("250.1", 1), ("250.10", 2)]
