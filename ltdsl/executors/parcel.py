@@ -34,17 +34,20 @@ class NotSentError(Exception):
 class SentCohort(Cohort):
     def __init__(self, cohort: Cohort) -> None:
         self.program, self.followed, self.sample = cohort.program, cohort.followed, cohort.sample
-        self._arrays, self._codes = dict(cohort._arrays), dict(cohort._codes)
+        self._arrays = {value: array for value, array in cohort._arrays.items() if not value.is_constant}
+        self._codes = dict(cohort._codes)
         self._texts = {value: cohort.is_text(value) for value in self._arrays}
 
     def array(self, value: Value) -> tuple[Numbers, bool]:
+        if value.is_constant:
+            return self._compute(value)
         if value not in self._arrays:
             raise NotSentError
         return self._arrays[value]
 
     def is_text(self, value: Value) -> bool:
         self.array(value)
-        return self._texts[value]
+        return self._texts.get(value, bool(value.text))
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(name) if name.startswith("__") else NotSentError(name)
