@@ -1,8 +1,5 @@
 """A GLM as one method among others: ours within an ensemble, and statsmodels' for the other links."""
 
-import threading
-import warnings
-
 import numpy as np
 
 from ltdsl.arrays import Floats
@@ -10,7 +7,7 @@ from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
-from ltdsl.learners.problem import Problem, Solution
+from ltdsl.learners.problem import Problem, Solution, quietly
 
 _CLASSES = {
     "logit": "Logit",
@@ -21,7 +18,6 @@ _CLASSES = {
     "log": "Log",
     "identity": "Identity",
 }
-_catching = threading.Lock()  # the warnings filter is shared by all threads
 
 
 def glm(problem: Problem, link: str | None = None) -> Solution:
@@ -43,7 +39,7 @@ def _with_link(problem: Problem, design: Floats, centres: Floats, link: str) -> 
     is_probability = problem.link is Link.LOGIT
     if link == "log" and problem.mean <= 0:
         raise LearnerError("the log link needs a response with a positive mean")
-    with _catching, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    with quietly(), np.errstate(all="ignore"):
         from statsmodels.genmod import families
         from statsmodels.genmod.generalized_linear_model import GLM
 

@@ -8,15 +8,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from sklearn.linear_model import lasso_path
 
 from ltdsl.arrays import Floats
 from ltdsl.learners.links import Link
-from ltdsl.learners.problem import Problem, Solution
+from ltdsl.learners.problem import Problem, Solution, quietly
 
 _PATH = 24  # penalties tried, from the strongest down
 _PATIENCE = 4  # of them without a better risk
-_ROUGH, _EXACT = 1e-3, 1e-8  # the last Newton step, for a point on the path and for the answer
+_ROUGH, _EXACT = 1e-3, 1e-9  # the last Newton step's relative gain, for a point on the path and for the answer
 
 
 class _Penalty(NamedTuple):
@@ -40,16 +41,17 @@ def _ridge_step(hessian: Floats, linear: Floats, strength: float, guess: Floats)
 def _lasso_step(hessian: Floats, linear: Floats, strength: float, guess: Floats) -> Floats:
     # With H = RᵀR this is a lasso of R⁻ᵀb on R.
     root = np.asfortranarray(np.linalg.cholesky(hessian).T)
-    path = lasso_path(
-        root,
-        np.linalg.solve(root.T, linear),
-        alphas=[strength / len(linear)],
-        coef_init=guess.copy(),
-        precompute=False,
-        check_input=False,
-        tol=1e-8,
-        max_iter=100_000,
-    )
+    with quietly():  # unfinished sweeps are taken up by the next Newton step
+        path = lasso_path(
+            root,
+            solve_triangular(root, linear, trans="T", check_finite=False),
+            alphas=[strength / len(linear)],
+            coef_init=guess.copy(),
+            precompute=False,
+            check_input=False,
+            tol=1e-8,
+            max_iter=100,
+        )
     return np.asarray(path[1][:, 0])
 
 
@@ -78,7 +80,8 @@ def _cross_validate(problem: Problem, penalty: _Penalty, start: Floats) -> tuple
     """The best penalty, coefficients close to its own, and its held-out predictions."""
     if penalty.minimise is _lasso_step:
         emptying = np.abs((problem.weights * (problem.y - problem.mean)) @ problem.x).max() / len(problem.y)
-        path = max(emptying, 1e-12) * np.geomspace(1, 1e-4, _PATH)
+        # With more columns than rows, a weak penalty only interpolates.
+        path = max(emptying, 1e-12) * np.geomspace(1, 1e-4 if len(problem.y) > len(start) else 1e-2, _PATH)
     else:
         curvature = problem.mean * (1 - problem.mean) if problem.link is Link.LOGIT else 1
         path = curvature * np.geomspace(30, 1e-5, _PATH)
@@ -120,12 +123,11 @@ def _newton(problem: Problem, penalty: _Penalty, strength: float, beta: Floats, 
             hessian[1:, 1:] - np.outer(lean, hessian[0, 1:]), linear[1:] - lean * linear[0], strength, beta[1:]
         )
         step = np.append(linear[0] / hessian[0, 0] - lean @ slopes, slopes) - beta
-        if not is_probability:
-            return beta + step
-        while np.abs(step).max() > tolerance and (reached := objective(beta + step)) >= lowest:
+        for _ in range(20):
+            if (reached := objective(beta + step)) <= lowest * (1 + 1e-14):
+                break
             step /= 2
-        beta = beta + step
-        if np.abs(step).max() <= tolerance:
+        beta, gain, lowest = beta + step, lowest - reached, reached
+        if gain <= tolerance * lowest:
             break
-        lowest = reached
     return beta

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +20,7 @@ from ltdsl.learners.splits import deal
 LEAST_PROBABILITY = 1e-6
 _FOLDS = 5
 _ENOUGH_ROWS, _ENOUGH_EVENTS = 20_000, 200  # to validate on
+_catching = threading.Lock()  # the warnings filter is shared by all threads
 
 
 @dataclass
@@ -94,3 +98,10 @@ def bounded(predicted: Floats, link: Link) -> Floats:
     if not np.isfinite(predicted).all():
         raise LearnerError("it predicts values that are missing or infinite")
     return predicted.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY) if link is Link.LOGIT else predicted
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a library's solver, whose convergence the caller checks itself."""
+    with _catching, warnings.catch_warnings(action="ignore"):
+        yield
