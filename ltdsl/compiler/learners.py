@@ -39,6 +39,7 @@ _OPTIONS: dict[str, dict[str, _Number | tuple[str, ...]]] = {
         "leaf_size": _LEAF_SIZE,
         "penalty": _Number(lambda x: 0 <= x <= 1e12, float, "a number, 0 or more"),
         "patience": _whole(0, 100_000),
+        "cuts": ("random", "best"),
     },
     "ensemble": {},
 }

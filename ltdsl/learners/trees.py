@@ -21,11 +21,12 @@ _STRIDE = 10  # trees grown between looks at the held-out rows
 def boosting(
     problem: Problem,
     trees: int = 1000,
-    rate: float = 0.1,
+    rate: float = 0.2,
     leaves: int | None = None,
     leaf_size: int | None = None,
     penalty: float = 2.0,
-    patience: int = 20,
+    patience: int = 40,
+    cuts: str = "random",
 ) -> Solution:
     rows, link = len(problem.y), problem.link
     # LightGBM keeps responses in single precision, so an unbounded one is standardised.
@@ -33,9 +34,10 @@ def boosting(
     options = _options(problem.seed) | {
         "objective": "cross_entropy" if link is Link.LOGIT else "l2",
         "learning_rate": rate,
-        "num_leaves": leaves or int(np.clip(0.6 * rows ** (1 / 3), 4, 63)),
+        "num_leaves": leaves or int(np.clip(0.3 * rows ** (1 / 3), 4, 63)),
         "min_data_in_leaf": leaf_size or int(np.clip(rows // 20, 2, 20)),
         "lambda_l2": penalty,
+        "extra_trees": cuts == "random",  # many random cuts add up to a smoother curve than the best ones do
     }
     data = _dataset(problem, (problem.y - centre) / scale, options)
     validated = None
