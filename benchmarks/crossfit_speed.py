@@ -41,10 +41,8 @@ estimate always vs never
 set folds = 5
 set fit_on = followers    # as cleverly does; lmtp fits on everyone
 """
-LEARNERS = {
-    "glm": "glm",
-    "boosting": "boosting(trees = 100, rate = 0.05, leaves = 8, leaf_size = 20, penalty = 2, patience = 0, cuts = best)",
-}
+BOOSTING = "boosting(trees = 100, rate = 0.05, leaves = 8, leaf_size = 20, penalty = 2, patience = 0, cuts = best)"
+LEARNERS = {"glm": "glm", "boosting": BOOSTING}
 
 
 def wide_table(people):
