@@ -55,14 +55,20 @@ def _also(cases: Sequence[Case], key: str = "regime", joiner: str = "under") -> 
 
 
 def _estimand(case: Case) -> str:
+    if case["term"]:
+        return f"the coefficient of `{case['term']}`"
     return f"`{case['regime']}` vs `{case['reference']}`" if case["reference"] else f"`{case['regime']}`"
 
 
 def _value(program: Program, case: Case, name: str) -> str:
     """One of an estimate's numbers, in the units of the report."""
-    if program.timeline.outcome.kind != "binary":
+    if program.timeline.outcome.kind != "binary" or case["term"]:
         return f"{case[name]:.3g}"
     return f"{100 * case[name]:.1f}{' points' if case['reference'] else '%'}"
+
+
+def _span(program: Program, case: Case) -> Span:
+    return program.msms[0].statement.span if case["term"] else program.regimes[case["regime"]].span
 
 
 def _model_span(program: Program, name: str) -> Span:
@@ -170,7 +176,7 @@ def _imbalance(assess: Assessment) -> Iterator[Diagnostic]:
 
 def _against(table: pl.DataFrame, own: pl.Expr) -> pl.DataFrame:
     """Each row, with the `own` row's estimate and its distance from that in standard errors."""
-    keys = ["subgroup", "regime", "reference"]
+    keys = ["subgroup", "regime", "reference", "term"]
     main = table.filter(own).select(*keys, own="estimate", own_se="se")
     joined = table.join(main, keys, nulls_equal=True, maintain_order="left")
     return joined.filter(col("own_se") > 0).with_columns(distance=(col("estimate") - col("own")) / col("own_se"))
@@ -188,13 +194,11 @@ def _truncation(assess: Assessment) -> Iterator[Diagnostic]:
             f"to {_value(assess.program, case, 'estimate')}, more than its standard error"
         )
         hint = "report the range; a few large weights decide this estimate"
-        yield _concern("truncation-matters", message, assess.program.regimes[case["regime"]].span, hint)
+        yield _concern("truncation-matters", message, _span(assess.program, case), hint)
 
 
 def _methods(assess: Assessment) -> Iterator[Diagnostic]:
-    if not assess.evidence:
-        return
-    method = assess.evidence[0].method
+    method = assess.evidence[-1].method
     table = _against(assess.methods.filter(col("method") != "crude"), col("method") == method)
     gap = (col("estimate") - col("own")).abs()
     for case in _worst_first(table, gap > 3 * pl.max_horizontal("se", "own_se"), col("distance"))[:1]:
@@ -205,7 +209,7 @@ def _methods(assess: Assessment) -> Iterator[Diagnostic]:
         )
         suspect = "outcome model" if "ipw" not in (method, case["method"]) else "denominator models and the overlap"
         hint = f"they would agree if every model were right: check the {suspect}"
-        yield _concern("methods-disagree", message, assess.program.regimes[case["regime"]].span, hint)
+        yield _concern("methods-disagree", message, _span(assess.program, case), hint)
 
 
 def _influence(assess: Assessment) -> Iterator[Diagnostic]:
@@ -215,7 +219,7 @@ def _influence(assess: Assessment) -> Iterator[Diagnostic]:
             f"{_estimand(case)}{_where(assess.program, case)}"
         )
         hint = "check their data (`result.assess.influential` has the id), and do not rely on the interval"
-        yield _concern("influential-person", message, assess.program.regimes[case["regime"]].span, hint)
+        yield _concern("influential-person", message, _span(assess.program, case), hint)
 
 
 def _surprises(assess: Assessment) -> Iterator[Diagnostic]:

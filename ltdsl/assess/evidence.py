@@ -16,6 +16,7 @@ from ltdsl.engine.analysis import Analysis, analyse
 from ltdsl.engine.context import Context
 from ltdsl.engine.contrasts import Row
 from ltdsl.engine.denominators import Probabilities
+from ltdsl.engine.everything import analyse_everything
 from ltdsl.engine.notes import Notes
 from ltdsl.engine.weights import at_horizons
 
@@ -42,7 +43,8 @@ class Evidence:
         self.heads = ones if self.sample.frequency is None else self.sample.frequency  # people in each row
         self.sampling = ones if self.sample.weight is None else self.sample.weight
         self.mass = self.heads * self.sampling
-        methods = [method for method in self.program.settings.methods if method != "gcomp"]
+        asked = self.program.settings.methods if part.analysis.regimes else ("ipw",)  # as an MSM of the history is
+        methods = [method for method in asked if method != "gcomp"]
         self.has_weights = bool(methods)
         self.method = methods[0] if methods else "tmle"  # the one whose sensitivity is shown
 
@@ -51,7 +53,7 @@ class Evidence:
         """G-computation needs no denominators, but its overlap matters all the same."""
         if self.has_weights:
             return self.part.analysis
-        return analyse(self.context(methods=("tmle",)), self.part.analysis.contrasts)
+        return analyse_everything(self.context(methods=("tmle",)), self.part.analysis.contrasts, not self.part.subgroup)
 
     @cached_property
     def covariates(self) -> Covariates:
@@ -68,20 +70,26 @@ class Evidence:
     def rerun(
         self, refitted: Probabilities | None = None, models: list[Denominator] | None = None, **settings: Any
     ) -> list[Row]:
-        """The means and differences at each estimate's last time, with other denominators or settings."""
+        """The main rows again, with other denominators or settings."""
         last = [contrast._replace(horizons=contrast.horizons[-1:]) for contrast in self.analysis.contrasts]
         context = self.context(**{"methods": (self.method,)} | settings)
         context.program.denominators = models or self.program.denominators
-        return self.at_the_end(analyse(context, last, self.analysis.probabilities | (refitted or {})).rows)
+        if not last:
+            return self.main_rows(analyse_everything(context, [], with_msms=True).rows)
+        return self.main_rows(analyse(context, last, self.analysis.probabilities | (refitted or {})).rows)
 
     @cached_property
     def unchanged(self) -> list[Row]:
         """What a rerun is compared with. Unlike the result's own curve, it has not been levelled."""
         return self.rerun()
 
-    def at_the_end(self, rows: list[Row]) -> list[Row]:
-        """The means and differences at the last time that is asked for."""
-        kept = [row for row in rows if row.measure in ("mean", "difference")]
+    def main_rows(self, rows: list[Row]) -> list[Row]:
+        """The means and differences at their last time. Without any, an MSM's coefficients that bear on treatment."""
+        if not self.part.analysis.contrasts:
+            treated = {row.term for row in rows if row.measure == "ratio" and not row.reference}
+            terms = treated or {row.term for row in rows} - {"(Intercept)"}
+            return [row for row in rows if row.measure == "coefficient" and row.term in terms]
+        kept = [row for row in rows if row.measure in ("mean", "difference") and not row.term]
         last = {(row.regime, row.reference): row.time for row in kept}
         return [row for row in kept if row.time == last[row.regime, row.reference]]
 

@@ -105,6 +105,8 @@ def _responses(evidence: Evidence) -> Iterator[Choice]:
     yield from choices(evidence)
     analysis, context = evidence.analysis, evidence.context()
     steps = [step for weights in analysis.weights.values() for step in weights]
+    if not steps:
+        return
     acted_on = {node for regime in analysis.regimes for node in regime.rules if node.position < steps[-1].end}
     others = [
         (fit, free(evidence, fit), observed(context, fit.node), Link.IDENTITY)

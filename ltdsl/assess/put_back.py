@@ -22,6 +22,7 @@ class PutBack(NamedTuple):
     measure: str
     regime: str | None
     reference: str | None
+    term: str | None
     time: float | None
     estimate: float | None
     se: float | None
@@ -42,7 +43,7 @@ def put_back(histories: Histories) -> Iterator[PutBack]:
             change = np.concatenate([np.abs(new[node] - old[node]).ravel() for node in added])
             moved = float(change.mean()), float(np.quantile(change, 0.99))
         for was, now in zip(evidence.unchanged, evidence.rerun(new, pools, variance="influence"), strict=True):
-            names = was.measure, was.regime, was.reference, was.time
+            names = was.measure, was.regime, was.reference, was.term, was.time
             yield PutBack._make((variable.name, assumed, *moved, *names, was.estimate, was.se, now.estimate))
 
 

@@ -24,6 +24,7 @@ class Estimate(NamedTuple):
     measure: str
     regime: str | None
     reference: str | None
+    term: str | None
     time: float | None
     estimate: float | None
     se: float | None
@@ -37,13 +38,14 @@ def _estimate(row: Row) -> Estimate:
 
 def methods(evidence: Evidence) -> Iterator[Estimate]:
     asked = evidence.program.settings.methods
-    rows = evidence.at_the_end(evidence.part.analysis.rows)
-    if others := tuple(method for method in ("gcomp", "ipw", "tmle") if method not in asked):
+    rows = evidence.main_rows(evidence.part.analysis.rows)
+    others = tuple(method for method in ("gcomp", "ipw", "tmle") if method not in asked)
+    if others and evidence.analysis.regimes:
         rows += evidence.rerun(methods=others)
     crude = {regime.name: _crude(evidence, regime) for regime in evidence.analysis.regimes}
-    for row in {(row.regime, row.reference): row for row in rows}.values():
+    for row in {(row.regime, row.reference): row for row in rows if not row.term}.values():
         value = crude[str(row.regime)][row.time] - (crude[row.reference][row.time] if row.reference else 0)
-        yield Estimate("crude", row.measure, row.regime, row.reference, row.time, value, None, None, None)
+        yield Estimate("crude", row.measure, row.regime, row.reference, None, row.time, value, None, None, None)
     order = ["gcomp", "ipw", *asked, "tmle"]
     yield from map(_estimate, sorted(rows, key=lambda row: order.index(row.method)))
 
@@ -65,12 +67,13 @@ def _crude(evidence: Evidence, regime: Regime) -> dict[float | None, float]:
 
 
 class Truncation(NamedTuple):
-    bound: float | None  # on the probability of following; 0 is none, and null a percentile of the weights
+    bound: float | None  # on the probability of following; 0 is none, and null the study's own, where that is no one number
     as_run: bool
     method: str
     measure: str
     regime: str | None
     reference: str | None
+    term: str | None
     time: float | None
     estimate: float | None
     se: float | None
@@ -80,10 +83,12 @@ class Truncation(NamedTuple):
 
 def truncation(evidence: Evidence) -> Iterator[Truncation]:
     analysis, own = evidence.analysis, None
-    if not isinstance(evidence.program.settings.truncate, Percentile):
+    asked = evidence.program.settings.truncate
+    # The default bound on an MSM's weights depends on their numerators.
+    if not isinstance(asked, Percentile) and (asked is not None or analysis.regimes):
         own = float(f"{1 / largest_weight(analysis.context):.12g}")
     every = [followers for weights in analysis.weights.values() for followers in weights.values()]
-    largest = max(np.inf if len(one.truncated) else one.inverse.max(initial=0) for one in every)
+    largest = max(np.inf if len(one.truncated) else one.inverse.max(initial=0) for one in every) if every else np.inf
     for bound in sorted({*BOUNDS, own}, key=lambda bound: 1 if bound is None else bound):
         # Neither bound may be reached. `sdr` has further products to truncate.
         same = bound == own or (evidence.method != "sdr" and np.isfinite(largest) and (bound or 0) * largest <= 1)
@@ -96,6 +101,7 @@ class Influential(NamedTuple):
     measure: str
     regime: str | None
     reference: str | None
+    term: str | None
     time: float | None
     rank: int
     id: str
@@ -106,7 +112,7 @@ class Influential(NamedTuple):
 
 def influential(evidence: Evidence) -> Iterator[Influential]:
     analysis = evidence.part.analysis
-    for row in evidence.at_the_end(analysis.rows):
+    for row in evidence.main_rows(analysis.rows):
         if row.method != evidence.method or not row.se:
             continue
         curves = {(key.regime, key.reference): curve for key, curve in analysis.influence.items() if _alike(key, row)}
@@ -117,11 +123,11 @@ def influential(evidence: Evidence) -> Iterator[Influential]:
         total = squares @ evidence.heads
         for rank, person in enumerate(np.argsort(-squares, kind="stable")[:_MOST_INFLUENTIAL].tolist(), 1):
             shift, name = -curve[person] / evidence.sample.people, literal(evidence.cohort.ids[person])
-            yield Influential(*_estimate(row)[:5], rank, name, shift, shift / row.se, squares[person] / total)
+            yield Influential(*_estimate(row)[:6], rank, name, shift, shift / row.se, squares[person] / total)
 
 
 def _alike(a: Row, b: Row) -> bool:
-    return (a.method, a.time) == (b.method, b.time)
+    return (a.method, a.term, a.time) == (b.method, b.term, b.time) and a.measure in (b.measure, "mean")
 
 
 class EValue(NamedTuple):
@@ -143,13 +149,14 @@ def e_value(ratio: float) -> float:
 
 def e_values(evidence: Evidence) -> Iterator[EValue]:
     analysis = evidence.part.analysis
-    approximate = not any(row.measure == "ratio" for row in analysis.rows)
-    for row in analysis.rows:
+    compared = [row for row in analysis.rows if row.reference]
+    approximate = not any(row.measure == "ratio" for row in compared)
+    for row in compared:
         if row.measure != ("difference" if approximate else "ratio") or row.estimate is None:
             continue
         numbers = [x for x in (row.estimate, row.lower, row.upper) if x is not None]
         if approximate:
-            horizon = next(node for node in analysis.horizons if evidence.timeline.time_of(node) == row.time)
+            horizon = next(node for node in evidence.timeline.outcome.nodes if evidence.timeline.time_of(node) == row.time)
             y = observed(analysis.context, horizon).astype(float)
             mass = evidence.mass[: len(y)]
             if not (spread := sqrt(np.average((y - np.average(y, weights=mass)) ** 2, weights=mass))):

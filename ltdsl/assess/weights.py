@@ -11,6 +11,8 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.compiler.program import Regime
 
+HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none
+
 
 class Health(NamedTuple):
     regime: str
@@ -70,6 +72,13 @@ def weights(evidence: Evidence) -> Iterator[Weights]:
     for regime in evidence.analysis.weights:
         for health, weight, heads in _health(evidence, regime, slice(None)):
             yield Weights(*health, *quantiles(weight, [0, 0.25, 0.5, 0.75, 0.99, 1], heads))
+    for horizon, everyone in evidence.analysis.history_weights.items():
+        if len(people := np.flatnonzero(everyone > 0)):
+            weight, heads, mass = everyone[people], evidence.heads[people], evidence.mass[people]
+            effective = (mass @ weight) ** 2 / ((mass * weight) ** 2 / heads).sum()
+            keys = HISTORY, evidence.timeline.time_of(horizon), horizon.name, round(heads.sum())
+            spread = quantiles(weight, [0, 0.25, 0.5, 0.75, 0.99, 1], heads)
+            yield Weights._make((*keys, effective, np.average(weight, weights=mass), *[np.nan] * 3, *spread))
 
 
 class Following(NamedTuple):

@@ -35,6 +35,7 @@ class Disclosure:
         if threshold < 0:
             raise ValueError("`suppress` is a count, 0 or more")
         self.result, self.threshold = result, threshold if threshold > 1 else 0
+        self._results = {None: result, **result.variants}
         self._tables: dict[str, pl.DataFrame] = {}
 
     def __getitem__(self, name: str) -> pl.DataFrame:
@@ -47,8 +48,9 @@ class Disclosure:
     @cached_property
     def estimates(self) -> pl.DataFrame:
         """In the order of the spec's regimes."""
-        order = col("regime").cast(pl.Enum(list(self.result.program.regimes)), strict=False)
-        return self["estimates"].sort(col("subgroup").rle_id(), order, maintain_order=True)
+        order = {name: number for number, name in enumerate(self.result.program.regimes)}
+        place = col("regime").replace_strict(order, default=0, return_dtype=pl.Int64) if order else pl.lit(0)
+        return self["estimates"].with_columns(place=place).sort(pl.struct("variant", "subgroup").rle_id(), "place", maintain_order=True).drop("place")
 
     def _is_small(self, count: pl.Expr) -> pl.Expr:
         return count.is_between(0.5, self.threshold - 0.5).fill_null(False)
@@ -101,8 +103,11 @@ class Disclosure:
     def _thin(self) -> set[tuple[object, ...]]:
         """Where a risk times its followers would give a small count away."""
         sizes = (col("followers"), col("events"), col("followers") - col("events"))
-        thin = self.result.followers.filter(pl.any_horizontal(map(self._is_small, sizes)))
-        return {(row["regime"], row["time"], row["subgroup"], row.get("variant")) for row in thin.to_dicts()}
+        return {
+            (row["regime"], row["time"], row["subgroup"], variant)
+            for variant, result in self._results.items()
+            for row in result.followers.filter(pl.any_horizontal(map(self._is_small, sizes))).to_dicts()
+        }
 
     def shown(self, count: int) -> str:
         """A count from a table that has passed through here."""
@@ -131,4 +136,4 @@ class Disclosure:
 
     @cached_property
     def _about_data(self) -> set[str]:
-        return {found.code for part in self.result.parts for found in part.cohort.follow_up.notes}
+        return {found.code for result in self._results.values() for found in result.cohort.follow_up.notes}

@@ -7,12 +7,13 @@ import polars as pl
 from polars import col
 
 from ltdsl.compiler.program import Program
-from ltdsl.diagnostics import literal
+from ltdsl.diagnostics import listing, literal
 
 Row = dict[str, Any]
-METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR"}
+METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
 NO_NUMBER = "–"
 _MOST_SENTENCES = 3
+TERMS = col("term").is_not_null() & col("measure").is_in(["coefficient", "ratio"]) & col("reference").is_null()
 
 
 def is_risk(program: Program) -> bool:
@@ -24,7 +25,14 @@ def measure_name(program: Program, measure: str) -> str:
     return (risks if is_risk(program) else {}).get(measure, measure.replace("_", " "))
 
 
+def is_term(row: Row) -> bool:
+    """An MSM's coefficient, or its hazard ratio."""
+    return bool(row.get("term")) and row["measure"] in ("coefficient", "ratio") and not row["reference"]
+
+
 def estimand_name(row: Row) -> str:
+    if is_term(row):
+        return f"{row['term']} in {row['regime']}" if row["regime"] else str(row["term"])
     return f"{row['regime']} vs {row['reference']}" if row.get("reference") else str(row["regime"])
 
 
@@ -62,20 +70,36 @@ def with_interval(program: Program, row: Row) -> str:
 
 
 def main_method(estimates: pl.DataFrame) -> pl.DataFrame:
-    """The study's own rows, by the first doubly robust method that it asks for."""
+    """The study's own rows about regimes, or else its terms, by its first method that is doubly robust."""
     own = estimates.filter(col("variant").is_null())
+    regimes = own.filter(~TERMS, col("measure").is_in(["mean", "difference", "ratio"]))
+    own = regimes if len(regimes) else own.filter(TERMS)
     methods = own["method"].unique(maintain_order=True).to_list()
-    return own.filter(method=min(methods, key=lambda m: {"ipw": 1, "gcomp": 2}.get(m, 0))) if methods else own
+    own = own.filter(method=min(methods, key=lambda m: {"ipw": 1, "gcomp": 2, "msm": 3}.get(m, 0), default=""))
+    return own.filter(col("term").eq_missing(col("term").first())) if len(regimes) else own  # of the first MSM
 
 
 def last_time(table: pl.DataFrame) -> pl.DataFrame:
-    keys = [name for name in ("subgroup", "variant", "regime", "reference") if name in table.columns]
+    keys = [name for name in ("subgroup", "variant", "method", "regime", "reference") if name in table.columns]
     return table.filter(col("time").eq_missing(col("time").max().over(keys)))
 
 
 def headline(table: pl.DataFrame) -> pl.DataFrame:
-    """The differences, or the means where nothing is compared."""
-    return table.filter(measure="difference" if "difference" in table["measure"] else "mean")
+    """The differences; where nothing is compared, the means; or else an MSM's terms."""
+    measure = next((one for one in ("difference", "mean", "ratio") if one in table["measure"]), "coefficient")
+    return table.filter(col("measure") == measure, col("term").ne_missing("(Intercept)"))
+
+
+def by_variant(estimates: pl.DataFrame) -> pl.DataFrame:
+    """The headline of the study and of each variant, side by side; nothing without variants."""
+    each = [
+        headline(last_time(main_method(rows.with_columns(variant=pl.lit(None, pl.String))))).with_columns(variant=pl.lit(name or "main"))
+        for (name,), rows in estimates.group_by("variant", maintain_order=True)
+    ]
+    if len(each) < 2:
+        return estimates.clear()
+    first = col("index").min().over("subgroup", "regime", "reference", "term")
+    return pl.concat(each).with_row_index().sort(first, maintain_order=True).drop("index")
 
 
 def answer(program: Program, estimates: pl.DataFrame) -> list[str]:
@@ -94,6 +118,11 @@ def _sentences(program: Program, rows: pl.DataFrame) -> list[str]:
     known = sorted((row for row in main if row["estimate"] is not None), key=lambda row: row["estimate"])
     if not known:
         return ["no estimate can be shown: too few people follow the regimes."] * bool(main)
+    if is_term(known[0]):
+        said = [f"{_stated(program, row)} for `{row['term']}`" for row in main if row in known]
+        kind = "hazard ratio" if known[0]["measure"] == "ratio" else "coefficient"
+        scale = "" if kind != "coefficient" or not is_risk(program) else ", on the log odds scale,"
+        return [f"the marginal structural model for `{program.timeline.outcome.name}` gives{scale} a {kind} of {listing(said, 4, '')}."]
     if len(main) <= 2:
         return [_sentence(program, row, found) for row in known]
     low, high, name = known[0], known[-1], measure_name(program, known[0]["measure"])

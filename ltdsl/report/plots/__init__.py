@@ -19,11 +19,11 @@ FIGURES: dict[str, Callable[..., Iterator[Panel]]] = {
     figure.__name__: figure
     for figure in (
         timeline.timeline,
-        *(estimates.risks, estimates.each_regime, estimates.contrasts),
+        *(estimates.risks, estimates.each_regime, estimates.contrasts, estimates.terms),
         *(denominators.overlap, denominators.denominator_calibration, denominators.weights),
         *(denominators.balance, denominators.overlap_drivers),
         *(regressions.outcome_calibration, regressions.residuals, regressions.targeting),
-        *(estimates.methods, estimates.truncation),
+        *(estimates.methods, estimates.truncation, estimates.variants),
     )
 }
 _MOST_SUBGROUPS = 3

@@ -6,19 +6,23 @@ import polars as pl
 from matplotlib.axes import Axes
 from polars import col
 
+from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.program import Program
 from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.layout import BLUE, COLOURS, GREY, Look, Panel, looks
 from ltdsl.report.plots.marks import curves, floats, forest, series, titled
-from ltdsl.report.wording import METHODS, headline, is_risk, last_time, main_method, measure_name, percent_factor
+from ltdsl.report.wording import METHODS, TERMS, by_variant, headline, is_risk, last_time, main_method, measure_name, percent_factor
 
 MOST_BANDS = 3  # in one panel
-NAME = pl.concat_str("regime", "reference", separator=" vs ", ignore_nulls=True).alias("name")
+NAME = (
+    pl.when(TERMS).then(pl.concat_str("term", "regime", separator=" in ", ignore_nulls=True))
+    .otherwise(pl.concat_str("regime", "reference", separator=" vs ", ignore_nulls=True)).alias("name")
+)
 
 
 def regime_looks(shown: Disclosure) -> dict[str, Look]:
     asked = {regime.name for one in shown.result.assess.evidence for regime in one.part.analysis.regimes}
-    return looks([name for name in shown.result.program.regimes if name in asked])
+    return looks([name for name in shown.result.program.regimes if name in asked] + [HISTORY] * any(part.analysis.history_weights != {} for part in shown.result.parts))
 
 
 def axis_label(program: Program, measure: str) -> str:
@@ -27,7 +31,7 @@ def axis_label(program: Program, measure: str) -> str:
 
 
 def _rows(shown: Disclosure, measure: str) -> pl.DataFrame:
-    return main_method(shown.estimates).filter(measure=measure).with_columns(NAME)
+    return main_method(shown.estimates).filter(~TERMS, measure=measure).with_columns(NAME)
 
 
 def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Panel]:
@@ -46,7 +50,7 @@ def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Loo
         scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
         axes = program.timeline.clock, label.replace("percentage ", "")
         yield curves(
-            titled(title, subgroup), axes, rows, known or looks(names), "estimate", factor, null, not many, scale
+            titled(title, subgroup), axes, rows, known if known and set(names) <= set(known) else looks(names), "estimate", factor, null, not many, scale
         )
     if not is_curve or many or table["subgroup"].n_unique() > 1:
         final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
@@ -61,6 +65,7 @@ def risks(shown: Disclosure) -> Iterator[Panel]:
 
 def each_regime(shown: Disclosure) -> Iterator[Panel]:
     program, table, known = shown.result.program, _rows(shown, "mean"), regime_looks(shown)
+    known = looks(table["name"].unique(maintain_order=True).to_list()) | known
     if table["time"].n_unique() > 1 and table["name"].n_unique() > MOST_BANDS and table["estimate"].count():
         factor, ends = (
             percent_factor(program, "mean"),
@@ -82,6 +87,23 @@ def contrasts(shown: Disclosure) -> Iterator[Panel]:
         title = measure_name(program, measure).capitalize() + (f", {names[0]}" if len(names) == 1 else "")
         if measure == "difference" or len(names) <= MOST_BANDS:
             yield from _over_time(shown, measure, title)
+
+
+def terms(shown: Disclosure) -> Iterator[Panel]:
+    table = shown.estimates.filter(TERMS, col("variant").is_null(), col("term") != "(Intercept)").with_columns(NAME)
+    table = headline(table.filter(col("method") == col("method").first()))
+    if table["estimate"].count():
+        is_ratio = table["measure"][0] == "ratio"
+        yield forest("Marginal structural model", "Hazard ratio" if is_ratio else "Coefficient", table, null=int(is_ratio))
+
+
+def variants(shown: Disclosure) -> Iterator[Panel]:
+    table = by_variant(shown.estimates).with_columns(NAME)
+    for (name, subgroup), rows in list(table.group_by("name", "subgroup", maintain_order=True))[:6]:
+        measure, program = rows["measure"][0], shown.result.program
+        label = "Hazard ratio" if measure == "ratio" else axis_label(program, measure)
+        null = {"mean": None, "ratio": 1}.get(measure, 0)
+        yield forest(titled(name, subgroup), label, rows.with_columns(name="variant"), percent_factor(program, measure), null)
 
 
 def methods(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
@@ -124,7 +146,7 @@ def _truncation(shown: Disclosure, measure: str, table: pl.DataFrame, subgroup: 
         axes.axvspan(own - 0.35, own + 0.35, color=BLUE, alpha=0.08, lw=0)
         axes.set_xticks(
             range(len(bounds)),
-            [f"{1 / bound:,.0f}" if bound else "none" if bound == 0 else "percentile" for bound in bounds],
+            [f"{1 / bound:,.0f}" if bound else "none" if bound == 0 else "own" for bound in bounds],
         )
         axes.set(
             xlabel="Largest weight allowed (shaded: as run)",
