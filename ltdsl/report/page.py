@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from itertools import count
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -53,7 +52,7 @@ def render(shown: Disclosure) -> str:
     )
     pages.filters |= {"prose": prose, "sentence": sentence}
     return pages.get_template("report.html").render(
-        title=program.title or Path(program.source.name).name.strip("<>").capitalize(),
+        title=program.title or f"The effect of {program.timeline.first_decision.name} on {program.timeline.outcome.name}",
         program=program,
         result=result,
         assess=result.assess,
