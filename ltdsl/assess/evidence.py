@@ -89,7 +89,7 @@ class Evidence:
             treated = {row.term for row in rows if row.measure == "ratio" and not row.reference}
             terms = treated or {row.term for row in rows} - {"(Intercept)"}
             return [row for row in rows if row.measure == "coefficient" and row.term in terms]
-        kept = [row for row in rows if row.measure in ("mean", "difference") and not row.term]
+        kept = [row for row in rows if row.measure in ("mean", "difference") and row.method != "msm"]
         last = {(row.regime, row.reference): row.time for row in kept}
         return [row for row in kept if row.time == last[row.regime, row.reference]]
 

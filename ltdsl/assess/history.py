@@ -30,7 +30,7 @@ from ltdsl.threads import spread
 
 PUT_BACK = 10  # the most values at one time
 _EVENTS_PER_VALUE = 10
-_FEWEST_EVENTS = 5  # with less, a time tells nothing and its chi-square is wrong
+_FEWEST_EVENTS = 5
 
 
 class Subject(NamedTuple):
@@ -163,11 +163,13 @@ def _in_stratum(
         probability, taken, information = probability / deviation, taken / deviation, np.ones(len(taken))
     else:
         information = probability * (1 - probability)
-    if min(2 * float(heads @ information), _rarer(evidence, fit, people, taken)) < _FEWEST_EVENTS:
+    x = evidence.cohort.design([Block(fit, people)]).matrix
+    # With few events, or fewer than the model has columns, the chi-square is far from right.
+    if _rarer(evidence, fit, people, taken) < _FEWEST_EVENTS or heads @ information < len(x):
         return
     # Rows are scaled by the root of their information, which makes the projection an ordinary one.
     root = np.sqrt(mass * np.maximum(information, 1e-12))
-    x = evidence.cohort.design([Block(fit, people)]).matrix * root
+    x = x * root
     x /= np.maximum(np.sqrt(np.einsum("ij,ij->i", x, x)), 1e-300)[:, None]
     sizes, directions = np.linalg.eigh(x @ x.T)
     basis = (directions[:, sizes > 1e-11] / np.sqrt(sizes[sizes > 1e-11])).T @ x

@@ -83,6 +83,7 @@ class Watched:
         for batch in evidence.analysis.batches:
             self._pass = BackwardPass(self.context, batch, "tmle", [self._watch])
             self._pass.run()
+            del self._pass  # and its arrays
         self.targeting.reverse()
         self.predictions.reverse()
         if evidence.program.settings.targeting == "covariate":
@@ -99,7 +100,7 @@ class Watched:
             for key in sorted(self._residuals, key=lambda key: (self._features or []).index(key[1]))
             for one in read_groups(np.sum(self._residuals[key], axis=0))
         ]
-        del self._pass, self._arriving
+        del self._arriving
 
     def _wide(self, difference: float) -> float:
         return float(self.scale.width * difference)

@@ -67,7 +67,9 @@ def _crude(evidence: Evidence, regime: Regime) -> dict[float | None, float]:
 
 
 class Truncation(NamedTuple):
-    bound: float | None  # on the probability of following; 0 is none, and null the study's own, where that is no one number
+    bound: (
+        float | None
+    )  # on the probability of following; 0 is none, and null the study's own, where that is no one number
     as_run: bool
     method: str
     measure: str
@@ -156,7 +158,9 @@ def e_values(evidence: Evidence) -> Iterator[EValue]:
             continue
         numbers = [x for x in (row.estimate, row.lower, row.upper) if x is not None]
         if approximate:
-            horizon = next(node for node in evidence.timeline.outcome.nodes if evidence.timeline.time_of(node) == row.time)
+            horizon = next(
+                node for node in evidence.timeline.outcome.nodes if evidence.timeline.time_of(node) == row.time
+            )
             y = observed(analysis.context, horizon).astype(float)
             mass = evidence.mass[: len(y)]
             if not (spread := sqrt(np.average((y - np.average(y, weights=mass)) ** 2, weights=mass))):

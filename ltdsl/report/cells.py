@@ -123,7 +123,7 @@ class Tables:
         }
 
         def numbers(row: Row) -> Row:
-            counts = {} if row["term"] else behind[row["regime"], row["time"], row["subgroup"]]
+            counts = {} if row["method"] == METHODS["msm"] else behind[row["regime"], row["time"], row["subgroup"]]
             sizes = {
                 heading: self.shown.shown(counts[name])
                 for name, heading in headings.items()
@@ -143,7 +143,11 @@ class Tables:
 
     def _by_method(self, table: pl.DataFrame, name: str, numbers: Callable[[Row], Row]) -> Cells:
         several, rows = table["method"].n_unique() > 1, table.to_dicts()
-        labels = [self._labels(row, name) | {"Method": row["method"] if several else None, "Model": row["term"] if row["method"] == "MSM" else None} for row in rows]
+        labels = [
+            self._labels(row, name)
+            | {"Method": row["method"] if several else None, "Model": row["term"] if row["method"] == "MSM" else None}
+            for row in rows
+        ]
         last = [{"p": wording.p_value(row["p_value"]), "Caution": row["caution"]} for row in rows]
         # A comparison's p-value is that of its difference, which comes first.
         return _joined([*zip(labels, map(numbers, rows), strict=True), *zip(labels[::-1], last[::-1], strict=True)])
@@ -151,7 +155,9 @@ class Tables:
     def terms(self) -> Cells:
         table = self._final().filter(wording.TERMS)
         headings = {"coefficient": self._heading("coefficient"), "ratio": f"Hazard ratio ({self.interval})"}
-        return self._by_method(table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.program, row)})
+        return self._by_method(
+            table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.program, row)}
+        )
 
     def survival(self) -> Cells:
         """Restricted means and the competing events' risks."""
@@ -159,13 +165,26 @@ class Tables:
 
         def labels(row: Row) -> Row:
             what = f"risk of {row['term']}" if row["term"] else "restricted mean survival time"
-            return {"Measure": "difference in " * bool(row["reference"]) + what} | self._labels(row, "Regime") | {"Method": row["method"]}
+            return (
+                {"Measure": "difference in " * bool(row["reference"]) + what}
+                | self._labels(row, "Regime")
+                | {"Method": row["method"]}
+            )
 
-        return _joined((labels(row), {self._heading("estimate"): wording.with_interval(self.program, row)}) for row in rows)
+        return _joined(
+            (labels(row), {self._heading("estimate"): wording.with_interval(self.program, row)}) for row in rows
+        )
 
     def variants(self) -> Cells:
         return _joined(
-            (self._labels(row, "Estimate") | {"Variant": row["variant"], "Method": METHODS[row["method"]]}, {self._heading(row["measure"]).replace("Risk ratio", "Hazard ratio"): wording.with_interval(self.program, row)})
+            (
+                self._labels(row, "Estimate") | {"Variant": row["variant"], "Method": METHODS[row["method"]]},
+                {
+                    self._heading(row["measure"]).replace("Risk ratio", "Hazard ratio"): wording.with_interval(
+                        self.program, row
+                    )
+                },
+            )
             for row in wording.by_variant(self.shown.estimates).to_dicts()
         )
 

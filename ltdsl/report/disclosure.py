@@ -35,7 +35,7 @@ class Disclosure:
         if threshold < 0:
             raise ValueError("`suppress` is a count, 0 or more")
         self.result, self.threshold = result, threshold if threshold > 1 else 0
-        self._results = {None: result, **result.variants}
+        self._results = dict([(None, result), *result.variants.items()])
         self._tables: dict[str, pl.DataFrame] = {}
 
     def __getitem__(self, name: str) -> pl.DataFrame:
@@ -50,7 +50,12 @@ class Disclosure:
         """In the order of the spec's regimes."""
         order = {name: number for number, name in enumerate(self.result.program.regimes)}
         place = col("regime").replace_strict(order, default=0, return_dtype=pl.Int64) if order else pl.lit(0)
-        return self["estimates"].with_columns(place=place).sort(pl.struct("variant", "subgroup").rle_id(), "place", maintain_order=True).drop("place")
+        return (
+            self["estimates"]
+            .with_columns(place=place)
+            .sort(pl.struct("variant", "subgroup").rle_id(), "place", maintain_order=True)
+            .drop("place")
+        )
 
     def _is_small(self, count: pl.Expr) -> pl.Expr:
         return count.is_between(0.5, self.threshold - 0.5).fill_null(False)

@@ -28,7 +28,8 @@ _GRAVEST = ("no-followers", "no-interval", "aliased-decision")
 
 def prose(text: str) -> Markup:
     """Text stays text, and what stands between backticks is set as code."""
-    return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text))))
+    coded = re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text)))
+    return Markup(re.sub(r"\[\w+-\d+\]", r'<span class="lag">\g<0></span>', coded))  # no line breaks at its hyphen
 
 
 def sentence(text: str) -> Markup:
@@ -52,7 +53,8 @@ def render(shown: Disclosure) -> str:
     )
     pages.filters |= {"prose": prose, "sentence": sentence}
     return pages.get_template("report.html").render(
-        title=program.title or f"The effect of {program.timeline.first_decision.name} on {program.timeline.outcome.name}",
+        title=program.title
+        or f"The effect of {program.timeline.first_decision.name} on {program.timeline.outcome.name}",
         program=program,
         result=result,
         assess=result.assess,

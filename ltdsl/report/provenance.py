@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 import ltdsl
+from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import literal
 
 if TYPE_CHECKING:
@@ -22,13 +23,9 @@ def provenance(result: Result) -> dict[str, str]:
     used = {fit.learner.kind for fit in (*program.regressions, *(fit for pool in program.denominators for fit in pool))}
     libraries = ["numpy", "polars", "scipy", *["scikit-learn"] * bool(used - {"glm", "mean"})]
     settings = {
-        name: ", ".join(map(str, value))
-        if name == "methods"
-        else f"{value[0]:g}%"
-        if isinstance(value, tuple)
-        else literal(value)
+        name: _written(value)
         for name, value in program.settings._asdict().items()
-        if value is not None and name != "seed" and (name != "bootstrap" or program.settings.variance == name)
+        if value not in (None, ()) and name != "seed" and (name != "bootstrap" or program.settings.variance == name)
     }
     return {
         "SHA-256 of the spec's text": hashlib.sha256(program.source.text.encode()).hexdigest(),
@@ -40,6 +37,12 @@ def provenance(result: Result) -> dict[str, str]:
             + [f"{name} {version(name)}" for name in libraries]
         ),
     }
+
+
+def _written(setting: object) -> str:
+    if isinstance(setting, Percentile):
+        return f"{setting.percent:g}%"
+    return ", ".join(setting) if isinstance(setting, tuple) else literal(setting)
 
 
 def _data_hashes(result: Result) -> dict[str, str]:

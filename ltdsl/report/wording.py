@@ -66,7 +66,7 @@ def numbers(program: Program, row: Row, *names: str) -> list[str]:
 
 def with_interval(program: Program, row: Row) -> str:
     estimate, lower, upper = numbers(program, row, "estimate", "lower", "upper")
-    return estimate if row["lower"] is None else f"{estimate} ({lower} to {upper})"
+    return estimate if row["lower"] is None else f"{estimate} ({lower}\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}{upper})"
 
 
 def main_method(estimates: pl.DataFrame) -> pl.DataFrame:
@@ -93,7 +93,9 @@ def headline(table: pl.DataFrame) -> pl.DataFrame:
 def by_variant(estimates: pl.DataFrame) -> pl.DataFrame:
     """The headline of the study and of each variant, side by side; nothing without variants."""
     each = [
-        headline(last_time(main_method(rows.with_columns(variant=pl.lit(None, pl.String))))).with_columns(variant=pl.lit(name or "main"))
+        headline(last_time(main_method(rows.with_columns(variant=pl.lit(None, pl.String))))).with_columns(
+            variant=pl.lit(name or "main")
+        )
         for (name,), rows in estimates.group_by("variant", maintain_order=True)
     ]
     if len(each) < 2:
@@ -122,7 +124,8 @@ def _sentences(program: Program, rows: pl.DataFrame) -> list[str]:
         said = [f"{_stated(program, row)} for `{row['term']}`" for row in main if row in known]
         kind = "hazard ratio" if known[0]["measure"] == "ratio" else "coefficient"
         scale = "" if kind != "coefficient" or not is_risk(program) else ", on the log odds scale,"
-        return [f"the marginal structural model for `{program.timeline.outcome.name}` gives{scale} a {kind} of {listing(said, 4, '')}."]
+        model = f"the marginal structural model for `{program.timeline.outcome.name}`"
+        return [f"{model} gives{scale} a {kind} of {listing(said, 4, '')}."]
     if len(main) <= 2:
         return [_sentence(program, row, found) for row in known]
     low, high, name = known[0], known[-1], measure_name(program, known[0]["measure"])

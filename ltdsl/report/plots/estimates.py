@@ -11,18 +11,33 @@ from ltdsl.compiler.program import Program
 from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.layout import BLUE, COLOURS, GREY, Look, Panel, looks
 from ltdsl.report.plots.marks import curves, floats, forest, series, titled
-from ltdsl.report.wording import METHODS, TERMS, by_variant, headline, is_risk, last_time, main_method, measure_name, percent_factor
+from ltdsl.report.wording import (
+    METHODS,
+    TERMS,
+    by_variant,
+    headline,
+    is_risk,
+    last_time,
+    main_method,
+    measure_name,
+    percent_factor,
+)
 
 MOST_BANDS = 3  # in one panel
 NAME = (
-    pl.when(TERMS).then(pl.concat_str("term", "regime", separator=" in ", ignore_nulls=True))
-    .otherwise(pl.concat_str("regime", "reference", separator=" vs ", ignore_nulls=True)).alias("name")
+    pl.when(TERMS)
+    .then(pl.concat_str("term", "regime", separator=" in ", ignore_nulls=True))
+    .otherwise(pl.concat_str("regime", "reference", separator=" vs ", ignore_nulls=True))
+    .alias("name")
 )
 
 
 def regime_looks(shown: Disclosure) -> dict[str, Look]:
     asked = {regime.name for one in shown.result.assess.evidence for regime in one.part.analysis.regimes}
-    return looks([name for name in shown.result.program.regimes if name in asked] + [HISTORY] * any(part.analysis.history_weights != {} for part in shown.result.parts))
+    return looks(
+        [name for name in shown.result.program.regimes if name in asked]
+        + [HISTORY] * any(part.analysis.history_weights != {} for part in shown.result.parts)
+    )
 
 
 def axis_label(program: Program, measure: str) -> str:
@@ -50,7 +65,15 @@ def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Loo
         scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
         axes = program.timeline.clock, label.replace("percentage ", "")
         yield curves(
-            titled(title, subgroup), axes, rows, known if known and set(names) <= set(known) else looks(names), "estimate", factor, null, not many, scale
+            titled(title, subgroup),
+            axes,
+            rows,
+            known if known and set(names) <= set(known) else looks(names),
+            "estimate",
+            factor,
+            null,
+            not many,
+            scale,
         )
     if not is_curve or many or table["subgroup"].n_unique() > 1:
         final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
@@ -94,7 +117,9 @@ def terms(shown: Disclosure) -> Iterator[Panel]:
     table = headline(table.filter(col("method") == col("method").first()))
     if table["estimate"].count():
         is_ratio = table["measure"][0] == "ratio"
-        yield forest("Marginal structural model", "Hazard ratio" if is_ratio else "Coefficient", table, null=int(is_ratio))
+        yield forest(
+            "Marginal structural model", "Hazard ratio" if is_ratio else "Coefficient", table, null=int(is_ratio)
+        )
 
 
 def variants(shown: Disclosure) -> Iterator[Panel]:
@@ -103,7 +128,9 @@ def variants(shown: Disclosure) -> Iterator[Panel]:
         measure, program = rows["measure"][0], shown.result.program
         label = "Hazard ratio" if measure == "ratio" else axis_label(program, measure)
         null = {"mean": None, "ratio": 1}.get(measure, 0)
-        yield forest(titled(name, subgroup), label, rows.with_columns(name="variant"), percent_factor(program, measure), null)
+        yield forest(
+            titled(name, subgroup), label, rows.with_columns(name="variant"), percent_factor(program, measure), null
+        )
 
 
 def methods(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
