@@ -37,7 +37,7 @@ def read_delimited(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.DataF
     """The wanted columns under the spec's names, and the whole header."""
     raw = as_utf8(gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes())
     if b"\0" in raw[:4096]:
-        hint = "a table's name ends as its format does: .csv, .tsv, .parquet, .arrow, .xlsx, .dta, .sav, .sas7bdat"
+        hint = "save text as UTF-8; any other table's name ends as its format does, such as .parquet, .xlsx or .dta"
         raise refuse("unreadable", f"{path} is not a text table", None, hint)
     if b"\n" not in raw[:-1][:1_000_000]:
         raw = raw.replace(b"\r", b"\n")  # Excel for Mac
@@ -78,7 +78,9 @@ def _find_layout(raw: bytes, uses: Mapping[str, Use] | None, path: Path) -> _Lay
     if sample and all(len(row) == len(header) + 1 for row in sample):
         if not any(row[-1] for row in sample):
             header = [*header, ""]
-        elif lines[above].startswith(b'"') and len({row[0] for row in sample}) == len(sample):
+        elif len({row[0] for row in sample}) == len(sample) and (
+            lines[above].startswith(b'"') or (separator in "\t " and all(row[0].isdigit() for row in sample))
+        ):
             header = ["", *header]  # R's write.table gives its row names no heading
     return _Layout(separator, header, above, sum(map(len, lines[:above])), sample)
 

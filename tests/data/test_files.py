@@ -75,6 +75,7 @@ SAME = {
     + TABLE.select(pl.col("id").cum_count().cast(str).alias("row"), pl.all()).write_csv(
         include_header=False, separator=" ", quote_style="non_numeric", null_value="NA"
     ),
+    "write.table, unquoted": TABLE.with_row_index("row").write_csv(separator="\t").removeprefix("row\t"),
     "dots": TABLE.write_csv(null_value="."),
     "NULL": TABLE.write_csv(null_value="NULL"),
     "TRUE": flags("FALSE", "TRUE").write_csv(),
