@@ -207,3 +207,13 @@ def test_a_misspelt_level_is_refused(rule):
     frame = sample("category").with_columns(pl.col("^a_.$").replace_strict({0: "none", 1: "low", 2: "high"}))
     with pytest.raises(ltdsl.DataError, match="unknown-level"):
         run("category", rule, frame=frame)
+
+
+@pytest.mark.parametrize(("kind", "rule"), RULES)
+def test_another_learner_with_folds_and_the_robust_variance_lands_near_the_glm(kind, rule):
+    frame, methods = sample(kind, 1_500), "tmle, sdr"
+    plain = run(kind, rule, frame=frame, methods=methods).estimates
+    override = "model a at 2..3 ~ l + a[t-1] using ridge"
+    crossed = run(kind, rule, override, frame, methods=methods, folds=2, variance="robust").estimates
+    assert crossed["estimate"].to_numpy() == pytest.approx(plain["estimate"].to_numpy(), abs=plain["se"][0] / 2)
+    assert crossed["se"].to_numpy() == pytest.approx(plain["se"].to_numpy(), rel=0.2)
