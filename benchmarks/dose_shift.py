@@ -9,8 +9,11 @@ import argparse
 import subprocess
 import tempfile
 import timeit
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import cohort
 import polars as pl
 from scenarios.regimes import WORLDS, World, simulate
 
@@ -25,16 +28,25 @@ FAMILIES = {
 }
 
 
-def study(world: World, rule: str, members: int) -> ltdsl.Study:
+def family(decision: str, rule: str, members: int) -> str:
     values = ", ".join(f"{(i + 1) / (members + 1):.3f}" for i in range(members))
+    return f"regime ruled(x in {values}): {decision} = ({rule})\nestimate ruled"
+
+
+def end_study(rule: str, members: int) -> ltdsl.Study:
+    """The models of speed.py's workload `end`, whose decision is `treat` and whose first lab value is `lab1`."""
+    models = (Path(__file__).parent / "workloads" / "end.ltm").read_text().split("regime ")[0]
+    return ltdsl.compile(models + family("treat", rule.replace("a[", "treat[").replace(" l ", " lab1 "), members))
+
+
+def study(world: World, rule: str, members: int) -> ltdsl.Study:
     return ltdsl.compile(f"""
 baseline w
 each t in 1..{world.times} {{\nmeasure l\ndecide a: {world.kind}\n}}
 outcome y: binary
 model a ~ history(1)
 model y ~ history(1)
-regime ruled(x in {values}): a = ({rule})
-estimate ruled
+{family("a", rule, members)}
 set truncate = 0
 """)
 
@@ -54,6 +66,11 @@ def against_lmtp(world: World) -> None:
     print(f"ltdsl  {ours:7.3f} s   {row['estimate']:.5f} (se {row['se']:.5f})   {theirs / ours:.0f} times as fast")
 
 
+def twenty_against_two(label: str, of_size: Callable[[int], ltdsl.Study], table: pl.DataFrame) -> None:
+    two, twenty = (seconds(of_size(members), table) for members in (2, 20))
+    print(f"{label:24} two {two:.3f} s, twenty {twenty:.3f} s: {twenty / two:.1f} times")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--people", type=int, default=20_000)
@@ -63,10 +80,11 @@ def main() -> None:
     worlds = {name: world._replace(n=options.people, times=options.times) for name, world in WORLDS.items()}
     if not options.no_lmtp:
         against_lmtp(worlds["dose-shift"])
-    for family, (name, rule) in FAMILIES.items():
-        table = pl.DataFrame(simulate(worlds[name], 1))
-        two, twenty = (seconds(study(worlds[name], rule, members), table) for members in (2, 20))
-        print(f"{family:14} two {two:.3f} s, twenty {twenty:.3f} s: {twenty / two:.1f} times")
+    end = cohort.simulate(100_000, 10, 1, survival=False)
+    for label, (name, rule) in FAMILIES.items():
+        twenty_against_two(label, partial(study, worlds[name], rule), pl.DataFrame(simulate(worlds[name], 1)))
+        if worlds[name].kind == "binary":
+            twenty_against_two(f"{label}, on `end`", partial(end_study, rule), end)
 
 
 if __name__ == "__main__":
