@@ -84,3 +84,12 @@ def test_no_event_among_followers_still_gives_no_interval():
 
 def test_the_order_of_rows_does_not_matter():
     assert_frame_equal(run(people(), bootstrap=5).estimates, run(people().reverse(), bootstrap=5).estimates)
+
+
+def test_a_structural_models_coefficients_are_bootstrapped_too():
+    expected = run(people(), "msm y ~ a", variance="influence").estimates.filter(measure="coefficient")
+    result = run(people(), "msm y ~ a", bootstrap=30)
+    drawn = result.replicates.filter(term="a")["estimate"]
+    found = result.estimates.filter(measure="coefficient")
+    assert found["estimate"].to_list() == pytest.approx(expected["estimate"].to_list())
+    assert found["se"][1] == pytest.approx(drawn.std() * (400 / 399) ** 0.5)
