@@ -107,6 +107,11 @@ class Msm(NamedTuple):
     over: tuple[Regime, ...]  # empty for a model of the observed history
     terms: dict[tuple[Regime | None, Node], tuple[Term, ...]]  # at each horizon
 
+    def as_model(self, response: Variable) -> n.Model:
+        """The line as a `model` statement, which is what a fit points at."""
+        line = self.statement
+        return n.Model(line.span, n.Name(line.response.span, response.name), line.formula)
+
 
 class Assumption(NamedTuple):
     statement: n.Assume

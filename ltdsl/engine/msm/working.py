@@ -19,18 +19,16 @@ from ltdsl.engine.variance import covariance
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import Training
 from ltdsl.learners.links import Link
-from ltdsl.syntax import nodes as n
 
 
 def block(
     msm: Msm, response: Variable, regime: Regime | None, horizon: Node, rows: Rows, world: World | None = None
 ) -> Block:
     """The model's terms at one horizon, as observed or in a world where decisions are set."""
-    terms, line = msm.terms[regime, horizon], msm.statement
+    terms = msm.terms[regime, horizon]
     if world:
         terms = tuple(tuple(replace(factor, value=world.of(factor.value)) for factor in term) for term in terms)
-    statement = n.Model(line.span, n.Name(line.response.span, response.name), line.formula)
-    return Block(Fit(response, horizon, terms, statement, pooled=True), rows)
+    return Block(Fit(response, horizon, terms, msm.as_model(response), pooled=True), rows)
 
 
 class Working(NamedTuple):
