@@ -62,6 +62,7 @@ def _joined(rows: Iterable[tuple[Row, Row]]) -> Cells:
     for labels, numbers in rows:
         merged.setdefault(tuple(labels.items()), dict(labels)).update(numbers)
     header = list({name: None for row in merged.values() for name in row})
+    header.sort(key=lambda name: name in ("p", "Caution"))
     header = [name for name in header if any(row.get(name) not in (None, NO_NUMBER) for row in merged.values())]
     text = [["" if row.get(name) is None else literal(row[name]) for name in header] for row in merged.values()]
     return Cells(header, text, sum(name in dict(next(iter(merged))) for name in header))
@@ -193,6 +194,8 @@ class Tables:
         return Cells(header, ensemble_overview(self.shown.result), 2)
 
     def methods(self) -> Cells:
+        if self.shown["methods"]["method"].n_unique() < 2:
+            return Cells([], [], 0)
         return _joined(
             (
                 self._labels(row, self._heading(row["measure"])),
@@ -243,7 +246,7 @@ class Tables:
     def at_risk(self) -> Cells:
         """Times run across, as under a survival curve."""
         followers = self.shown["following"]
-        times = sorted(set(followers["time"].drop_nulls()))
+        times = sorted(set((followers if len(followers) else self.shown["at_risk"])["time"].drop_nulls()))
         if len(times) < 2:
             return Cells([], [], 0)
         stride = -(-len(times) // (_MOST_TIMES - 1))

@@ -12,11 +12,20 @@ from ltdsl.report.wording import METHODS, measure_name
 from ltdsl.result import Result
 
 _VARIANCES = {
-    "robust": "the influence curve, corrected for regimes that few people follow",
+    "robust": "the influence curve, corrected for few or unevenly weighted people",
     "influence": "the influence curve",
     "bootstrap": "the bootstrap",
 }
+_RELIES_ON = {"ipw": "denominator models", "gcomp": "outcome regressions"}
 _UNITS = {"cluster": "People are clustered by", "weight": "The sampling weight is", "frequency": "Each row counts"}
+
+
+def _methods(program: Program) -> list[str]:
+    """An MSM of the observed history is fitted by weighting, whatever is set."""
+    has_regimes = program.contrasts or any(msm.over for msm in program.msms)
+    return list(
+        dict.fromkeys([*program.settings.methods * bool(has_regimes), *("ipw" for msm in program.msms if not msm.over)])
+    )
 
 
 def _code(text: str) -> str:
@@ -67,6 +76,8 @@ def _strategies(program: Program) -> Iterator[str]:
             for name, _ in members[0].parameters
         ]
         yield f"{_code(family)}: {', '.join(rules) or 'care as observed'}" + f", for {'; '.join(values)}" * bool(values)
+    if any(not msm.over for msm in program.msms):
+        yield "Every treatment history, as the marginal structural model describes it."
 
 
 def _assignment(program: Program) -> Iterator[str]:
@@ -101,9 +112,10 @@ def _contrasts(program: Program) -> Iterator[str]:
 
 
 def _analysis(program: Program) -> Iterator[str]:
-    settings = program.settings
-    yield f"{' and '.join(METHODS[method] for method in settings.methods)}, with these models:"
-    fits: list[Fit] = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
+    methods = _methods(program)
+    yield f"{listing([METHODS[method] for method in methods], quote='')}, with these models:"
+    fits: list[Fit] = [fit for pool in program.denominators for fit in pool] * (methods != ["gcomp"])
+    fits += program.regressions * (methods != ["ipw"])
     lines = {
         _code(
             fit.statement.span.text.removeprefix("model") if fit.statement else f"{fit.variable.name} ~ history"
@@ -115,11 +127,13 @@ def _analysis(program: Program) -> Iterator[str]:
 
 def _inference(result: Result) -> Iterator[str]:
     settings = result.program.settings
-    if set(settings.methods) - {"gcomp"}:
+    if _methods(result.program) != ["gcomp"]:
         caps = sorted(largest_weight(part.analysis.context) for part in result.parts)
         cap = " to ".join(dict.fromkeys(f"{cap:,.{0 if cap >= 10 else 1}f}" for cap in (caps[0], caps[-1])))
         if isinstance(settings.truncate, Percentile):
             cap = f"their percentile {settings.truncate.percent:g} at each step"
+        if settings.truncate is None and any(not msm.over for msm in result.program.msms):
+            cap += ", or higher where an MSM's are not stabilised"
         yield "Weights are not truncated." if cap == "inf" else f"Weights are truncated at {cap}."
     if result.estimates["se"].count():
         yield f"{literal(100 * settings.level)}% intervals come from {_VARIANCES[settings.variance]}."
@@ -132,7 +146,7 @@ def assumptions(program: Program) -> dict[str, list[str]]:
     decisions = listing(_declared(program, "decide"))
     censors = _declared(program, "censor")
     known = {_code(line.span.text): None for pool in program.denominators for fit in pool for line in fit.known}
-    robust = {"tmle", "sdr"} & set(program.settings.methods)
+    robust = {"tmle", "sdr"} & set(_methods(program))
     covariates = _declared(program, *COVARIATES)
     filled = [
         f"A missing value of {listing(variables)} {how}."
@@ -159,8 +173,10 @@ def assumptions(program: Program) -> dict[str, list[str]]:
         "Models": [
             "The denominator models or the outcome regressions are right. The intervals need both to be nearly so."
             if robust
-            else "The denominator models are right for IPW, and the outcome regressions for g-computation."
+            else f"The {' and the '.join(_RELIES_ON[method] for method in _methods(program))} are right."
         ],
+        "The structural model": ["Its terms hold all that the treatment history does to the outcome."]
+        * any(not msm.over for msm in program.msms),
         "Missing values": filled,
         "Stated in the spec": [*(_code(one.statement.span.text) for one in program.assumptions), *known],
     }

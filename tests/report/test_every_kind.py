@@ -10,10 +10,10 @@ import ltdsl
 SPECS = Path(__file__).parents[2] / "specs"
 PARTS = {
     "categorical-decision": ["Probability of", " = "],
-    "dose-shift": ["Followers' final weights"],
+    "dose-shift": ["Final weights"],
     "subgroups-and-clusters": ["People are clustered by", "Subgroup"],
     "msm-family": ["gives, on the log odds scale, a coefficient of", "Coefficient, by truncation"],
-    "msm-hazard": ["Hazard ratio (95% CI)", "observed history", "This study fits none"],
+    "msm-hazard": ["Hazard ratio (95% CI)", "IPW, with these models", "observed history", "This study fits none"],
     "restricted-mean": ["difference in restricted mean survival time"],
     "variants": ["The variants", "The estimates under each variant"],
 }

@@ -107,7 +107,7 @@ def weights(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
 
     if len(final):
         yield Panel(
-            titled("Followers' final weights", subgroup),
+            titled("Final weights", subgroup),
             draw,
             None,
             final["regime"].to_list(),

@@ -9,7 +9,7 @@ from polars import col
 from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.program import Program
 from ltdsl.report.disclosure import Disclosure
-from ltdsl.report.plots.layout import BLUE, COLOURS, GREY, Look, Panel, looks
+from ltdsl.report.plots.layout import BLUE, GREEN, GREY, ORANGE, PINK, Look, Panel, looks
 from ltdsl.report.plots.marks import curves, floats, forest, series, titled
 from ltdsl.report.wording import (
     METHODS,
@@ -140,8 +140,12 @@ def methods(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
         .filter(col("subgroup").eq_missing(subgroup))
         .with_columns(NAME, series=col("method").replace(METHODS))
     )
-    marks = zip(table["series"].unique(maintain_order=True), (GREY, *COLOURS[2::-1], COLOURS[3]), "xs^oD", strict=False)
-    by = {name: {"color": colour, "marker": marker, "ls": ""} for name, colour, marker in marks}
+    marks = zip(METHODS.values(), (GREY, GREEN, ORANGE, BLUE, PINK), "xs^oD", strict=False)
+    by = {
+        name: {"color": colour, "marker": marker, "ls": ""} for name, colour, marker in marks if name in table["series"]
+    }
+    if len(by) < 2:
+        return
     for measure, rows in series(table if table["name"].n_unique() <= 8 else headline(table), "measure"):
         title = titled(f"{measure_name(program, measure).capitalize()}, by method", subgroup)
         null = 0 if measure == "difference" else None
