@@ -258,7 +258,8 @@ def _residuals(assess: Assessment) -> Iterator[Diagnostic]:
     fitted, gap = assess.outcome_calibration, col("observed") - col("predicted")
     if fitted.is_empty():
         return
-    matters = MISFIT * fitted.select(col("predicted").max() - col("predicted").min()).item()
+    low, high = fitted.select(low=col("predicted").min(), high=col("predicted").max()).row(0)
+    matters = max(MISFIT * (high - low), 1e-9 * (1 + abs(high)))  # a constant is predicted only to rounding
     hint = "add splines or interactions, or use a flexible learner; until then the estimate leans on the weights"
     for case in _worst_first(fitted, (gap.abs() > matters) & _beyond_chance(fitted, gap), gap / col("se"))[:1]:
         message = (

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SMALL = -1  # stands for a suppressed count
 ROUNDING = 5
-_KEYS = ("time", "horizon", "group", "rank", "times", "level", "fold", "replicate", "low", "high", "bound")
+_KEYS = ("time", "horizon", "group", "rank", "times", "level", "fold", "low", "high", "bound")
 _EXTREMES = ("min", "max", "lowest")  # each is one person's value
 _SHARES = {"truncated": "followers", "observed": "people"}
 _KEPT = r"`[^`]*`|\(subgroup .*\)|(?<== )[-\d.]+(?:, (?:…|[-\d.]+))*"  # names and times

@@ -19,7 +19,8 @@ from ltdsl.report.plots.layout import as_svg, compose
 if TYPE_CHECKING:
     from ltdsl.result import Result
 
-_OWN_TABLES = ("estimates", "followers", "coefficients", "ensembles", "replicates")
+_OWN_TABLES = ("estimates", "followers", "ensembles")
+_TOO_TELLING = ("coefficients", "replicates")  # to be suppressed: a rare level's coefficient gives its outcomes away
 
 
 def write_report(result: Result, path: Path, suppress: int) -> None:
@@ -54,7 +55,7 @@ def write_folder(result: Result, folder: Path, suppress: int) -> None:
 
 def _contents(shown: Disclosure) -> Iterator[tuple[str, pl.DataFrame | str]]:
     result = shown.result
-    for name in (*_OWN_TABLES, *result.assess.names()):
+    for name in (*_OWN_TABLES, *_TOO_TELLING * (not shown.threshold), *result.assess.names()):
         yield f"tables/{name}.csv", _concerns(shown) if name == "concerns" else _spelled_out(shown, shown[name])
     for name in FIGURES:
         if drawn := panels(shown, name):

@@ -119,7 +119,7 @@ def _sentences(program: Program, rows: pl.DataFrame) -> list[str]:
     main = headline(rows).to_dicts()
     known = sorted((row for row in main if row["estimate"] is not None), key=lambda row: row["estimate"])
     if not known:
-        return ["no estimate can be shown: too few people follow the regimes."] * bool(main)
+        return ["no estimate can be shown: too few people follow the regimes, or have the outcome."] * bool(main)
     if is_term(known[0]):
         said = [f"{_stated(program, row)} for `{row['term']}`" for row in main if row in known]
         kind = "hazard ratio" if known[0]["measure"] == "ratio" else "coefficient"
