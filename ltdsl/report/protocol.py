@@ -95,6 +95,9 @@ def _follow_up(program: Program) -> Iterator[str]:
         yield f"Dated records are cut by {_code(program.records.clock.span.text)}."
     yield f"From just before {_code(timeline.label(timeline.entry))} until {' or '.join([*ends, last])}."
     for variable in _declared(program, "censor"):
+        if program.records and variable.name.endswith(".late"):
+            yield f"{_code(variable.name)} is the same censoring, after the period's events."
+            continue
         yield f"{_defined(variable)} censors a person; every strategy prevents it."
 
 
