@@ -42,24 +42,15 @@ class _Job(NamedTuple):
     start: Start | None
 
 
-def fit(context: Context, task: Task, fold: int = 0, start: Start | None = None) -> Regression | None:
-    """One fold's regression. None where nobody is left to learn from."""
-    return _fit(context, {fold: task}, {fold: start})[0]
-
-
 def fit_folds(
     context: Context, tasks: Task | Sequence[Task], starts: Sequence[Start | None] | None = None
 ) -> list[Regression | None]:
-    """Every fold's regression, side by side. Either all are None, or none is."""
+    """Every fold's regression, side by side. All are None where nobody is left to learn from."""
     tasks = [tasks] * len(context.folds) if isinstance(tasks, Task) else tasks
-    return _fit(context, dict(enumerate(tasks)), dict(enumerate(starts or ())))
-
-
-def _fit(context: Context, tasks: dict[int, Task], starts: dict[int, Start | None]) -> list[Regression | None]:
     jobs = []
-    for fold, task in tasks.items():
+    for fold, task in enumerate(tasks):
         # Only a GLM gains from its neighbour, and other models are too large to send about.
-        start = starts.get(fold) if task.blocks[0].fit.learner.kind == "glm" else None
+        start = starts[fold] if starts and task.blocks[0].fit.learner.kind == "glm" else None
         jobs.append(_Job(task, _training_rows(context, task, fold), start))
     if not count(jobs[0].rows):
         return [None] * len(jobs)
@@ -67,11 +58,11 @@ def _fit(context: Context, tasks: dict[int, Task], starts: dict[int, Start | Non
     if context.workers and len(jobs) > 1:
         models = context.workers.map(_model, jobs)
         designs = [context.cohort.design(job.task.blocks, job.rows) for job in jobs]
-        regressions = list(map(Regression, tasks.values(), designs, models))
+        regressions = list(map(Regression, tasks, designs, models))
     else:
         heavy = jobs[0].task.blocks[0].fit.learner.kind != "glm" or count(jobs[0].rows) > 5_000
         regressions = spread(partial(_regression, context), jobs, worthwhile=heavy)
-    for fold, (task, rows, _), regression in zip(tasks, jobs, regressions, strict=True):
+    for fold, ((task, rows, _), regression) in enumerate(zip(jobs, regressions, strict=True)):
         summary = regression.model.summary
         context.fitted.append(Fitted(task.blocks[0].fit, task.stratum, fold, count(rows), task.responses, summary))
         _note_troubles(context, regression, rows)
