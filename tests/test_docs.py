@@ -8,6 +8,7 @@
 | `python`           | it runs; a page has one namespace                                                       |
 | `console`          | each `$` line succeeds, and its output holds the lines below it, in order; `...` skips  |
 | `sh`               | each line succeeds                                                                      |
+| `r`                | if R has the library, a page's fences run as one script, which prints the `#>` lines    |
 
 Any fence may add `file=NAME` to be saved as that file, `exit=1` for commands that fail, or `skip`.
 """
@@ -82,6 +83,19 @@ def test_examples_run(page, tmp_path, monkeypatch):
             check_session(text, options)
         elif language == "sh":
             check_session(re.sub(r"(?m)(?<!\\\n)^(?=[^#\s])", "$ ", re.sub(r"(?m)^#.*\n", "", text)), options)
+
+
+@pytest.mark.parametrize("library", ["ltmle", "lmtp"])
+def test_r_examples_print_what_is_shown(library):
+    fences = FENCE.findall((ROOT / "docs" / f"from-{library}.md").read_text(encoding="utf-8"))
+    script = "".join(text for language, _, text in fences if language == "r")
+    has_it = f"quit(status = !nzchar(system.file(package = '{library}')))"
+    if not shutil.which("Rscript") or subprocess.run(["Rscript", "-e", has_it]).returncode:
+        pytest.skip(f"R has no {library}")
+    done = subprocess.run(
+        ["Rscript", "-"], input=script.replace("#>", 'cat("\\n") #'), cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines() == re.findall(r"(?m)^#> (.*)", script), done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

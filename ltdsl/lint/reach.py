@@ -85,6 +85,8 @@ def model_reaches(program: Program) -> Iterator[ModelReach]:
 def _lacks_latest(reach: Reach, variable: Variable, decisions: int) -> bool:
     known = before(reach.fit.node.position)
     latest = 1 << (variable.bits & known).bit_length() >> 1
+    if variable.bits & reach.reached & ~known:  # a look-ahead, whose hint already names the latest value
+        return False
     # Of decisions that are made once, only the last is "the previous decision".
     if variable.role == "decide" and not variable.repeated and decisions & known >= 2 * latest:
         return False

@@ -21,6 +21,7 @@ FINDINGS = {
     f"{OLDER}model art ~ {LATEST} - cd4 + mean(cd4[..t-1])": ["stale-covariate"],
     f"{OLDER}model art ~ {LATEST} - art[t-1] + art[t-2]": ["stale-covariate"],
     "model dropout ~ history - side_effect": ["stale-covariate"],
+    f"{OLDER}model art ~ {LATEST} - side_effect[t-1] + side_effect": ["reduced-history", "look-ahead"],
     "model art ~ history - cd4[..t] + min(cd4[..t])": ["reduced-history"],
     "model death ~ history - cd4[..t]": ["omitted-confounder"],
     "model death ~ history - cd4[..t]\nassume death ignores cd4": [],
