@@ -26,16 +26,21 @@ def mean_rows(analysis: Analysis, method: str) -> list[Row]:
     measures = ("difference", *RATIOS) if program.timeline.outcome.kind == "binary" else ("difference",)
     number = {regime: r for r, regime in enumerate(analysis.regimes)}
     rows: list[Row] = []
+    is_robust = program.settings.variance == "robust"
 
     def add(row: Row, h: int, estimate: float, slopes: dict[int, float]) -> None:
+        behind = [analysis.support[analysis.regimes[r]][h] for r in slopes]
         parts = [slope**2 * joint[r][r] for r, slope in slopes.items()]
         variance = sum(slopes[r] * slopes[s] * joint[r][s] for r in slopes for s in slopes)
-        # Regimes that have agreed so far differ only by rounding, which must not pass for an effect.
-        if row.reference and max(variance, estimate**2) < 1e-10 * sum(parts):
-            estimate = variance = 0.0
+        if cancels := row.reference is not None and max(variance, estimate**2) < 1e-10 * sum(parts):
+            estimate = variance = 0.0  # rounding must not pass for an effect
+        have_parted = len({(one.followers, one.leaning) for one in behind}) > 1
+        if is_robust and have_parted and (cancels or any(one.has_few_events for one in behind)):
+            # A few events that both regimes share would cancel, and hide how little is known of the rest.
+            variance = max(variance, sum(parts) - (parts[0] * parts[1]) ** 0.5)
         freedom = pooled_freedom(parts, [freedoms[r] for r in slopes], means.ceiling)
         if method != "gcomp":
-            row = row._replace(caution=caution(analysis.support[analysis.regimes[r]][h] for r in slopes))
+            row = row._replace(caution=caution(behind))
         rows.append(with_interval(row, estimate, variance, program.settings.level, bounds_of(program, row), freedom))
         analysis.slopes[label_of(row)] = {(h, r): slope for r, slope in slopes.items()}
 

@@ -15,6 +15,7 @@ from ltdsl.engine.robust import Leaning, leaning, units_of
 from ltdsl.engine.weights import Weights, at_horizons
 
 FEW = 20  # effective followers
+FEW_EVENTS = 5
 MUCH_TRUNCATED = 0.1  # of the weight
 
 
@@ -30,11 +31,16 @@ class Support(NamedTuple):
     leaning: Leaning
     fewest: float  # effective followers: in all, or among those still at risk at the last step
 
+    @property
+    def has_few_events(self) -> bool:
+        return self.events is not None and self.events < FEW_EVENTS
+
 
 def caution(behind: Iterable[Support]) -> str | None:
     """What carries an estimate that rests on these regimes, if it is not their followers at large."""
     estimated = [one for one in behind if one.has_estimate]
     said = ["few followers"] * any(one.fewest < FEW for one in estimated)
+    said += ["few events"] * any(one.has_few_events for one in estimated)
     said += ["truncation"] * any(one.truncated_weight >= MUCH_TRUNCATED for one in estimated)
     return ", ".join(said) or None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import counted, literal
-from ltdsl.engine.support import FEW, MUCH_TRUNCATED
+from ltdsl.engine.support import FEW, FEW_EVENTS, MUCH_TRUNCATED
 from ltdsl.engine.weights import largest_weight
 from ltdsl.report import learning
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 NO_NUMBER = "–"
 _CAUTIONS = {
     "few followers": f"those still at risk are worth fewer than {FEW} followers of equal weight",
+    "few events": f"fewer than {FEW_EVENTS} of a regime's followers have the outcome, so the interval is rough",
     "truncation": f"truncated weights hold {MUCH_TRUNCATED:.0%} or more of all the weight, which can bias the estimate",
 }
 

@@ -244,10 +244,11 @@ def test_a_combination_of_means_is_treated_as_a_contrast_is():
 )
 def test_a_caution_stands_beside_the_number(data, truncate, said):
     result = run(CURVE + "estimate always vs never at 3", data, truncate=truncate)
-    assert {one["caution"] for one in json.loads(result.to_json())["estimates"]} == {said}
+    cautions = [one["caution"] for one in json.loads(result.to_json())["estimates"]]
+    assert {one and one.split(", ")[0] for one in cautions} == {said}
     lines = [line for line in repr(result).splitlines() if line.startswith("tmle")]
-    assert lines and all(line.endswith(said) if said else "caution" not in repr(result) for line in lines)
-    assert (f">{said}</td>" in result._repr_html_()) == bool(said)
+    assert lines and all(said in line if said else "caution" not in repr(result) for line in lines)
+    assert (f">{said}" in result._repr_html_()) == bool(said)
 
 
 def test_effective_followers_and_truncated_weight_describe_the_weights():
@@ -274,3 +275,13 @@ def test_regimes_that_have_agreed_so_far_differ_by_nothing(variance):
 def test_an_outcome_that_the_model_fits_exactly_leaves_the_plug_ins_variance():
     data = cohort().with_columns(z=pl.col("w") + pl.col("a_1"))
     assert row(run(POINT, data), "mean")["se"] == pytest.approx(data["w"].std() / len(data) ** 0.5)
+
+
+@pytest.mark.parametrize("method", ["tmle", "ipw"])
+def test_one_event_that_both_regimes_share_does_not_pin_their_ratio(method):
+    data = cohort(1000).with_columns(y_1=0, y_2=0, y_3=0)
+    first = data.filter(a_1=1, c_1=0)["own"][0]
+    data = data.with_columns(y_1=(pl.col("own") == first).cast(int))
+    found = row(run(CURVE + "regime stop: a = t < 3\nestimate stop vs always", data, methods=method), "ratio")
+    assert found["caution"] == "few events"
+    assert found["lower"] < 0.2 and found["upper"] > 5
