@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import ltdsl
 from ltdsl.threads import blocks, spread
@@ -19,17 +20,21 @@ estimate above vs always
 """
 
 
-def test_the_number_of_threads_changes_no_result(monkeypatch):
-    rng, people = np.random.default_rng(1), 40_000
+def cohort(people):
+    rng = np.random.default_rng(1)
     columns = {"w": rng.normal(size=people)}
     for t in range(1, 5):
         columns[f"l_{t}"] = level = rng.normal(size=people)
         for name, logit in (("a", level), ("c", -3), ("y", level - 2.5)):
             columns[f"{name}_{t}"] = rng.logistic(size=people) < logit
+    return pl.DataFrame(columns)
+
+
+def test_the_number_of_threads_changes_no_result(monkeypatch):
     results = []
     for threads in (1, 2, 5):
         monkeypatch.setenv("LTDSL_THREADS", str(threads))
-        results.append(ltdsl.compile(SPEC).run(pl.DataFrame(columns), progress=False))
+        results.append(ltdsl.compile(SPEC).run(cohort(40_000), progress=False))
     for other in results[1:]:
         assert other.estimates.equals(results[0].estimates)
         assert other.coefficients.equals(results[0].coefficients)
@@ -49,3 +54,11 @@ def test_blocks_cover_every_row_once(rows):
     pieces = blocks(rows, 10)
     assert [row for piece in pieces for row in range(piece.start, piece.stop)] == list(range(rows))
     assert max(piece.stop - piece.start for piece in pieces) <= 10
+
+
+@pytest.mark.parametrize("method", ["tmle", "sdr"])
+def test_advancing_a_few_horizons_at_a_time_changes_no_result(monkeypatch, method):
+    study = ltdsl.compile(SPEC, {"methods": method})
+    whole = study.run(cohort(2_000)).estimates
+    monkeypatch.setattr("ltdsl.engine.backward._HELD_AT_ONCE", 4_000)
+    assert_frame_equal(study.run(cohort(2_000)).estimates, whole, rel_tol=1e-9)

@@ -3,7 +3,7 @@
 All of a batch's regimes and horizons share each step's design, and are fitted as one regression.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -74,6 +74,25 @@ class Update(NamedTuple):
 Watcher = Callable[[Update], None]  # may be called from several threads, for different regimes
 
 
+_HELD_AT_ONCE = 2**23  # predictions under one regime
+
+
+def _in_pieces(
+    later: slice, shares: dict[int, list[Share]], people: int
+) -> Iterator[tuple[slice, dict[int, list[Share]]]]:
+    """A few horizons at a time, each with its responses, so that a large study's predictions fit in memory."""
+    few, horizons = max(1, _HELD_AT_ONCE // people), later.stop - later.start
+
+    def some(share: Share, piece: slice) -> Share:
+        own = range(len(share.regression.task.y))[share.responses][piece]
+        return Share(share.regression, slice(own.start, own.stop, own.step))
+
+    for first in range(0, horizons, few):
+        piece = slice(first, min(first + few, horizons))
+        theirs = {r: [some(share, piece) for share in by_fold] for r, by_fold in shares.items()}
+        yield slice(later.start + piece.start, later.start + piece.stop), theirs
+
+
 class BackwardPass:
     def __init__(
         self,
@@ -109,8 +128,9 @@ class BackwardPass:
                 # A regime that nobody follows this far may have no fit, and has no estimate.
                 groups = [list(shares)] if self.joint else [[r] for r in shares]
                 large = self.z[:, later, :, : sample.followed[step.start]].size > 20_000
-                spread(partial(self._advance, step, later, link, shares), groups, worthwhile=large)
-                del shares  # hold one step's design at a time
+                for horizons, theirs in _in_pieces(later, shares, sample.followed[step.start]):
+                    spread(partial(self._advance, step, horizons, link, theirs), groups, worthwhile=large)
+                del shares, theirs  # hold one step's design at a time
             for r, weights in enumerate(self.batch.weights if self.method == "sdr" else ()):
                 carried = carried_back(self._corrections[r], weights[step].alone or weights[step], sample.rows)
                 self._corrections[r], self._fresh[r] = carried + self._fresh[r], []
