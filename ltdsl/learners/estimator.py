@@ -12,7 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from ltdsl.arrays import Floats, Integers, Numbers
 from ltdsl.learners.interface import LearnerError
 from ltdsl.learners.links import Link
-from ltdsl.learners.problem import Problem, Solution, mean
+from ltdsl.learners.problem import WARNINGS_LOCK, Problem, Solution, mean
 
 
 def estimator(problem: Problem, template: Any) -> Solution:
@@ -78,6 +78,7 @@ def _draw(weights: Floats, size: int, seed: int) -> Integers:
 @contextmanager
 def _reported() -> Iterator[None]:
     try:
-        yield
+        with WARNINGS_LOCK:  # scikit-learn swaps the warnings filter as it works
+            yield
     except Exception as error:
         raise LearnerError(f"{type(error).__name__}: {' '.join(str(error).split())}") from error

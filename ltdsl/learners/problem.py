@@ -20,7 +20,7 @@ from ltdsl.learners.splits import deal
 LEAST_PROBABILITY = 1e-6
 _FOLDS = 5
 _ENOUGH_ROWS, _ENOUGH_EVENTS = 20_000, 200  # to validate on
-_catching = threading.Lock()  # the warnings filter is shared by all threads
+WARNINGS_LOCK = threading.Lock()  # the warnings filter is shared by all threads
 
 
 @dataclass
@@ -103,5 +103,5 @@ def bounded(predicted: Floats, link: Link) -> Floats:
 @contextmanager
 def quietly() -> Iterator[None]:
     """For a library's solver, whose convergence the caller checks itself."""
-    with _catching, warnings.catch_warnings(action="ignore"):
+    with WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
         yield
