@@ -1,0 +1,91 @@
+"""Run one crossed study, and hold all that it gives against the truth."""
+
+import json
+from collections import Counter
+from functools import cache, partial
+
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+import ltdsl
+from tests.reference.crossed import Crossed
+from tests.reference.truths import Truths
+
+# The refusals that docs/limits.md lists, by some words of their messages, and the studies that may get each.
+REFUSALS = {
+    "`past = regime` has no meaning": lambda s: "sdr" in s.settings["methods"] and s.settings["past"] == "regime",
+    "on a clever covariate": lambda s: s.settings["targeting"] == "covariate",
+    "an MSM is targeted with weights": lambda s: s.settings["targeting"] == "covariate" and "family" in s.msms,
+    "need each regime's own risk": lambda s: s.settings["targeting"] == "covariate" and s.measures,
+    "adds to the `estimate` lines of an `event`": lambda s: s.ending != "event",
+    "would lag by one time": lambda s: s.block.index(("competing", "d")) > s.block.index(("event", "y")),
+    "has no later decisions": lambda s: "history" in s.msms and s.periods > 1,
+}
+NEEDS = {"ipw": {"weights"}, "msm": {"weights"}, "gcomp": {"outcome"}, "tmle": set(), "sdr": set()}
+TABLES = ("flow", "followers", "weights", "influence", "coefficients", "ensembles", "replicates")
+
+
+def cross(seed, assess=True):
+    """Counts what was checked."""
+    study = Crossed(seed)
+    spec = study.spec()
+    try:
+        try:
+            result = ltdsl.compile(spec, learners={"tree": DecisionTreeRegressor()}).run(study.table(), progress=False)
+        except ltdsl.SpecError as error:
+            for found in (found for found in error.diagnostics if found.severity == "error"):
+                assert any(words in found.message and allowed(study) for words, allowed in REFUSALS.items()), error
+            return Counter(refused=1)
+        checked = check_numbers(study, result.estimates.to_dicts())
+        check_outputs(result, assess)
+        return checked + Counter(run=1)
+    except Exception as error:
+        error.add_note(f"seed {seed}, right: {sorted(study.right)}\n{spec}")
+        raise
+
+
+def check_numbers(study, rows):
+    checked, truths_for = Counter(), cache(partial(Truths, study))
+    coefficients = cache(lambda truths, kind, method: truths.coefficients(kind, method))
+    assert rows
+    for row in rows:
+        w = int(row["subgroup"][-1]) if row["subgroup"] else 1 if row["variant"] == "included" else None
+        truths, method = truths_for(w), row["method"]
+        if row["term"] == "w" and w is not None:
+            assert row["estimate"] is None, row
+            continue
+        assert row["estimate"] is not None, row
+        if row["se"] is not None:
+            assert row["lower"] - 1e-12 <= row["estimate"] <= row["upper"] + 1e-12, row
+        if not NEEDS[method] <= study.right:
+            continue
+        if row["term"] and method != "msm" and "competing" not in row["measure"]:
+            kind = study.msms[int(row["regime"][-1]) - 1 if row["regime"] else 0]
+            truth = coefficients(truths, kind, method)[{"(Intercept)": 0, "w": 2, "t": -1}.get(row["term"], 1)]
+        else:
+            truth = truths.of_estimate(row)
+        estimate = np.log(row["estimate"]) if "ratio" in row["measure"] else row["estimate"]
+        # Learners other than the logistic keep their probabilities 1e-6 from 0 and 1.
+        tolerance = 1e-6 if set(study.learners.values()) == {"glm"} else 1e-4
+        assert abs(estimate - truth[0].real) < tolerance, (truth[0].real, row)
+        checked["estimates"] += 1
+
+        is_efficient = len(study.right) == 2 and method != "gcomp"
+        if truths.has_slopes and (is_efficient or method in ("ipw", "msm")):
+            se, variance = truths.standard_error(truth), study.settings["variance"]
+            if se > 1e-9 and variance == "influence":
+                assert abs(row["se"] - se) < 100 * tolerance * se, (se, row)
+                checked["standard errors"] += 1
+            elif se > 1e-9 and variance == "robust":
+                assert 0.5 < row["se"] / se < 3, (se, row)
+    return checked
+
+
+def check_outputs(result, assess):
+    assert "nan" not in str(result).split()
+    assert len(json.loads(result.to_json())["estimates"]) == result.estimates.height
+    tables = [getattr(one, name) for one in (result, *result.variants.values()) for name in TABLES]
+    if assess:
+        tables += [getattr(result.assess, name) for name in result.assess.names()]
+    for table in tables:
+        assert not any(column.is_nan().any() for column in table if column.dtype.is_float()), table
