@@ -106,7 +106,7 @@ class Binding:
         return self.frame.is_text(name)
 
     def conformed(self, name: str) -> pl.Expr:
-        """A column as text or numbers, with null for missing. Narrow types stay narrow."""
+        """A column as text or numbers, with null for missing. Narrow integers stay narrow."""
         dtype = self.frame.schema[name]
         if self.is_text(name):
             return column(name).cast(pl.String).replace("", None)
@@ -114,4 +114,6 @@ class Binding:
             return column(name).cast(pl.Int8)
         if dtype.is_integer() or dtype.is_temporal():
             return column(name)
-        return (column(name) if dtype == pl.Float32 else column(name).cast(pl.Float64)).fill_nan(None)
+        # Single precision stands for the decimal that it prints as. Widened as it is, 7.1 would be below 7.1.
+        written = column(name).cast(pl.String) if dtype == pl.Float32 else column(name)
+        return written.cast(pl.Float64).fill_nan(None)

@@ -16,11 +16,17 @@ from ltdsl.data.binding import Binding, column
 from ltdsl.data.errors import refuse
 from ltdsl.diagnostics import listing, literal
 
+
+def divided(numerator: pl.Expr, denominator: pl.Expr | float) -> pl.Expr:
+    """Polars multiplies by a constant's reciprocal, which puts 49 / 49 below 1. So this makes a column of it."""
+    return numerator / (numerator.is_nan().cast(pl.Float64) + denominator)
+
+
 _ARITHMETIC: dict[str, Callable[..., pl.Expr]] = {
     "+": lambda *terms: reduce(operator.add, terms) if len(terms) < 8 else pl.sum_horizontal(terms, ignore_nulls=False),
     "-": operator.sub,
     "*": operator.mul,
-    "/": operator.truediv,
+    "/": divided,
     "^": operator.pow,
     "negate": operator.neg,
     "log": pl.Expr.log,
@@ -174,8 +180,8 @@ class Translator:
     def _comparable(self, value: Value) -> pl.Expr:
         if self.is_text(value):
             return self.operand(value)
-        # Polars takes NaN to be larger than every number.
-        return self._number(value).fill_nan(None) if value.operands else self._number(value)
+        # Polars takes NaN to be larger than every number. Only what is computed can be NaN.
+        return self._number(value).fill_nan(None) if self.body(value).operands else self._number(value)
 
     def _truth(self, value: Value) -> pl.Expr:
         return self.operand(value) if value.op in _BOOLEAN else self._comparable(value) != 0

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.plan.expressions import divided
 from ltdsl.records.calendar import NEVER, ROOM, UNITS, Calendar, date_of
 
 KEY, VALUE, END, ORIGIN = pl.col("#key"), pl.col("#value"), pl.col("#end"), pl.col("#origin")
@@ -46,7 +47,7 @@ class Reader(NamedTuple):
             inner = reading.date if isinstance(reading.date, m.Aggregate) else m.Happened(reading.date)
             found = self.read(rows, inner, False)
             unit = UNITS.get(reading.function.removesuffix("s_since")) if reading.function != "year" else None
-            value = (self.cut - found.latest) / unit if unit else self.calendar.year(found.latest)
+            value = divided(self.cut - found.latest, unit) if unit else self.calendar.year(found.latest)
             return found._replace(value=value, changes=None)
         if isinstance(reading, m.Covered):
             return self._covered(rows, self.selected(reading), reading.gap)
@@ -107,7 +108,7 @@ class Reader(NamedTuple):
                     pl.when(some & (pl.col("first block") == opening)).then(pl.col("first to come")),
                 ]
             value = _JOINING[function](pieces)
-            value = pl.when(some).then(value / count) if function == "mean" else value
+            value = pl.when(some).then(divided(value, count)) if function == "mean" else value
         return Found(rows, value, earliest, latest)
 
     def _running(self, records: pl.LazyFrame, function: str, within: m.Length | None) -> pl.LazyFrame:
