@@ -38,8 +38,9 @@ def _why_no_measures(program: Program) -> tuple[str, str] | None:
         return "`measures` adds to the `estimate` lines of an `event`", "remove the line"
     if "competing_risk" in settings.measures and not rivals:
         return "the study has no competing event", "add a `competing` line, or remove `competing_risk`"
-    if rivals and rivals[-1] > timeline.outcome.nodes[-1]:
-        message = f"`{rivals[-1].name}` stands after `{timeline.outcome.name}`, so its risk would lag by one time"
+    horizons = {node.index: node for node in timeline.outcome.nodes}
+    if late := [node for node in rivals if node > horizons.get(node.index, timeline.outcome.nodes[-1])]:
+        message = f"`{late[-1].name}` stands after `{timeline.outcome.name}`, so its risk would lag by one time"
         return message, "put the `competing` line before the `event` line"
     if settings.targeting == "covariate" and "tmle" in settings.methods:
         return "`measures` need each regime's own risk", "use `set targeting = weighted`"

@@ -66,7 +66,9 @@ def _curve(context: Context, msm: Msm, fits: Mapping[Variable, HistoryFit], regi
             curve.risk[h:] = curve.influence[h:] = np.nan
             break
         for response, end in sorted(zip(fits, ends, strict=True), key=lambda pair: pair[0].nodes[0]):
-            model = fits[response].model
+            model, node = fits[response].model, response.nodes[h]
+            if node > outcome.nodes[-1] or not sample.followed[node.position]:  # no outcome comes after it
+                continue
             x = model.design.at(block(msm, response, None, horizon, everyone), world)[model.kept]
             hazard, own = expit(model.beta @ x), slice(end - len(x), end)
             if response is outcome:

@@ -82,7 +82,7 @@ def fit_history(context: Context, msm: Msm, weights: HistoryWeights, response: V
     """Of the outcome, or of a competing event's hazard on the same terms. None where nobody is left."""
     sample, followed = context.sample, context.sample.followed
     horizons = context.program.timeline.outcome.nodes
-    nodes = horizons if response is horizons[0].variable else response.nodes
+    nodes = [node for node in response.nodes if node <= horizons[-1]]  # follow-up ends with the last outcome
     if msm.hazard:
         sizes = [followed[node.position] for node in nodes]
         ys: list[Numbers] = [
@@ -101,7 +101,7 @@ def fit_history(context: Context, msm: Msm, weights: HistoryWeights, response: V
 
     blocks = [
         block(msm, response, None, horizon, slice(0, size))
-        for horizon, size in zip(horizons, sizes, strict=True)
+        for horizon, size in zip(horizons, sizes, strict=False)
         if size
     ]
     load, y = own * stacked(sample.fit_weights), np.concatenate(ys).astype(float)

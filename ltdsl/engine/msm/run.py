@@ -42,8 +42,9 @@ def _of_history(analysis: Analysis, msm: Msm) -> dict[Row, Floats | None]:
     unfitted = weighted - set(analysis.probabilities)
     analysis.probabilities |= fit_denominators(context, program.denominators, unfitted)
     numerators = fit_denominators(context, program.numerators, weighted)
-    rivals = {node.variable: None for node in program.timeline.where("competing") if regimes}
-    ends = [node for response in (outcome, *rivals) for node in response.nodes]
+    competing = [node for node in program.timeline.where("competing") if regimes and node < outcome.nodes[-1]]
+    rivals = {node.variable: None for node in competing}
+    ends = [*outcome.nodes, *competing]
     weights = history_weights(context, msm, analysis.probabilities, numerators, ends)
     analysis.history_weights = analysis.history_weights or {node: weights.before[node] for node in outcome.nodes}
 

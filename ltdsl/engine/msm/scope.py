@@ -45,12 +45,15 @@ def curve_regimes(program: Program, msm: Msm) -> list[Regime]:
         for node, horizon in zip(rival.nodes, timeline.outcome.nodes, strict=True):
             if inputs_of(msm.terms[None, horizon]) >> node.position:
                 return []
-    regimes, decisions = list(program.regimes.values()), timeline.where("decide")
-    if not regimes and all(node.variable.kind == "binary" for node in decisions):
+    held = timeline.variables_in(_inputs(msm))
+    regimes, decisions = list(program.regimes.values()), [n for n in timeline.where("decide") if n.variable in held]
+    if not regimes and decisions and all(node.variable.kind == "binary" for node in decisions):
         for name, value in (("always", program.values.one), ("never", program.values.zero)):
             rules = dict.fromkeys(decisions, Named(name, value, msm.statement.response))
             regimes.append(Regime(name, name, (), rules, msm.statement.span))
-    return [regime for regime in regimes if not _not_from_the_start(program, msm, regime)]
+    # The model says nothing of a regime that sets some other decision.
+    told = [regime for regime in regimes if all(node.variable in held for node in regime.rules)]
+    return [regime for regime in told if not _not_from_the_start(program, msm, regime)]
 
 
 def refusals(program: Program, msm: Msm) -> Iterator[Diagnostic]:

@@ -16,6 +16,7 @@ from ltdsl.engine.contrasts import Row, with_interval
 from ltdsl.engine.interface import Block, Design
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.engine.variance import covariance
+from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import Training
 from ltdsl.learners.links import Link
@@ -54,6 +55,8 @@ def fit_working(design: Design, y: Numbers, weights: Floats, link: Link) -> Work
     x = design.matrix
     model = Glm().fit(Training(x[:, used], y[None, used], weights[used], link, design.columns, design.centres))
     kept = [column for column in range(len(x)) if column not in model.summary.aliased]
+    if model.summary.constant[0]:  # which needs no fit, so nothing was found to be aliased
+        kept = independent_basis(x[:, used]).kept
     mean = link.inverse(model.predict(x)[0])
     slope = mean * (1 - mean) if link is Link.LOGIT else np.ones(len(mean))
     is_finite = not (model.summary.separated[0] or (link is Link.LOGIT and model.summary.constant[0]))
