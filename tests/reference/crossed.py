@@ -22,24 +22,24 @@ def coin(p):
 # A family's rule, with its parameter `x` in 0, 1, 2; and what it decides, with what chance.
 BINARY = {
     "x > 0": lambda x, **_: [(x > 0, 1)],
-    "{l} + x >= 2": lambda x, l, **_: [(l + x >= 2, 1)],
-    "if x == 0 then 1 - {previous} else {l} == x - 1": lambda x, l, previous, **_: [
-        (l == x - 1 if x else 1 - previous, 1)
+    "{sick} + x >= 2": lambda x, sick, **_: [(sick + x >= 2, 1)],
+    "if x == 0 then 1 - {previous} else {sick} == x - 1": lambda x, sick, previous, **_: [
+        (sick == x - 1 if x else 1 - previous, 1)
     ],
-    "if x == 0 then natural else if {l} then natural else x - 1": lambda x, l, natural, **_: [
-        (np.where(l | (x == 0), natural, x - 1), 1)
+    "if x == 0 then natural else if {sick} then natural else x - 1": lambda x, sick, natural, **_: [
+        (np.where(sick | (x == 0), natural, x - 1), 1)
     ],
-    "if x == 1 then {l} else natural or bernoulli(x / 4)": lambda x, l, natural, **_: (
-        [(l, 1)] if x == 1 else coin(natural or x / 4)
+    "if x == 1 then {sick} else natural or bernoulli(x / 4)": lambda x, sick, natural, **_: (
+        [(sick, 1)] if x == 1 else coin(natural or x / 4)
     ),
-    "bernoulli(0.2 + 0.2 * x + 0.3 * {l})": lambda x, l, **_: coin(0.2 + 0.2 * x + 0.3 * l),
+    "bernoulli(0.2 + 0.2 * x + 0.3 * {sick})": lambda x, sick, **_: coin(0.2 + 0.2 * x + 0.3 * sick),
     "odds(0.5 + x)": lambda x, g, **_: coin((0.5 + x) * g / ((0.5 + x) * g + 1 - g)),
 }
 CATEGORY = {
     "if x == 0 then {0} else if x == 1 then {1} else {2}": lambda x, **_: [(x, 1)],
-    "if {l} + x >= 2 then {2} else {0}": lambda x, l, **_: [(2 * (l + x >= 2), 1)],
-    "if natural == {0} and {l} + x >= 2 then {1} else natural": lambda x, l, natural, **_: [
-        (natural or l + x >= 2, 1)
+    "if {sick} + x >= 2 then {2} else {0}": lambda x, sick, **_: [(2 * (sick + x >= 2), 1)],
+    "if natural == {0} and {sick} + x >= 2 then {1} else natural": lambda x, sick, natural, **_: [
+        (natural or sick + x >= 2, 1)
     ],
     "if bernoulli(0.2 + x / 4) then {2} else natural": lambda x, natural, **_: [
         (2, 0.2 + x / 4),
@@ -47,8 +47,8 @@ CATEGORY = {
     ],
 }
 DOSE = {
-    "if {l} + x >= 2 and natural >= 1 then natural - 1 else natural": lambda x, l, natural, **_: [
-        (natural - (l + x >= 2) * (natural >= 1), 1)
+    "if {sick} + x >= 2 and natural >= 1 then natural - 1 else natural": lambda x, sick, natural, **_: [
+        (natural - (sick + x >= 2) * (natural >= 1), 1)
     ],
 }
 WRONG_LEARNERS = [
@@ -85,21 +85,24 @@ class Crossed:
         if self.periods == 3 and self.ending == "repeated":
             self.ending = "once"
 
-        block = [("measure", "l"), ("decide", "a")] + {"s": [("measure", "s")], "b": [("decide", "b")]}.get(extra, [])
+        block = [("measure", "sick"), ("decide", "a")]
+        block += {"s": [("measure", "s")], "b": [("decide", "b")]}.get(extra, [])
         exits = [("censor", "c")] * (self.layout != "rows stop" and maybe(0.75))
         exits += [("competing", "d")] * (maybe(0.5) and (self.outcome == "binary" or maybe(0.1)))
         exits += [("event", "y")] * (self.ending == "event")
         if maybe(0.4):
             self.rng.shuffle(exits)
-        block += exits + [("outcome", "y")] * (self.ending == "repeated") + [("censor", "c")] * (self.layout == "rows stop")
+        block += (
+            exits + [("outcome", "y")] * (self.ending == "repeated") + [("censor", "c")] * (self.layout == "rows stop")
+        )
         if self.layout != "rows stop" and ("censor", "c") in block and maybe(0.15):
             block.insert(1, block.pop(block.index(("censor", "c"))))
         self.block = block
-        self.sparse = self.periods == 3 or (self.periods == 2 and extra is not None and maybe(0.6))  # `l` comes once
+        self.sparse = self.periods == 3 or (self.periods == 2 and extra is not None and maybe(0.6))  # `sick` comes once
         nodes = [Node("baseline", "w", 0)]
         for time in range(1, self.periods + 1):
             for role, name in block:
-                is_skipped = name == "l" and self.sparse and time > 1
+                is_skipped = name == "sick" and self.sparse and time > 1
                 if not (is_skipped or (name == "c" and self.layout == "rows stop" and time == self.periods)):
                     nodes.append(Node(role, name, time, 3 if name == "a" and self.decision != "binary" else 2))
         self.nodes = nodes + [Node("outcome", "y", self.periods)] * (self.ending == "once")
@@ -172,16 +175,17 @@ class Crossed:
         self.people = people.with_row_index("id")
 
     def written(self, name, time):
-        return f"{name}{time}" if self.layout == "flat" and name not in "wy" else name
+        return f"{name}{time}" if self.layout == "flat" and name not in ("w", "y") else name
 
     def product(self, node, inclusive=False, without=""):
         """A saturated formula for what comes before a node."""
         before = self.nodes[: self.nodes.index(node) + inclusive]
         past = [one for one in before if one.role not in EXITS and one.name != without]
-        lasting = {"w", *"l" * self.sparse}
+        lasting = {"w", *["sick"] * self.sparse}
         terms = [
             self.written(one.name, one.time)
-            + f"[t-{node.time - one.time}]" * (self.layout != "flat" and one.name not in lasting and one.time < node.time)
+            + f"[t-{node.time - one.time}]"
+            * (self.layout != "flat" and one.name not in lasting and one.time < node.time)
             for one in past
         ]
         return " * ".join(
@@ -196,7 +200,7 @@ class Crossed:
             text += kinds.get(self.decision, ": category") * (name == "a") + f": {self.outcome}" * (role == "outcome")
             text += " when last_row" * (name == "c" and self.layout == "rows stop")
             text += " when missing(y)" * (name == "c" and self.lost_if_missing and time in (None, self.periods))
-            return text + f" at {self.grid[0]}" * (name == "l" and self.sparse and time is None)
+            return text + f" at {self.grid[0]}" * (name == "sick" and self.sparse and time is None)
 
         if self.layout == "flat":
             return [line(*node[:3]) for node in self.nodes]
@@ -223,11 +227,11 @@ class Crossed:
         return [position for position, node in enumerate(self.nodes) if node.name == "y"]
 
     def _rule(self, time):
-        a, l = self.written("a", time), self.written("l", 1 if self.sparse else time)
+        a, sick = self.written("a", time), self.written("sick", 1 if self.sparse else time)
         previous = "a[t-1]" if self.layout != "flat" else f"a{time - 1}" if time > 1 else "0"
-        rule = self.rule.format(*self.levels, l=l, previous=previous)
+        rule = self.rule.format(*self.levels, sick=sick, previous=previous)
         rule = f"{a} = (if {previous} then 1 else ({rule}))" if self.absorbing else f"{a} = ({rule})"
-        return rule + f", {self.written('b', time)} = {a} == {l}" * self.sets_b
+        return rule + f", {self.written('b', time)} = {a} == {sick}" * self.sets_b
 
     @property
     def levels(self):
@@ -239,7 +243,9 @@ class Crossed:
 
     def spec(self):
         lines = [f"data {'wide by id' if self.layout in ('wide', 'flat') else 'long by id, visit'}"]
-        lines += [line for line in ("frequency n", "weight sampling", "cluster clinic") if line.split()[0] in self.units]
+        lines += [
+            line for line in ("frequency n", "weight sampling", "cluster clinic") if line.split()[0] in self.units
+        ]
         lines += [*self._timeline_lines(), *self._model_lines(), *["known a = 1 when a[t-1]"] * self.absorbing]
         times = range(1, self.periods + 1) if self.layout == "flat" else [None]
         lines.append(f"regime r(x in 0, 1, 2): {', '.join(map(self._rule, times))}")

@@ -74,7 +74,7 @@ class Population:
     def by_rule(self, rule, position):
         """A rule's chance of the observed decision. It gives pairs of a decision and its chance."""
         time, own, chances = self.nodes[position].time, self.values[:, [position]], self.chances(position)
-        past = {"l": self.value("l", time), "previous": self.value("a", time - 1), "a": self.value("a", time)}
+        past = {"sick": self.value("sick", time), "previous": self.value("a", time - 1), "a": self.value("a", time)}
         return sum(
             chance * drawn * (decision == own)
             for natural, chance in enumerate(chances)

@@ -48,7 +48,9 @@ class Truths:
         def chance_of(position):
             if self.study.nodes[position].name == "a":
                 return self.population.by_rule(partial(self.rule, x), position)
-            return self.population.by_rule(lambda a, l, **_: [(a == l, 1)], position) if self.study.sets_b else None
+            return (
+                self.population.by_rule(lambda a, sick, **_: [(a == sick, 1)], position) if self.study.sets_b else None
+            )
 
         if (key := (x, horizon, method == "ipw")) not in self._masses:
             self._masses[key] = self.population.under(chance_of, *key[1:])
@@ -66,7 +68,8 @@ class Truths:
             return average(y, self.under(x, horizon, method))
         gaps = np.diff(grid).tolist() or [1]
         return sum(
-            length * average(~(population.happened("y", end) | population.happened("d", end)), self.under(x, end, method))
+            length
+            * average(~(population.happened("y", end) | population.happened("d", end)), self.under(x, end, method))
             for end, length in zip(self.study.horizons, [*gaps, gaps[-1]], strict=False)
             if end <= horizon
         )
@@ -107,7 +110,9 @@ class Truths:
 
     def treated(self, position):
         time = self.study.nodes[position].time
-        return sum(self.population.value("a", t) > 0 for t in range(1 if self.study.layout == "flat" else time, time + 1))
+        return sum(
+            self.population.value("a", t) > 0 for t in range(1 if self.study.layout == "flat" else time, time + 1)
+        )
 
     def reweighted(self, until):
         """The masses once each decision is given its numerator's chance."""
@@ -140,7 +145,7 @@ class Truths:
             self._hazards = {name: self.hazard(name) for name in names}
         for position, node in enumerate(self.study.nodes[: horizon + 1]):
             if node.name == "a":
-                a = self.rule(x, a, l=population.value("l", node.time), natural=0, g=0.5)[0][0]
+                a = self.rule(x, a, sick=population.value("sick", node.time), natural=0, g=0.5)[0][0]
             elif node.name in self._hazards:
                 hazard = logistic(self.design(a > 0, position, False) @ self._hazards[node.name])
                 risk, free = risk + free * hazard * (node.name == "y"), free * (1 - hazard)
