@@ -12,7 +12,6 @@ class Memory:
 
     def __init__(self) -> None:
         self._models: dict[object, Model] = {}
-        self.reused = 0
 
     def fit(self, learner: Learner, choice: LearnerChoice, training: Training, start: Start | None) -> Model:
         # Equal random projections, to the last bit, are as good as a hash and far quicker.
@@ -28,9 +27,7 @@ class Memory:
             training.centres.tobytes(),
             *(_projected(a, probe) for a in arrays),
         )
-        if key in self._models:
-            self.reused += 1
-        else:
+        if key not in self._models:
             self._models[key] = learner.fit(training, start)
         return self._models[key]
 
