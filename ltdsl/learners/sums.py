@@ -9,7 +9,7 @@ from ltdsl.arrays import Flags, Floats, Integers, Numbers
 from ltdsl.learners.matrix import Matrix, sparse_columns
 from ltdsl.threads import blocks, spread
 
-_BLOCK_ENTRIES = 2**17  # so that a block stays in the cache between the passes over it
+_BLOCK_ENTRIES = 2**18  # so that a block stays in the cache between the passes over it
 
 
 class _Block(NamedTuple):
