@@ -18,7 +18,7 @@ _found: WeakKeyDictionary[Design, Floats] = WeakKeyDictionary()  # regimes share
 def untold_columns(design: Design, fitted: Rows, aliased: list[int], change: Change) -> list[str]:
     """The changed columns whose effect the fitted rows do not tell."""
     if design not in _found:
-        _found[design] = _relations(design.matrix[:, fitted], aliased)
+        _found[design] = relations_of(design.matrix[:, fitted], aliased)
     untold: dict[str, None] = {}
     for relation in _found[design][_found[design][:, change.columns].any(axis=1)]:
         involved = [(column, values) for column, values in zip(*change, strict=True) if relation[column]]
@@ -30,7 +30,7 @@ def untold_columns(design: Design, fitted: Rows, aliased: list[int], change: Cha
     return list(untold)
 
 
-def _relations(x: Floats, aliased: list[int]) -> Floats:
+def relations_of(x: Floats, aliased: list[int]) -> Floats:
     """(aliased, columns): for each aliased column, the combination of columns that is 0 on these rows."""
     relations = np.eye(len(x))[aliased]
     varying = [number for number, column in enumerate(aliased) if x[column].any()]  # a constant column is 0

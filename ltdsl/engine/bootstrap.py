@@ -122,7 +122,11 @@ def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
     rows = []
     for row, drawn, deviation in zip(analysis.rows, estimates.T, deviations.T, strict=True):
         found = np.isfinite(drawn)
-        is_supported = not unsupported & {(row.regime, row.time), (row.reference, row.time)}
+        # The other methods have already judged whether the data can give an interval.
+        is_supported = row.se is not None
+        if row.method == "gcomp":
+            is_supported = not unsupported & {(row.regime, row.time), (row.reference, row.time)}
+            is_supported &= row.reference is not None or np.ptp(drawn) != 0
         if row.estimate is None or not is_supported or units < 2 or (kept := found.sum()) < max(2, len(drawn) / 2):
             rows.append(label_of(row)._replace(estimate=row.estimate, caution=row.caution))
             continue

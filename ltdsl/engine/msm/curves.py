@@ -9,12 +9,15 @@ from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Msm, Regime
 from ltdsl.compiler.timeline import Variable
 from ltdsl.compiler.worlds import whole_world
+from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, compared, with_interval
 from ltdsl.engine.msm.history import HistoryFit
 from ltdsl.engine.msm.working import block, label_of_msm
 from ltdsl.engine.variance import covariance
 from ltdsl.learners.links import expit
+
+_AT_LIMIT = 1e-6  # a separated fit's risk this near 0 or 1 stands for that limit, and has no interval
 
 
 class _Curve(NamedTuple):
@@ -60,16 +63,25 @@ def _curve(context: Context, msm: Msm, fits: Mapping[Variable, HistoryFit], regi
     coefficients = np.concatenate([fit.influence for fit in fits.values()])
     free, risk = np.ones(sample.rows), np.zeros(sample.rows)
     log_free_slope, risk_slope = np.zeros((ends[-1], sample.rows)), np.zeros(ends[-1])
-    curve = _Curve(np.empty(len(outcome.nodes)), np.empty((len(outcome.nodes), sample.rows)))
+    curve = _Curve(np.full(len(outcome.nodes), np.nan), np.full((len(outcome.nodes), sample.rows), np.nan))
     for h, horizon in enumerate(outcome.nodes):
         if not sample.followed[horizon.position]:  # the model has seen nobody from here on
-            curve.risk[h:] = curve.influence[h:] = np.nan
             break
         for response, end in sorted(zip(fits, ends, strict=True), key=lambda pair: pair[0].nodes[0]):
             model, node = fits[response].model, response.nodes[h]
             if node > outcome.nodes[-1] or not sample.followed[node.position]:  # no outcome comes after it
                 continue
-            x = model.design.at(block(msm, response, None, horizon, everyone), world)[model.kept]
+            x = model.design.at(block(msm, response, None, horizon, everyone), world)
+            if not model.can_predict(x if sample.fit_weights is None else x[:, sample.fit_weights > 0]):
+                message = (
+                    f"the MSM cannot tell the effect of a term that `{regime.name}` changes, so its curve stops<when>"
+                )
+                hint = "nobody's history separates that term from the others: remove it"
+                context.notes.add(
+                    Diagnostic("aliased-decision", message, msm.statement.span, hint, "warning"), [horizon]
+                )
+                return curve
+            x = x[model.kept]
             hazard, own = expit(model.beta @ x), slice(end - len(x), end)
             if response is outcome:
                 risk += (struck := free * hazard)
@@ -80,4 +92,6 @@ def _curve(context: Context, msm: Msm, fits: Mapping[Variable, HistoryFit], regi
         curve.risk[h] = sample.mean(risk)
         curve.influence[h] = (risk - curve.risk[h]) * (1 if sample.weight is None else sample.weight)
         curve.influence[h] += risk_slope @ coefficients
+        if not fits[outcome].model.is_finite and min(curve.risk[h], 1 - curve.risk[h]) < _AT_LIMIT:
+            curve.risk[h], curve.influence[h] = round(curve.risk[h]), np.nan
     return curve

@@ -11,6 +11,7 @@ from ltdsl.compiler.program import Fit, Msm, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.worlds import World
 from ltdsl.diagnostics import Diagnostic
+from ltdsl.engine.aliasing import relations_of
 from ltdsl.engine.context import Context
 from ltdsl.engine.contrasts import Row, with_interval
 from ltdsl.engine.interface import Block, Design
@@ -43,6 +44,12 @@ class Working(NamedTuple):
     slope: Floats  # of the mean in the linear predictor, likewise
     bread: Floats  # (kept, kept): the inverse of Σ w slope x x′
     is_finite: bool  # False under separation
+    relations: Floats  # (aliased, columns): the combinations of columns that are 0 on the fitted rows
+
+    def can_predict(self, x: Floats) -> bool:
+        """Whether these rows (columns, rows) keep the relations. If not, the prediction is arbitrary."""
+        sizes = np.abs(self.relations) @ (np.abs(x) + np.abs(self.design.centres)[:, None])
+        return bool((np.abs(self.relations @ x) <= 1e-6 * sizes).all())
 
     @property
     def x(self) -> Floats:
@@ -63,7 +70,8 @@ def fit_working(design: Design, y: Numbers, weights: Floats, link: Link) -> Work
     information = (x[kept] * (weights * slope)) @ x[kept].T
     size = np.sqrt(information.diagonal().clip(1e-300))
     bread = np.linalg.pinv(information / np.outer(size, size), 1e-15, hermitian=True) / np.outer(size, size)
-    return Working(design, link, kept, model.beta[0, kept], mean, slope, bread, is_finite)
+    relations = relations_of(x[:, used], [column for column in range(len(x)) if column not in kept])
+    return Working(design, link, kept, model.beta[0, kept], mean, slope, bread, is_finite, relations)
 
 
 def coefficient_rows(
