@@ -86,7 +86,7 @@ class Watched:
             del self._pass  # and its arrays
         self.targeting.reverse()
         self.predictions.reverse()
-        if evidence.program.settings.targeting == "covariate" and "tmle" in evidence.program.settings.methods:
+        if evidence.program.settings.targeting == "covariate":
             self.targeting = list(of_clever_covariate(evidence))
         self.calibration = [
             Calibration(*key, one.group, one.people, *self._unscaled(one.predicted, one.observed), self._wide(one.se))

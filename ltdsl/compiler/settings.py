@@ -52,6 +52,8 @@ def read_settings(statements: Iterable[n.Setting], findings: Findings) -> tuple[
         with findings.collect():
             given[statement.name.name] = _value(statement)
             spans[statement.name.name] = statement.span
+    if "tmle" not in given.get("methods", ("tmle",)):  # nothing else is targeted
+        given.pop("targeting", None)
     return Settings(**given), spans
 
 

@@ -21,6 +21,6 @@ def meaningless(program: Program) -> Iterator[Diagnostic]:
         message = "`sdr` corrects every step on the observed history, so `past = regime` has no meaning for it"
         yield Diagnostic("setting", message, spans["past"], "use `set past = observed`, or leave out `sdr`")
     plain = all(decision.kind == "binary" and not rule.value.chance for decision, rule in rules)
-    if settings.targeting == "covariate" and "tmle" in settings.methods and not plain:
+    if settings.targeting == "covariate" and not plain:
         message = "targeting on a clever covariate is for binary decisions that the history alone decides"
         yield Diagnostic("setting", message, spans["targeting"], "use `set targeting = weighted`")

@@ -24,7 +24,7 @@ def _of_one(program: Program) -> Iterator[Diagnostic]:
         yield from refusals(program, msm)
     if settings.measures and (reason := _why_no_measures(program)):
         yield Diagnostic("setting", reason[0], spans["measures"], reason[1])
-    if settings.targeting == "covariate" and "tmle" in settings.methods:
+    if settings.targeting == "covariate":
         last = max((contrast.horizons[-1].position for contrast in program.contrasts), default=0)
         if any(sum(step.start < last for step in program.steps[regime]) != 1 for regime in asked):
             message = "targeting on a clever covariate is for a study of one step"
@@ -42,6 +42,6 @@ def _why_no_measures(program: Program) -> tuple[str, str] | None:
     if late := [node for node in rivals if node > horizons.get(node.index, timeline.outcome.nodes[-1])]:
         message = f"`{late[-1].name}` stands after `{timeline.outcome.name}`, so its risk would lag by one time"
         return message, "put the `competing` line before the `event` line"
-    if settings.targeting == "covariate" and "tmle" in settings.methods:
+    if settings.targeting == "covariate":
         return "`measures` need each regime's own risk", "use `set targeting = weighted`"
     return None

@@ -23,7 +23,8 @@ _CLASSES = {
 def glm(problem: Problem, link: str | None = None) -> Solution:
     centres = np.append(0, problem.x[0])
     design = np.vstack([np.ones(len(problem.x)), problem.x.T]) - centres[:, None]  # (columns, rows)
-    if link not in (None, problem.link.value):
+    # A link for probabilities cannot fit a response without bounds, such as the pseudo-outcome of `sdr`.
+    if link not in (None, problem.link.value) and (problem.link is Link.LOGIT or link == "log"):
         return _with_link(problem, design, centres, str(link))
     scale = problem.link
     model = Glm().fit(Training(design, problem.y[None], problem.weights, scale, [""] * len(design), centres))

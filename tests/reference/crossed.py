@@ -52,7 +52,7 @@ DOSE = {
     ],
 }
 WRONG_LEARNERS = [
-    *("glm", "glm", "glm", "mean", "lasso(penalty = 0.01)", "ridge", "ensemble(glm, mean)"),
+    *("glm", "glm", "glm", "mean", "lasso(penalty = 0.01)", "ridge", "ensemble(glm, mean)", "glm(link = cloglog)"),
     *("forest(trees = 5)", "boosting(trees = 3)"),
 ]
 
@@ -120,14 +120,12 @@ class Crossed:
             self.right = self.right | {"weights"}
         if self.decision == "dose":  # no classifier is right for a dose with three values
             self.right = {"outcome"}
-        if (self.ending, self.layout) == ("repeated", "rows stop"):  # one formula cannot hold the outcome just seen
-            self.right = {"weights"}
         self.learners = {
             side: pick(*["glm"] * 6, "glm(link = probit)", "tree") if side in self.right else pick(*WRONG_LEARNERS)
             for side in ("weights", "outcome")
         }
         methods = self.rng.sample(["tmle", "ipw", "gcomp", "sdr"], pick(1, 2, 4))
-        if "probit" in self.learners["outcome"] and (self.outcome == "continuous" or "sdr" in methods):
+        if "link" in self.learners["outcome"] and self.outcome == "continuous":
             self.learners["outcome"] = "glm"
         self.settings = {
             "methods": ", ".join(methods),
@@ -221,6 +219,10 @@ class Crossed:
         if "outcome" in self.right:
             terms = "history" if outcome == "tree" else self.product(last, inclusive=True)
         yield f"model y ~ {terms} using {outcome}"
+        # The terminal regression cannot hold what comes between a period's last step and its censoring line.
+        earlier = [node for node in acting if node.time == last.time - 1]
+        if "outcome" in self.right and last.name != "c" and earlier and earlier[-1].name == "c":
+            yield f"model y after {self.written('c', earlier[-1].time)} ~ {self.product(earlier[-1])} using {outcome}"
 
     @property
     def horizons(self):

@@ -19,6 +19,7 @@ REFUSALS = {
     "need each regime's own risk": lambda s: s.settings["targeting"] == "covariate" and s.measures,
     "adds to the `estimate` lines of an `event`": lambda s: s.ending != "event",
     "would lag by one time": lambda s: s.block.index(("competing", "d")) > s.block.index(("event", "y")),
+    "no value after a competing event": lambda s: s.outcome != "binary" and ("competing", "d") in s.block,
     "has no later decisions": lambda s: "history" in s.msms and s.periods > 1,
 }
 NEEDS = {"ipw": {"weights"}, "msm": {"weights"}, "gcomp": {"outcome"}, "tmle": set(), "sdr": set()}

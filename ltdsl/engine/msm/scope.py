@@ -65,7 +65,7 @@ def refusals(program: Program, msm: Msm) -> Iterator[Diagnostic]:
     if msm.over:
         if msm.hazard:
             yield refusal("a model across regimes describes the risk, not the hazard", "remove `hazard(…)`, or `over`")
-        if program.settings.targeting == "covariate" and "tmle" in program.settings.methods:
+        if program.settings.targeting == "covariate":
             yield refusal("an MSM is targeted with weights", "use `set targeting = weighted`")
         for regime in msm.over:
             if varying := timeline.variables_in(_not_from_the_start(program, msm, regime)):
