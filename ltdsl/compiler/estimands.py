@@ -92,7 +92,10 @@ def _check_numerators(formulas: Formulas, msm: Msm, numerators: list[Denominator
     timeline = formulas.resolver.timeline
     held = inputs_of(tuple(term for terms in msm.terms.values() for term in terms))
     for fit in (fit for pool in numerators for fit in pool):
-        covariates = inputs_of(fit.terms) & before(timeline.first_decision.position)
+        used = inputs_of(fit.terms)
+        for named in fit.by:
+            used |= named.value.inputs
+        covariates = used & before(timeline.first_decision.position)
         if lacking := timeline.variables_in(covariates & ~held):
             message = f"the MSM lacks {listing(lacking)}, which its weights' numerator uses"
             hint = "such weights leave that confounding in place: add it to the MSM, or take it from the numerator"

@@ -116,18 +116,22 @@ class Models:
         site = Site.before(f"the model for `{node.name}`", node)
         terms = self.formulas.terms(self.formula(node.variable, model), Scope(node.index), site, pooled)
 
+        by = self._strata(model.by if model else (), node, site)
         scope = Scope(node.index, untreated_before=True)
-        by = []
-        for expression in model.by if model else ():
-            value = self.formulas.resolver.resolve(expression, scope)
-            self.formulas.availability.check(expression, scope, value, site)
-            by.append(Named(expression.span.text, value, expression))
         site = Site.before(f"the `known` line for `{node.name}`", node)
         certain = []
         for line in known:
             decision, condition = (Named(e.span.text, read(e, scope, site), e) for e in (line.value, line.condition))
             certain.append(Certainty(decision, condition, line.span))
-        return Fit(node.variable, node, terms, model, self.learner(model), tuple(by), tuple(certain), pooled)
+        return Fit(node.variable, node, terms, model, self.learner(model), by, tuple(certain), pooled)
+
+    def _strata(self, expressions: tuple[n.Expression, ...], node: Node, site: Site) -> tuple[Named, ...]:
+        scope, by = Scope(node.index, untreated_before=True), []
+        for expression in expressions:
+            value = self.formulas.resolver.resolve(expression, scope)
+            self.formulas.availability.check(expression, scope, value, site)
+            by.append(Named(expression.span.text, value, expression))
+        return tuple(by)
 
     def numerators(self, denominators: list[Denominator]) -> list[Denominator]:
         timeline, fits = self.timeline, []
@@ -141,7 +145,8 @@ class Models:
                     allowed = before(node.position) & (decisions | before(timeline.first_decision.position))
                     site = Site(f"the numerator for `{node.name}`", timeline.first_decision, allowed, advice)
                     terms = self.formulas.terms(line.formula, Scope(node.index), site, line.pooled)
-                    fits.append(Fit(variable, node, terms, line, known=known[node], pooled=line.pooled))
+                    by = self._strata(line.by, node, site)
+                    fits.append(Fit(variable, node, terms, line, by=by, known=known[node], pooled=line.pooled))
         return _pool(fits)
 
 

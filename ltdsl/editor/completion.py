@@ -27,7 +27,7 @@ _TIMELINE = (*ROLES,)
 # The statements that read values, with the tokens after which those may stand.
 _READERS = {
     "model": ("~", "by"),
-    "numerator": ("~",),
+    "numerator": ("~", "by"),
     "msm": ("~",),
     "regime": ("=",),
     "known": ("=", "when"),

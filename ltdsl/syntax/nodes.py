@@ -247,8 +247,9 @@ class Msm(Statement):
 
 class Numerator(Statement):
     name: Name
-    pooled: bool
     formula: Formula
+    pooled: bool = False
+    by: tuple[Expression, ...] = ()
 
 
 class Variant(Statement):

@@ -98,6 +98,11 @@ def _fields(clauses: tuple[Clause, ...]) -> dict[str, Any]:
     return fields
 
 
+def _formula_and_fields(parts: tuple[Any, ...]) -> dict[str, Any]:
+    (formula,) = (part for part in parts if not isinstance(part, Clause))
+    return {"formula": formula, **_fields(tuple(part for part in parts if isinstance(part, Clause)))}
+
+
 def _spread(*parts: Any) -> tuple[Any, ...]:
     return tuple(name for part in parts for name in (part.names if isinstance(part, n.NameRange) else [part]))
 
@@ -194,19 +199,14 @@ _BUILDERS: dict[str, Any] = {
     "include": lambda span, label, condition: n.Include(span, _text(label), condition),
     "group": n.Group,
     "feature": n.Feature,
-    "model": lambda span, name, *parts: n.Model(
-        span,
-        name,
-        next(part for part in parts if not isinstance(part, Clause)),
-        **_fields(tuple(part for part in parts if isinstance(part, Clause))),
-    ),
+    "model": lambda span, name, *parts: n.Model(span, name, **_formula_and_fields(parts)),
     "learner": n.Learner,
     "known": n.Known,
     "assume": lambda span, name, ignored, reason: n.Assume(span, name, ignored, _text(reason)),
     "regime": lambda span, name, parameters, rules: n.Regime(span, name, parameters or (), rules),
     "estimate": lambda span, regimes, against, *clauses: n.Estimate(span, regimes, against or (), **_fields(clauses)),
     "msm": lambda span, response, formula, over: n.Msm(span, response, formula, over or ()),
-    "numerator": lambda span, name, *parts: n.Numerator(span, name, len(parts) > 1, parts[-1]),
+    "numerator": lambda span, name, *parts: n.Numerator(span, name, **_formula_and_fields(parts)),
     "variant": lambda span, name, statements: n.Variant(span, name.value, statements),
     "setting": n.Setting,
 }

@@ -240,3 +240,17 @@ def test_a_variant_is_its_own_study_and_repeats_only_what_it_changes(monkeypatch
         )
     assert result.estimates["variant"].null_count() == len(run(lines, rest).estimates)
     assert "outcome" in repr(result)
+
+
+def test_a_numerator_by_strata_is_the_interacted_one():
+    rest = MODELS + "msm y ~ v + a + a[t-1]\nnumerator a "
+    by, crossed = (run("decide a; outcome y: continuous", rest + how) for how in ("~ a[t-1] by v", "~ v * a[t-1]"))
+    assert_allclose(by.weights["weight"], crossed.weights["weight"], rtol=1e-6)
+    assert by.weights["weight"].std() > 0.1
+
+
+@pytest.mark.parametrize(("stratum", "code"), [("v", "model"), ("l", "look-ahead")])
+def test_a_numerators_strata_obey_the_rules_of_its_terms(stratum, code):
+    with pytest.raises(ltdsl.SpecError) as error:
+        run("decide a; outcome y: continuous", f"msm y ~ a\nnumerator a ~ 1 by {stratum}\n")
+    assert code in {found.code for found in error.value.diagnostics}
