@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from ltdsl.diagnostics import Diagnostic
+from ltdsl.lint.show import printable
 from ltdsl.study import Given
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -37,6 +38,14 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def echo_diagnostics(diagnostics: Iterable[Diagnostic], err: bool) -> None:
-    for found in diagnostics:
-        head, rest = str(found).split(":", 1)
-        click.echo(click.style(head, fg=_COLOURS[found.severity], bold=True) + f":{rest}\n", err=err)
+    """Warnings or notes with one code and one remedy are shown once in full, and then in a line each."""
+    alike: dict[object, list[Diagnostic]] = {}
+    for number, found in enumerate(diagnostics):
+        key = found.code, found.severity, found.hint, found.span and found.span.source
+        alike.setdefault(number if found.severity == "error" else key, []).append(found)
+    for first, *others in alike.values():
+        head, rest = str(first).split(":", 1)
+        for found in others:
+            where = f", line {found.span.line}" if found.span else ""
+            rest += f"\n   = also{where}: {printable(found.message)}"
+        click.echo(click.style(head, fg=_COLOURS[first.severity], bold=True) + f":{rest}\n", err=err)

@@ -7,6 +7,7 @@ import polars as pl
 
 from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.missing import source_of
+from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.regimes import as_comparisons
 from ltdsl.compiler.sources import Reading
 from ltdsl.compiler.timeline import Node
@@ -163,7 +164,10 @@ def _varying(
         ids = people.ids.gather(np.flatnonzero(varies.any(axis=1)))
         message = f"the baseline column `{name}` varies within {who(ids)}{when}"
         hint = "if it changes over time, `measure` it in the block; its first value is then "
-        yield Diagnostic("baseline-varies", message, reading.span, f"{hint}`{name}[{literal(timeline.times[0])}]`")
+        hint += f"`{name}[{literal(timeline.times[0])}]`"
+        if any(one.item.initially and one.item.initially.span == reading.span for one in timeline.variables.values()):
+            hint = f"to read it on the first time's row alone, write `measure {spelled(name)}` above the block"
+        yield Diagnostic("baseline-varies", message, reading.span, hint)
 
 
 def unmatched_levels(columns: Columns) -> Iterator[Diagnostic]:

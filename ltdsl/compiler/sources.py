@@ -22,7 +22,7 @@ class Column(NamedTuple):
     name: str  # as written
     candidates: tuple[str, ...]  # exactly one of these must exist
     row: int | None  # in long data, the index of the row's time; None for one value a person
-    fallback: str | None = None  # in wide data, a column without times that a definition may read
+    fallback: str | None = None  # in wide data, a column without times, for a definition or a line of one time
 
 
 class Reading(NamedTuple):
@@ -122,7 +122,7 @@ def _column(timeline: Timeline, long: bool, node: Node, name: n.Name) -> Column:
     time = literal(timeline.times[node.index])
     computed = not isinstance(variable.item.definition, n.Name | None)
     candidates = (f"{written}_{time}", f"{written}.{time}", f"{written}{time}")
-    return Column(written, candidates, None, written if computed else None)
+    return Column(written, candidates, None, written if computed or len(variable.nodes) == 1 else None)
 
 
 def early_readers(timeline: Timeline, readers: Mapping[Hashable, list[Reading]]) -> Iterator[tuple[Reading, Reading]]:

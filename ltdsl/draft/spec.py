@@ -25,6 +25,16 @@ _INSTRUCTIONS = """\
 #   event NAME       the outcome, if it is an event that ends follow-up
 #   outcome NAME     any other outcome; add `: continuous` unless it is 0 or 1
 """
+_DATES = """\
+# Where follow-up is given by dates, a `clock` cuts it into periods:
+#
+#   clock every 1 month from ENTRY_DATE
+#   each t in 1..12 {
+#       decide NAME on DATE
+#       censor NAME on DATE
+#       event  NAME on DATE when CONDITION
+#   }
+"""
 _QUESTION = """\
 # TO DO: ask the question, with your decision's name for DECISION. A variable without a `model` line is modelled
 # on all that is known before it. Then check the spec with `ltdsl lint`, and the data with `ltdsl audit`.
@@ -45,6 +55,8 @@ def draft(table: pl.DataFrame, path: str, id: str | None = None, time: str | Non
     names = sorted((name for name in table.columns if name not in keys), key=str.casefold)
     parts = [_head(table, path, keys), _INSTRUCTIONS]
     parts += _long(table, keys.id, keys.time, names) if keys.id and keys.time else _wide(table, names)
+    if not keys.time and any(entry(name, table[name]).description.startswith("dates") for name in names):
+        parts.append(_DATES)
     parts += [f"# To use the column {name}, take the backtick from its name.\n" for name in unusable]
     return formatted(Source("the draft", "\n".join([*parts, _QUESTION])))
 
@@ -64,16 +76,18 @@ def _check_keys(table: pl.DataFrame, id: str | None, time: str | None) -> None:
 
 def _head(table: pl.DataFrame, path: str, keys: Keys) -> str:
     people = table[keys.id].n_unique() if keys.id else table.height
+    advice = ""
     if keys.time:
         note = f"{counted(people)} in {table.height:,} rows: one for each person and time, it seems."
     elif people < table.height:
         note = f"TO DO: `{keys.id}` repeats, but no column of times tells a person's rows apart."
+        advice = "# If these are dated records, read them with a `table` line and a `clock`.\n"
     else:
         note = f"{counted(table.height, 'row', 'rows')}: one for each person, it seems."
     quote = "'" if '"' in path else '"'
     by = ", ".join(spelled(key) for key in keys if key)
     return (
-        f"# {printable(note)}\n# If the keys are wrong, name them: ltdsl init DATA --id COLUMN --time COLUMN\n"
+        f"# {printable(note)}\n{advice}# If the keys are wrong, name them: ltdsl init DATA --id COLUMN --time COLUMN\n"
         f"data {quote}{path}{quote} {'long' if keys.time else 'wide'}{f' by {by}' * bool(by)}\n"
     )
 

@@ -181,9 +181,12 @@ def _note_troubles(context: Context, regression: Regression, rows: Rows) -> None
         _note(context, task, Diagnostic("aliased-term", message, severity="note"), names)
     if summary.separated.any():
         message = "predicts some people's response perfectly<when>; their probabilities are taken as 0 or 1"
-        hint = "use fewer terms or a `pooled` model; if the decision is not a choice for them, say so with `known`"
-        if task.blocks[0].fit.variable.role != "decide":
-            hint = "there are few events for this many terms: use fewer, or merge rare levels"
+        fit = task.blocks[0].fit
+        can_pool = fit.variable.role in ("decide", "censor") and fit.variable.repeated and not fit.pooled
+        fewer = "use fewer terms" + " or a `pooled` model" * can_pool
+        hint = f"{fewer}; if the decision is not a choice for them, say so with `known`"
+        if fit.variable.role != "decide":
+            hint = f"there are few events for this many terms: merge rare levels, or {fewer}"
         _note(context, task, Diagnostic("separation", message, None, hint, "warning"))
 
 

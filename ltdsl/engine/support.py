@@ -72,7 +72,7 @@ def support(
         events = sample.head_count(people[seen == 1]) if is_risk else None
         found.append(Support(followers, events, truncated, has_estimate, varies and not is_alone, held, leans, fewest))
         if not has_estimate:
-            message = f"nobody follows `{regime.name}` to the outcome<when>, so it has no estimate there"
+            message = f"nobody still at risk follows `{regime.name}` to the outcome<when>, so it has no estimate there"
             hint = "the data say nothing about this regime: loosen it, or ask for earlier times"
             context.notes.add(Diagnostic("no-followers", message, regime.span, hint, "warning"), [horizon])
         elif is_alone or not varies:

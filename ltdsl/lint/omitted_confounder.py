@@ -10,7 +10,7 @@ from ltdsl.compiler.program import Program
 from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import Variable, before
 from ltdsl.diagnostics import Diagnostic, Label, Span, listing
-from ltdsl.lint.reach import assumed_away, values_of
+from ltdsl.lint.reach import add_or_assume, assumed_away, values_of
 
 
 def check(program: Program) -> Iterator[Diagnostic]:
@@ -34,7 +34,7 @@ def check(program: Program) -> Iterator[Diagnostic]:
             f"the model for `{timeline.outcome.name}` leaves out {listing(list(variables))}, "
             "on which a decision depends",
             span,
-            f"add what is missing, or state `assume {timeline.outcome.name} ignores …`",
+            add_or_assume(timeline.outcome.name, list(variables)),
             "warning",
             related=tuple(variables.values())[:1],
         )

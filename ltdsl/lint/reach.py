@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.operators import FOLDS
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable, before
@@ -91,3 +92,9 @@ def _lacks_latest(reach: Reach, variable: Variable, decisions: int) -> bool:
     if variable.role == "decide" and not variable.repeated and decisions & known >= 2 * latest:
         return False
     return bool(latest & reach.expected & ~reach.reached)
+
+
+def add_or_assume(model: str, omitted: list[Variable]) -> str:
+    """A hint whose `assume` line can be pasted, unless it would be very long."""
+    names = ", ".join([*(spelled(variable.name) for variable in omitted[:40]), *["…"] * (len(omitted) > 40)])
+    return f'add what is missing, or state `assume {spelled(model)} ignores {names} because "…"`'

@@ -129,16 +129,17 @@ def wrong_dates(cutting: Cutting) -> Iterator[Finding]:
     end = cutting.calendar.shift(ZERO, records.every.times(len(cutting.times)))
     for one in records.exits:
         if one.role == "event":
-            hint = (
-                "leave them out with `include when not happened(DATE)`, "
-                "or count only later records with `next(…)` in place of `first(…)`"
-            )
+            hint = "leave them out with `include when not happened(DATE)`"
+            if not (is_column := isinstance(one.date, m.ColumnDate)):
+                hint += ", or count only later records with `next(…)` in place of `first(…)`"
             message = f"the outcome `{one.name}` is dated before time zero for {{who}}"
             yield Finding(
                 "before-time-zero", "error", message, one.span, hint, by_person(people, date(one.date) < ZERO)
             )
             message = f"the outcome `{one.name}` is on the very day of time zero for {{who}}, and counts"
             hint = "if that record is the reason for their entry, write `next(…)` in place of `first(…)`"
+            if is_column:
+                hint = "check those dates; if the outcome is the reason for their entry, take them out of the table"
             at_once = by_person(people, date(one.date) == ZERO)
             yield Finding("same-day", "warning", message, one.span, hint, at_once)
         if one.role == "censor" and isinstance(one.date, m.ColumnDate):

@@ -69,7 +69,7 @@ def long_periods(records: m.Records, outcomes: pl.DataFrame, eligible: pl.Series
         share = count / len(changed)
         message = (
             f"{counted(count)} changed treatment and then had the outcome within one period: "
-            f"{share:.0%} of the outcomes count under the treatment before"
+            f"{share:.1%} of the outcomes count under the treatment before"
         )
         if share > _MOST_MISCOUNTED:
             hint = "use a shorter period, and more of them: this share, and the bias, shrink with it"

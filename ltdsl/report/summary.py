@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import counted, literal
 from ltdsl.engine.support import FEW, FEW_EVENTS, MUCH_TRUNCATED
@@ -60,13 +61,17 @@ def _msm_in_words(result: Result) -> str:
 
 def _weights_in_words(result: Result) -> list[str]:
     """Of an MSM of the observed history."""
-    if not (found := [part.analysis.history_weights for part in result.parts if part.analysis.history_weights]):
+    analysis = next((part.analysis for part in result.parts if part.analysis.history_weights), None)
+    if analysis is None:
         return []
-    weights = np.concatenate([one[one > 0] for one in found[0].values()])
-    if not len(weights):
+    every = np.array(list(analysis.history_weights.values()))  # (horizons, people)
+    horizons, people = np.nonzero(every)
+    if not len(weights := every[horizons, people]):
         return []
+    mass = analysis.context.sample.fit_weights
+    mean = np.average(weights, weights=None if mass is None else mass[people])
     kind = "Stabilised" if result.program.numerators else "Unstabilised"
-    return [f"{kind} weights run from {weights.min():.3g} to {weights.max():.3g}, with mean {weights.mean():.3g}."]
+    return [f"{kind} weights run from {weights.min():.3g} to {weights.max():.3g}, with mean {mean:.3g}."]
 
 
 def overview(result: Result) -> list[str]:
@@ -79,7 +84,11 @@ def overview(result: Result) -> list[str]:
     if sample.weight is not None:
         people += f", weighted by {result.program.units['weight'].name}"
     unit = ("person", "people") if sample.frequency is None else ("row", "rows")
-    left_out = [f"{counted(count, *unit)} left out by: {name}." for name, count, _ in result.flow.rows()[1:]]
+    left_out = [
+        f"{counted(count, *unit)} left out by: {name}."
+        for name, count, _ in result.flow.rows()[1:]
+        if count or name not in (HAS_ZERO, FOLLOWED)  # a clock's own criteria, which the user never wrote
+    ]
     how = []
     if set(settings.methods) - {"gcomp"}:
         caps = {largest_weight(part.analysis.context) for part in result.parts}
@@ -108,6 +117,17 @@ def footnotes(result: Result) -> list[str]:
     return said + [f"Caution, {name}: {meaning}." for name, meaning in _CAUTIONS.items() if name in cautions]
 
 
+def _printed(result: Result) -> list[dict[str, Any]]:
+    """A hazard model's curves have a row for every time. Of those, only the times asked for, or else the last."""
+    rows = result.estimates.to_dicts()
+    timeline = result.program.timeline
+    programs = [one.program for one in (result, *result.variants.values())]
+    times = {timeline.time_of(node) for one in programs for contrast in one.contrasts for node in contrast.horizons}
+    reached = [row["time"] for row in rows if row["method"] == "msm" and row["estimate"] is not None]
+    times = times or set(reached[-1:])
+    return [row for row in rows if row["method"] != "msm" or row["time"] in times]
+
+
 def tables(result: Result) -> list[Cells]:
     is_risk = result.program.timeline.outcome.kind == "binary"
     names = {
@@ -127,7 +147,7 @@ def tables(result: Result) -> list[Cells]:
     }
     level = literal(100 * result.program.settings.level)
     means, others, contrasts, terms = [], [], [], []
-    for row in result.estimates.to_dicts():
+    for row in _printed(result):
         variant = row["variant"] or ("(main)" if result.variants else None)
         keys = {"variant": variant, "subgroup": row["subgroup"], "method": row["method"]}
         keys[result.program.timeline.clock] = row["time"]
@@ -199,10 +219,10 @@ def _numbers(row: dict[str, Any]) -> tuple[str, str, str, str | None]:
     usual = 3 if is_ratio or abs(estimate) >= 1 else 4
     digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 or is_ratio else 1 + (scale < 10)))
     if se is None or row["upper"] is None:
-        return f"{estimate:,.{digits}f}", NO_NUMBER, NO_NUMBER, None
+        return f"{estimate:z,.{digits}f}", NO_NUMBER, NO_NUMBER, None
 
     def between(lower: float, upper: float) -> str:
         return f"{lower:,.{digits}f} to {upper:,.{digits}f}"
 
     band = None if row["band_upper"] is None else between(row["band_lower"], row["band_upper"])
-    return f"{estimate:,.{digits}f}", f"{se:,.{digits}f}", between(row["lower"], row["upper"]), band
+    return f"{estimate:z,.{digits}f}", f"{se:,.{digits}f}", between(row["lower"], row["upper"]), band

@@ -60,6 +60,8 @@ def numbers(program: Program, row: Row, *names: str) -> list[str]:
     factor = percent_factor(program, row["measure"])
     scale = factor * (row.get("se") or abs(row["estimate"] or 0) / 10) or 1
     usual = 2 if "ratio" in row["measure"] else 1 if factor > 1 else 0
+    if row["measure"] == "coefficient" and scale < 1:  # a log odds of 0.04 is not "0.0"
+        usual = 2
     digits = min(12, max(usual, -floor(log10(scale / 2))))
     return [number(None if row[name] is None else factor * row[name], digits) for name in names]
 
@@ -118,6 +120,8 @@ def _sentences(program: Program, rows: pl.DataFrame) -> list[str]:
     found = {(row["measure"], row["regime"], row["reference"]): row for row in rows.to_dicts()}
     main = headline(rows).to_dicts()
     known = sorted((row for row in main if row["estimate"] is not None), key=lambda row: row["estimate"])
+    if not known and len(means := rows.filter(col("measure") == "mean", col("estimate").is_not_null())):
+        return ["the regimes cannot be compared: one has no estimate.", *_sentences(program, means)]
     if not known:
         return ["no estimate can be shown: too few people follow the regimes, or have the outcome."] * bool(main)
     if is_term(known[0]):

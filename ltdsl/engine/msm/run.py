@@ -2,6 +2,8 @@
 
 from math import inf
 
+import numpy as np
+
 from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Contrast, Msm
 from ltdsl.compiler.terms import term_label
@@ -14,7 +16,7 @@ from ltdsl.engine.msm.family import Family
 from ltdsl.engine.msm.history import fit_history, history_weights
 from ltdsl.engine.msm.scope import curve_regimes, weighted_nodes
 from ltdsl.engine.msm.working import coefficient_rows
-from ltdsl.engine.support import MUCH_TRUNCATED
+from ltdsl.engine.support import FEW, MUCH_TRUNCATED
 
 
 def add_msm(analysis: Analysis, msm: Msm) -> None:
@@ -60,8 +62,24 @@ def _of_history(analysis: Analysis, msm: Msm) -> dict[Row, Floats | None]:
         }
         if regimes and len(fits) > len(rivals):
             rows |= dict(curve_rows(context, msm, regimes, fits))
-    warned = "truncation" if weights.truncated_weight >= MUCH_TRUNCATED else None
-    return {row._replace(caution=warned): curve for row, curve in rows.items()}
+    thin = _thin_times(analysis, msm) if any(row.method == "msm" for row in rows) else set()
+    truncation = ["truncation"] * (weights.truncated_weight >= MUCH_TRUNCATED)
+    return {
+        row._replace(caution=", ".join(["few followers"] * (row.time in thin) + truncation) or None): curve
+        for row, curve in rows.items()
+    }
+
+
+def _thin_times(analysis: Analysis, msm: Msm) -> set[float | None]:
+    """Where hardly anyone is left at risk, a risk curve is the model's shape and little else."""
+    context, timeline = analysis.context, analysis.context.program.timeline
+    at_risk = {node: np.arange(context.sample.followed[node.position]) for node in timeline.outcome.nodes[1:]}
+    thin = [node for node, people in at_risk.items() if 0 < context.sample.head_count(people) < FEW]
+    if thin:
+        message = f"fewer than {FEW} people are at risk<when>, so there the MSM's risks rest on its shape in time"
+        hint = "read the risks at earlier times, or end the grid sooner"
+        context.notes.add(Diagnostic("few-followers", message, msm.statement.span, hint, "warning"), thin)
+    return {timeline.time_of(node) for node in thin}
 
 
 def _hazard_ratios(analysis: Analysis, msm: Msm, coefficients: list[Row]) -> list[Row]:
