@@ -18,6 +18,7 @@ SPLINE_DEGREE = 20
 BRANCHES = 64  # the ways in which one rule's draws can fall
 DECISION_LEVELS = 50
 SUBGROUPS = 100
+LEVELS = 1_000  # of a category in a fit
 LEVELS_ALWAYS_ALLOWED = 50  # a category with more must average two people a level
 YEARS = 1_000  # in a span of time, and in all of a clock's periods
 ENSEMBLE_MEMBERS = 100  # at every depth

@@ -68,7 +68,7 @@ class Input:
             return
         self.encoding = levels = Levels(self.numbers[seen], partial(cohort.level, factor.value), is_text)
         people = count(seen) if frequency is None else frequency.sum()
-        if len(levels) > min(limits.FIT_COLUMNS, max(limits.LEVELS_ALWAYS_ALLOWED, people / 2)):
+        if len(levels) > min(limits.LEVELS, max(limits.LEVELS_ALWAYS_ALLOWED, people / 2)):
             message = f"`{self.label}` is a category with {len(levels):,} levels among {people:,.0f} people"
             raise refuse(
                 "limit", message, span, "is it an id, or a number stored as text? Leave it out, or merge its levels"
