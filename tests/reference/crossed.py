@@ -222,7 +222,9 @@ class Crossed:
         # The terminal regression cannot hold what comes between a period's last step and its censoring line.
         earlier = [node for node in acting if node.time == last.time - 1]
         if "outcome" in self.right and last.name != "c" and earlier and earlier[-1].name == "c":
-            yield f"model y after {self.written('c', earlier[-1].time)} ~ {self.product(earlier[-1])} using {outcome}"
+            at = f" at {', '.join(map(str, self.grid[: last.time - 1]))}" * (self.layout != "flat")
+            step = f"{self.written('c', earlier[-1].time)}{at}"
+            yield f"model y after {step} ~ {self.product(earlier[-1])} using {outcome}"
 
     @property
     def horizons(self):
