@@ -2,6 +2,7 @@
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import ltdsl
 from tests.reference.crossing import cross
@@ -46,3 +47,28 @@ def test_the_bootstrap_gives_no_interval_to_a_competing_event_that_nobody_had():
     settings = {"measures": "competing_risk", "methods": "ipw, gcomp", "variance": "bootstrap", "bootstrap": 3}
     estimates = run("", COHORT.with_columns(other=0), timeline, **settings).estimates
     assert estimates.filter(measure="competing_risk").select("estimate", "se").unique().rows() == [(0, None)]
+
+
+EVERYTHING = """weight sampling
+regime coin(p in 0.2, 0.8): art = bernoulli(p)
+regime nudged: art = odds(2)
+estimate nudged vs never at 3
+model art ~ ns(cd4, 2) + art[t-1]
+model dropout ~ art
+model death ~ age + cd4 + art
+numerator art ~ art[t-1]
+msm hazard(death) ~ art + ns(age, 2)
+msm death ~ p + t + sex over coin
+set methods = tmle, ipw, sdr
+set measures = restricted_mean
+set truncate = 95%
+"""
+
+
+@pytest.mark.parametrize("units", ["", "cluster clinic\n"])
+def test_a_frequency_is_its_people_written_out_in_every_robust_interval(units):
+    table = COHORT.with_columns(n=pl.col("id") % 3, sampling=pl.col("id") % 7)
+    copies = table.with_columns(copy=pl.int_ranges("n")).filter(pl.col("n") > 0).explode("copy")
+    written_out = run(EVERYTHING + units, copies.with_columns(id=pl.col("id") * 3 + pl.col("copy"))).estimates
+    counted = run(EVERYTHING + units + "frequency n", table).estimates
+    assert_frame_equal(counted, written_out, rel_tol=1e-5, abs_tol=1e-7)

@@ -148,7 +148,7 @@ class Family:
             return np.full(len(model.kept), np.inf)
         values, curves, freedom = (np.concatenate(field, axis=1) for field in list(zip(*parts, strict=True))[:3])
         shares = np.bincount(self.kind, self.weights, self.x.shape[-1])
-        slopes = np.tensordot(model.bread, self.x[model.kept] @ shares, 1)
+        slopes = np.tensordot(model.uncentring @ model.bread, self.x[model.kept] @ shares, 1)
         ceiling = most_freedom(self.context.sample)
         found = combine(Means(values, curves, freedom, ceiling), slopes, self.context.sample).freedom
         return np.nan_to_num(found, nan=ceiling)

@@ -114,7 +114,7 @@ def fit_history(context: Context, msm: Msm, weights: HistoryWeights, response: V
     if context.program.settings.variance == "robust":
         leverage = np.einsum("ki,ki->i", pull, model.x) * model.slope
         residual /= np.sqrt(1 - leverage.clip(max=0.9))
-        reach = np.sqrt(by_person(pull**2 * model.slope, sizes, sample.rows)) / (
+        reach = np.sqrt(by_person((model.uncentring @ pull) ** 2 * model.slope, sizes, sample.rows)) / (
             1 if sample.weight is None else sample.weight + 1e-300
         )
         freedom = np.array([max(units_of(one, sample).effective - 1, 1) for one in reach]).clip(

@@ -52,6 +52,13 @@ class Working(NamedTuple):
         return bool((np.abs(self.relations @ x) <= 1e-6 * sizes).all())
 
     @property
+    def uncentring(self) -> Floats:
+        """(kept, kept): takes coefficients on the centred columns to those that are reported."""
+        matrix = np.eye(len(self.kept))
+        matrix[0, 1:] = -self.design.centres[self.kept[1:]]
+        return matrix
+
+    @property
     def x(self) -> Floats:
         return self.design.matrix[self.kept] if len(self.kept) < len(self.design.matrix) else self.design.matrix
 
@@ -79,9 +86,7 @@ def coefficient_rows(
 ) -> dict[Row, Floats | None]:
     """Each term's row, and its influence curve. `influence` is (kept, people), on the centred columns."""
     program, design = context.program, model.design
-    uncentred = np.eye(len(model.kept))
-    uncentred[0, 1:] = -design.centres[model.kept[1:]]
-    beta, curves = uncentred @ model.beta, None if influence is None else uncentred @ influence
+    beta, curves = model.uncentring @ model.beta, None if influence is None else model.uncentring @ influence
     variance = np.full(len(beta), np.nan) if curves is None else covariance(curves, context.sample).diagonal()
     _note_troubles(context, msm, model)
     rows: dict[Row, Floats | None] = {}
