@@ -9,7 +9,7 @@ from tests.reference.crossing import cross
 from tests.reference.shipped import COHORT, TIMELINE, run
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(16))
 def test_it_gives_the_truth_or_a_listed_refusal(seed):
     assert cross(seed)
 

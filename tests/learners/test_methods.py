@@ -69,6 +69,8 @@ def test_an_impossible_link_is_refused():
 def test_penalised_logistic_fits_match_scikit_learn(kind, l1_ratio):
     x, weights = standardised(), np.concatenate([WEIGHTS * FRACTION, WEIGHTS * (1 - FRACTION)])
     other = LogisticRegression(C=1 / (0.02 * WEIGHTS.sum()), l1_ratio=l1_ratio, solver="saga", tol=1e-10, max_iter=9999)
+    if other.get_params().get("penalty") == "l2":  # before version 1.8, `l1_ratio` alone is ignored
+        other.set_params(penalty="elasticnet")
     other.fit(np.vstack([x, x]), np.repeat([1, 0], 600), sample_weight=weights)
     found = means(fit(learner(kind, penalty=0.02), FRACTION, WEIGHTS))
     np.testing.assert_allclose(found, other.predict_proba(x)[:, 1], atol=1e-6)
