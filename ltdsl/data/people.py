@@ -67,6 +67,13 @@ def _number(key: pl.Series) -> tuple[pl.Series, Integers]:
     if key.is_sorted():
         starts = np.append(0, (key.slice(1) != key.head(-1)).arg_true().to_numpy() + 1)
         return key.gather(starts), np.repeat(np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=len(key)))
+    if key.dtype == pl.String:
+        # Hashes are numbered several times sooner than text. Should two ids share one, the text decides.
+        hashes, person = _number(key.hash())
+        row = np.empty(len(hashes), np.uint32)
+        row[person] = np.arange(len(person), dtype=np.uint32)
+        if (ids := key[pl.Series(row)])[pl.Series(person)].equals(key):
+            return ids.sort(), (ids.rank("ordinal") - 1).to_numpy().take(person)
     ids = key.unique().sort()
     return ids, key.replace_strict(ids, pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_numpy()
 

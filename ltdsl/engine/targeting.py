@@ -3,7 +3,7 @@
 import numpy as np
 
 from ltdsl.arrays import Floats
-from ltdsl.learners.links import CERTAIN, Link, expit
+from ltdsl.learners.links import CERTAIN, Link, expit, softplus
 
 _BOUNDARY = 1e-13
 
@@ -58,11 +58,12 @@ def target_along(link: Link, initial: Floats, response: Floats, weights: Floats,
     epsilon, step, best = np.zeros(len(x)), np.zeros(len(x)), np.inf
     for _ in range(200):
         eta = initial + (epsilon + step) @ x
-        loss = shares @ (np.logaddexp(0, eta) - response * eta)
+        updated = expit(eta)
+        loss = shares @ (softplus(eta) - response * eta)
         if loss > best + 1e-14:
             step /= 2
             continue
-        epsilon, best, updated = epsilon + step, loss, expit(eta)
+        epsilon, best = epsilon + step, loss
         score = x @ (shares * (response - updated))
         if np.abs(score).max() < 1e-12:
             break

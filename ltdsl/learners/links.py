@@ -20,6 +20,11 @@ def expit(eta: Floats, out: Floats | None = None) -> Floats:
     return np.divide(1, out, out=out)
 
 
+def softplus(eta: Floats) -> Floats:
+    """log(1 + exp η), without overflow."""
+    return np.asarray(np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))))
+
+
 def logit(probability: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         eta: Floats = np.log(probability) - np.log1p(-probability)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltdsl.arrays import Flags, Floats, Integers, Numbers
+from ltdsl.learners.links import softplus
 from ltdsl.learners.matrix import Matrix, sparse_columns
 from ltdsl.threads import blocks, spread
 
@@ -73,8 +74,8 @@ class Sums:
             # A small fit costs what its calls cost, so it takes all its responses in each.
             is_small = x.sparse is None and len(beta) * x.dense.size <= _BLOCK_ENTRIES
             eta = beta @ x.dense if is_small else x.combined(beta)
-            softplus = _softplus(eta)
-            mu, loss = np.exp(eta - softplus), softplus - y * eta
+            normaliser = softplus(eta)
+            mu, loss = np.exp(eta - normaliser), normaliser - y * eta
             variance, residual = mu - mu * mu, y - mu
             if weights is not None:
                 variance, residual, loss = variance * weights, residual * weights, loss * weights
@@ -88,13 +89,8 @@ class Sums:
         total = np.zeros(len(beta))
         for x, y, weights in self._double:
             eta = x.combined(beta)
-            total += ((_softplus(eta) - y * eta) * (1 if weights is None else weights)).sum(axis=1)
+            total += ((softplus(eta) - y * eta) * (1 if weights is None else weights)).sum(axis=1)
         return total
-
-
-def _softplus(eta: Floats) -> Floats:
-    """log(1 + exp η), without overflow."""
-    return np.asarray(np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))))
 
 
 def rows_per_block(columns: int, responses: int) -> int:

@@ -24,6 +24,7 @@ from ltdsl.engine.support import caution
 from ltdsl.engine.targeting import target_along
 from ltdsl.engine.variance import Means, check_mean_zero, combine
 from ltdsl.engine.weights import at_horizons
+from ltdsl.threads import spread
 
 
 class Family:
@@ -169,12 +170,12 @@ class Family:
             ]
         )
         shifts = np.zeros(self.x[0, first.horizons].shape)  # (horizons, regimes, kinds)
-        for h, x in enumerate(self.x[:, first.horizons].swapaxes(0, 1)):
-            if len(rows):
-                flat = x.reshape(len(x), -1)
-                shifts[h].flat = (
-                    target_along(first.link, offset[h], response[h], weights, flat.take(rows, axis=1)) @ flat
-                )
+
+        def fluctuate(h: int) -> None:
+            x = self.x[:, first.horizons][:, h].reshape(len(self.x), -1)
+            shifts[h].flat = target_along(first.link, offset[h], response[h], weights, x.take(rows, axis=1)) @ x
+
+        spread(fluctuate, range(len(shifts) if len(rows) else 0), worthwhile=len(rows) > 10_000)
         found, start = [], 0
         for r, one in zip(numbers, predictions, strict=True):
             people = one.followers.people
