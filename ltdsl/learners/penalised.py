@@ -12,7 +12,7 @@ from scipy.linalg import solve_triangular
 from sklearn.linear_model import lasso_path
 
 from ltdsl.arrays import Floats
-from ltdsl.learners.links import Link
+from ltdsl.learners.links import Link, softplus
 from ltdsl.learners.problem import Problem, Solution, quietly
 
 _PATH = 24  # penalties tried, from the strongest down
@@ -107,7 +107,7 @@ def _newton(problem: Problem, penalty: _Penalty, strength: float, beta: Floats, 
 
     def objective(beta: Floats) -> float:
         eta = x @ beta
-        losses = np.logaddexp(0, eta) - y * eta if is_probability else (y - eta) ** 2 / 2
+        losses = softplus(eta) - y * eta if is_probability else (y - eta) ** 2 / 2
         return float(losses @ shares) + strength * penalty.size(beta[1:])
 
     lowest = objective(beta)
