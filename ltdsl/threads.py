@@ -1,12 +1,13 @@
 """Spread work over the cores. The pieces never depend on their number, so neither do the results."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from operator import call
 from typing import TypeVar, cast
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _alone = ContextVar("alone", default=False)
+_blas_lock, _blas_limit = threading.Lock(), ExitStack()
+_blas_users = 0
 
 
 def thread_count() -> int:
@@ -100,6 +103,24 @@ def _controller() -> ThreadpoolController:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """`spread` already uses the cores, and BLAS's own threads would fight it for them."""
-    with _controller().limit(limits=1, user_api="blas"):
-        yield
+    """`spread` already uses the cores, and BLAS's own threads would fight it for them.
+
+    The limit is usually the whole process's, and only the thread that set it can restore it. So a thread of its own
+    holds it until the last of any overlapping runs ends. Each run sets it too, for a BLAS with one for each thread.
+    """
+    global _blas_users
+    limit = partial(_controller().limit, limits=1, user_api="blas")
+    with _blas_lock:
+        if not _blas_users:
+            keeper, held = _blas_limit.enter_context(ThreadPoolExecutor(1, "ltdsl-blas")), ExitStack()
+            _blas_limit.callback(lambda: keeper.submit(held.close).result())
+            keeper.submit(lambda: held.enter_context(limit())).result()
+        _blas_users += 1
+    try:
+        with limit():
+            yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()

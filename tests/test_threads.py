@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -47,6 +51,28 @@ def test_spread_keeps_the_order_when_nested_and_raises_the_first_error(monkeypat
     ]
     with pytest.raises(IndexError, match="2"):
         spread(lambda i: i < 2 or (_ for _ in ()).throw(IndexError(i)), range(50))
+
+
+OVERLAPPING = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy
+from threadpoolctl import threadpool_info
+from ltdsl.threads import single_threaded_blas
+
+first, second = ((ThreadPoolExecutor(1), single_threaded_blas()) for _ in range(2))
+for (thread, run), step in zip([first, second, first, second], ["__enter__"] * 2 + ["__exit__"] * 2):
+    print(threadpool_info()[0]["num_threads"])
+    thread.submit(getattr(run, step), *[None] * 3 * (step == "__exit__")).result()
+print(threadpool_info()[0]["num_threads"])
+"""
+
+
+def test_runs_that_overlap_keep_the_blas_limit_until_the_last_ends_and_then_restore_it():
+    """In a process of its own, since a limit set here would keep other threads from changing it."""
+    two = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    child = subprocess.run([sys.executable, "-c", OVERLAPPING], env=two, capture_output=True, text=True, check=True)
+    before, *during, after = child.stdout.split()
+    assert (during, after) == (["1"] * 3, before)
 
 
 @pytest.mark.parametrize("rows", [1, 10, 11, 1000])

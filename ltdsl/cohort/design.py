@@ -13,13 +13,14 @@ import numpy as np
 
 from ltdsl.arrays import Floats, Numbers, Rows, constant, count
 from ltdsl.cohort.encodings import Levels
+from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
 from ltdsl.cohort.room import check_room
 from ltdsl.compiler.timeline import before
 from ltdsl.compiler.values import ABSENT
 from ltdsl.compiler.worlds import World
 from ltdsl.engine.interface import Block
-from ltdsl.learners.interface import Change
+from ltdsl.learners.interface import Change, Summary
 from ltdsl.learners.matrix import Matrix
 from ltdsl.threads import blocks as split
 from ltdsl.threads import spread
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 _MANY_LEVELS, _MANY_ROWS = 32, 2_000  # from which a category's columns are held sparse
 
 _Term = tuple[Input, ...]
-_Column = tuple[tuple[Input, int], ...]  # a product: each factor, and which of its columns
 
 
 class Design:
@@ -47,9 +47,10 @@ class Design:
         unfitted = fitted.stop if isinstance(fitted, slice) else 0
         self.unseen = {one.label for one in self._inputs if one.encoding is not None and one.has_unseen_level(unfitted)}
 
-        names, self._plan = _plan(terms, self.rows, blocks[0])
+        names, plan = _plan(terms, self.rows, blocks[0])
         absences = _absences(terms, blocks) if len(blocks) > 1 else {}
         self._absences = list(absences.values())
+        self._plan, self._recoding = recode(plan, self._absences, len(blocks))
         self.columns = ["(Intercept)", *names, *absences]
         first_fitted = slice(0, min(5, fitted.stop)) if isinstance(fitted, slice) else fitted[:5]
         if self.rows < _MANY_ROWS or not any(map(_has_many_levels, self._inputs)):
@@ -66,7 +67,14 @@ class Design:
     def matrix(self) -> Floats:
         return np.asarray(self.x)
 
-    def _written_out(self, plan: list[_Column], first_fitted: Rows) -> tuple[Floats, Floats]:
+    def reported(self, summary: Summary, fitted: Rows) -> Summary:
+        """With the coefficients of the terms as they are written, where a flagged value is 0."""
+        if summary.coefficients is None or not self._recoding:
+            return summary
+        coefficients = as_written(summary.coefficients, self._recoding, self.x, self.centres, fitted)
+        return summary._replace(coefficients=coefficients)
+
+    def _written_out(self, plan: list[Column], first_fitted: Rows) -> tuple[Floats, Floats]:
         """The intercept, these columns less their centres, and the indicators of absence; and the centres."""
         matrix = np.empty((1 + len(plan) + len(self._absences), self.rows))
         centres = np.zeros(len(matrix))
@@ -96,13 +104,14 @@ class Design:
         part._plan = list(takewhile(lambda column: not any(one.nodes & later for one, _ in column), self._plan))
         columns = 1 + len(part._plan)
         part.columns, part.centres, part.x = self.columns[:columns], self.centres[:columns], self.x.leading(columns)
+        part._recoding = {number: shares for number, shares in self._recoding.items() if number < columns}
         part.unseen = self.unseen & {one.label for one in part._inputs}
         return part
 
     def under(self, world: World) -> Change:
         """The columns that differ in a world where decisions are set, with the fit's own encodings."""
         changed = {
-            one: Input(one.label, one.factors, one.encoding).read(self._cohort, self._blocks, world)
+            one: Input(one.label, one.factors, one.encoding, one.fill).read(self._cohort, self._blocks, world)
             for one in self._inputs
             if one.nodes & world.nodes
         }
@@ -115,7 +124,8 @@ class Design:
         values = []
         for number, column in columns.items():
             # A static regime gives everyone one value, which is kept as one.
-            same = [float(one.numbers[0]) for one, _ in column if one.numbers.strides == (0,) and one.encoding is None]
+            plain = [factor.numbers for factor, which in column if factor.encoding is None and not which]
+            same = [float(numbers[0]) for numbers in plain if numbers.strides == (0,)]
             if len(same) == len(column):
                 values.append(constant(prod(same) - self.centres[number], self.rows))
             else:
@@ -126,7 +136,7 @@ class Design:
         """The centred columns for other rows, at the node of one of its blocks, in a world where decisions are set."""
         number = [own.fit.node for own in self._blocks].index(block.fit.node)
         inputs = {
-            one: Input(one.label, {0: one.factors[number]}, one.encoding).read(self._cohort, [block], world)
+            one: Input(one.label, {0: one.factors[number]}, one.encoding, one.fill).read(self._cohort, [block], world)
             for one in self._inputs
             if number in one.factors
         }
@@ -158,7 +168,7 @@ def _gather(blocks: Sequence[Block]) -> tuple[list[Input], dict[frozenset[Input]
     return list(inputs.values()), terms
 
 
-def _plan(terms: dict[frozenset[Input], _Term], rows: int, first: Block) -> tuple[list[str], list[_Column]]:
+def _plan(terms: dict[frozenset[Input], _Term], rows: int, first: Block) -> tuple[list[str], list[Column]]:
     """The columns' names, and what each is the product of."""
 
     def choices(one: Input, term: _Term) -> list[tuple[str, tuple[Input, int]]]:
@@ -173,7 +183,7 @@ def _plan(terms: dict[frozenset[Input], _Term], rows: int, first: Block) -> tupl
     widths = {":".join(one.label for one in term): prod(map(len, each)) for term, each in crossed.items()}
     check_room(widths, len(terms) - len(crossed), rows, first.subject, first.fit.span)
     names: list[str] = []
-    plan: list[_Column] = []
+    plan: list[Column] = []
     for term in terms.values():
         if term not in crossed:
             names.append(term[0].label)
@@ -198,7 +208,7 @@ def _has_many_levels(one: Input) -> bool:
     return isinstance(one.encoding, Levels) and len(one.encoding) > _MANY_LEVELS
 
 
-def _product(column: _Column) -> Numbers:
+def _product(column: Column) -> Numbers:
     result = column[0][0].column(column[0][1])
     for one, which in column[1:]:
         result = np.multiply(result, one.column(which), dtype=float)

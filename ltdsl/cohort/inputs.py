@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ltdsl import limits
-from ltdsl.arrays import Flags, Numbers, Rows, count, indices
+from ltdsl.arrays import Flags, Numbers, Rows, count, indices, quantiles
 from ltdsl.cohort.encodings import Encoding, Levels, NaturalSpline, Polynomial
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.worlds import World
@@ -19,17 +19,22 @@ from ltdsl.engine.interface import Block
 if TYPE_CHECKING:
     from ltdsl.cohort.cohort import Cohort
 
+FILLED, CENTRED = 1, 2  # a number's other columns: with its `fill` where it is void; and that, less the fill
+
 
 class Input:
-    __slots__ = ("encoding", "factors", "label", "nodes", "numbers", "void")
+    __slots__ = ("encoding", "factors", "fill", "label", "nodes", "numbers", "void")
 
     numbers: Numbers
     void: Flags | None  # where the value is flagged or reaches before the first time: its columns are 0
 
-    def __init__(self, label: str, factors: dict[int, Factor], encoding: Encoding | None = None) -> None:
+    def __init__(
+        self, label: str, factors: dict[int, Factor], encoding: Encoding | None = None, fill: float = 0
+    ) -> None:
         self.label = label
         self.factors = factors  # by block; a block without one has no history for it
         self.encoding = encoding  # None leaves a number as it is
+        self.fill = fill  # the median, of a covariate that can be void
         self.nodes = 0  # those that it reads, as bits
 
     def read(self, cohort: Cohort, blocks: Sequence[Block], world: World | None = None) -> Input:
@@ -51,7 +56,8 @@ class Input:
         for factor in self.factors.values():
             if is_text := cohort.is_text(factor.value):  # at a time when it is missing for everyone, it has no type
                 break
-        if not (factor.encoding or is_text):
+        is_plain = not (factor.encoding or is_text)
+        if is_plain and not self._needs_fill(cohort, blocks):
             return
         span = blocks[0].fit.span
         if is_text and any(cohort.is_number(one.value) for one in self.factors.values()):
@@ -64,6 +70,9 @@ class Input:
             seen = indices(seen)[frequency[seen] > 0]
             frequency = frequency[seen]
         if not count(seen):
+            return
+        if is_plain:
+            self.fill = float(quantiles(self.numbers[seen].astype(float), np.array([0.5]), frequency)[0])
             return
         if factor.encoding in ("poly", "ns"):
             if is_text:
@@ -79,6 +88,14 @@ class Input:
                 "limit", message, span, "is it an id, or a number stored as text? Leave it out, or merge its levels"
             )
 
+    def _needs_fill(self, cohort: Cohort, blocks: Sequence[Block]) -> bool:
+        """A decision from before the first time needs none, as 0 is no treatment."""
+        if blocks[0].fit.as_written:
+            return False
+        if len(self.factors) < len(blocks):
+            return any(node.role != "decide" for node in cohort.program.timeline.members(self.nodes))
+        return any(factor.gap for factor in self.factors.values())
+
     def has_unseen_level(self, first_row: int = 0) -> bool:
         """Whether some row has a level that the fit has not."""
         if not isinstance(self.encoding, Levels) or first_row == len(self.numbers):
@@ -87,8 +104,11 @@ class Input:
         return bool((unseen if self.void is None else unseen & ~self.void[first_row:]).any())
 
     def column(self, which: int) -> Numbers:
-        if self.encoding is None:
+        if self.encoding is None and not which:
             return self.numbers
+        if self.encoding is None:
+            filled = self.numbers if self.void is None else np.where(self.void, self.fill, self.numbers)
+            return filled if which == FILLED else np.subtract(filled, self.fill, dtype=float)
         encoded = self.encoding.column(self.numbers, which)
         return encoded if self.void is None else np.where(self.void, 0, encoded)
 

@@ -52,6 +52,7 @@ class Fit:
     by: tuple[Named, ...] = ()
     known: tuple[Certainty, ...] = ()
     pooled: bool = False
+    as_written: bool = False  # its columns are the terms themselves, as an MSM's coefficients are results
 
     @property
     def span(self) -> Span:

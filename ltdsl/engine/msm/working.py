@@ -32,7 +32,7 @@ def block(
     terms = msm.terms[regime, horizon]
     if world:
         terms = tuple(tuple(replace(factor, value=world.of(factor.value)) for factor in term) for term in terms)
-    return Block(Fit(response, horizon, terms, msm.as_model(response), pooled=True), rows)
+    return Block(Fit(response, horizon, terms, msm.as_model(response), pooled=True, as_written=True), rows)
 
 
 class Working(NamedTuple):
