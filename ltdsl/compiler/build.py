@@ -62,6 +62,7 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
     spec, records = lowered(spec)
     groups = read_groups(spec)
     timeline = read_timeline(spec, groups)
+    timeline.period = records.clock.every if records else None
     spec.findings.spend(3 * len(timeline.nodes) + len(spec.statements))
     layout = _layout(spec, timeline)
     availability = Availability(_resolver(spec, timeline, groups))

@@ -75,6 +75,10 @@ def bits(nodes: Iterable[Node]) -> int:
     return sum(1 << node.position for node in nodes)
 
 
+def _abridged(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= 8 else [*items[:7], "…", items[-1]])
+
+
 @dataclass(eq=False, repr=False)
 class Timeline:
     times: tuple[float, ...]  # the grid; one nominal time when there is no block
@@ -82,6 +86,7 @@ class Timeline:
     clock: str  # the block's name for its time
     variables: dict[str, Variable]
     nodes: list[Node]
+    period: n.Duration | None = None  # with a `clock` line, how long each time lasts
 
     def where(self, *roles: str) -> list[Node]:
         return [node for node in self.nodes if node.role in roles]
@@ -125,17 +130,34 @@ class Timeline:
         return f"{node.name}[{literal(self.times[node.index])}]" if node.variable.repeated else node.name
 
     def when(self, indices: Iterable[int], joiner: str = " at ") -> str:
-        """Such as " at t = 1..4, 6", and nothing in a study without a grid."""
+        """Such as " at t = 1..4, 6", with a clock " at t = 2 (3 to 6 months)", and nothing without a grid."""
         runs: list[list[int]] = []
         for index in sorted(set(indices)):
             if runs and runs[-1][1] == index - 1:
                 runs[-1][1] = index
             else:
                 runs.append([index, index])
-        shown = ["..".join(dict.fromkeys(literal(self.times[end]) for end in run)) for run in runs]
-        if len(shown) > 8:
-            shown[7:] = ["…", shown[-1]]
-        return f"{joiner}{self.clock} = {', '.join(shown)}" if self.has_block and shown else ""
+        if not (self.has_block and runs):
+            return ""
+        times = _abridged(["..".join(dict.fromkeys(literal(self.times[end]) for end in run)) for run in runs])
+        if not (self.period and joiner):  # a heading has no joiner, and gives its own dates
+            return f"{joiner}{self.clock} = {times}"
+        spans = _abridged(
+            [f"{literal(self.elapsed(first))} to {literal(self.elapsed(last + 1))}" for first, last in runs]
+        )
+        return (
+            f"{joiner}{self.clock} = {times} ({spans} {self.period.unit}{'s' * (self.elapsed(runs[-1][1] + 1) != 1)})"
+        )
+
+    def elapsed(self, periods: int) -> float:
+        """From time zero, in the unit of the clock."""
+        assert self.period
+        return float(periods * self.period.amount)
+
+    def after(self, periods: int) -> str:
+        """Such as "15 months"."""
+        assert self.period
+        return f"{literal(self.elapsed(periods))} {self.period.unit}{'s' * (self.elapsed(periods) != 1)}"
 
     def at(self, *nodes: Node) -> str:
         return self.when(node.index for node in nodes if node.variable.repeated)
