@@ -19,7 +19,7 @@ import polars as pl
 from cohort import simulate
 
 import ltdsl
-from ltdsl.threads import thread_count
+from ltdsl.util.threads import thread_count
 
 PEERS = Path(__file__).parent / "peers"
 VISITS = 5

@@ -14,8 +14,8 @@ from ltdsl.engine.crossfit import cut_folds, fold_count
 from ltdsl.engine.notes import Notes
 from ltdsl.engine.reuse import Memory
 from ltdsl.engine.rows import add_bands
-from ltdsl.extras import extra
 from ltdsl.result import Part
+from ltdsl.util.extras import extra
 
 
 class Resources(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from ltdsl.cohort.cohort import Cohort
+from ltdsl.data.input_files import Origin
 from ltdsl.data.types import time_type
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis
@@ -20,7 +21,6 @@ from ltdsl.engine.bootstrap import Replicate
 from ltdsl.engine.contrasts import RATIOS, Row
 from ltdsl.engine.notes import merged
 from ltdsl.engine.weights import at_horizons
-from ltdsl.origin import Origin
 from ltdsl.report import require_extra
 from ltdsl.result_rows import ENSEMBLE_COLUMNS, REPLICATE_COLUMNS, ensemble_rows, replicate_counts, replicate_rows
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from ltdsl.arrays import keep_freed_memory
 from ltdsl.audit.audit import audited
 from ltdsl.cohort.assemble import assemble
 from ltdsl.cohort.cohort import Cohort
@@ -17,7 +16,8 @@ from ltdsl.engine.everything import analyse_everything
 from ltdsl.engine.notes import Notes
 from ltdsl.engine.reuse import Memory
 from ltdsl.result import Part, Result
-from ltdsl.threads import single_threaded_blas
+from ltdsl.util.arrays import keep_freed_memory
+from ltdsl.util.threads import single_threaded_blas
 
 
 def run(binding: Binding, lint: list[Diagnostic], progress: Progress, executor: object = None) -> Result:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ltdsl.data.input_files import Given, Origin, located
 from ltdsl.diagnostics import Diagnostic, Source, SpecError, has_errors
 from ltdsl.lint.check import check
 from ltdsl.lint.refusals import nothing_to_estimate
-from ltdsl.origin import Given, Origin, located
 from ltdsl.syntax.files import read_source, with_plain_newlines
 
 if TYPE_CHECKING:

@@ -23,10 +23,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from ltdsl import limits
 from ltdsl.cli import main
 from ltdsl.diagnostics import Source
 from ltdsl.lint.check import check
+from ltdsl.util import limits
 
 ROOT = Path(__file__).parent.parent
 FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

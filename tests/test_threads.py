@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ltdsl
-from ltdsl.threads import blocks, spread
+from ltdsl.util.threads import blocks, spread
 
 SPEC = """
 baseline w
@@ -57,7 +57,7 @@ OVERLAPPING = """
 from concurrent.futures import ThreadPoolExecutor
 import numpy
 from threadpoolctl import threadpool_info
-from ltdsl.threads import single_threaded_blas
+from ltdsl.util.threads import single_threaded_blas
 
 first, second = ((ThreadPoolExecutor(1), single_threaded_blas()) for _ in range(2))
 for (thread, run), step in zip([first, second, first, second], ["__enter__"] * 2 + ["__exit__"] * 2):

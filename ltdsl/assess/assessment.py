@@ -24,7 +24,7 @@ from ltdsl.assess.put_back import PutBack, put_back
 from ltdsl.assess.targeting import Targeting, targeting
 from ltdsl.data.types import time_type
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.threads import single_threaded_blas, spread
+from ltdsl.util.threads import single_threaded_blas, spread
 
 if TYPE_CHECKING:
     from ltdsl.result import Result

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, Rows, count
 from ltdsl.assess.covariates import Covariate, standardised
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import between_clusters, head_count, p_value
@@ -16,6 +15,7 @@ from ltdsl.compiler.program import Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.denominators import levels, observed, of_each_level
 from ltdsl.engine.msm.weights import HistoryWeights, running_products
+from ltdsl.util.arrays import Floats, Numbers, Rows, count
 
 
 class Balance(NamedTuple):

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, Rows, count
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.factors import Factors
 from ltdsl.compiler.program import Step
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.values import ABSENT
+from ltdsl.util.arrays import Floats, Numbers, Rows, count
 
 MOST_LEVELS = 20  # a category with more may be an id
 

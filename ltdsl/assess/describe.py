@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.assess.covariates import MOST_LEVELS
 from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node
+from ltdsl.util.arrays import Flags, Floats
 
 EVERYONE = "everyone"
 _MOST_ARMS = 4

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, Rows
 from ltdsl.assess.covariates import Covariates
 from ltdsl.assess.groups import Counting
 from ltdsl.compiler.learners import LearnerChoice
@@ -21,6 +20,7 @@ from ltdsl.engine.denominators import Probabilities, fit_denominators
 from ltdsl.engine.everything import analyse_everything
 from ltdsl.engine.notes import Notes
 from ltdsl.engine.weights import at_horizons
+from ltdsl.util.arrays import Floats, Integers, Rows
 
 if TYPE_CHECKING:
     from ltdsl.result import Part

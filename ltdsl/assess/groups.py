@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl import arrays
-from ltdsl.arrays import Floats, Integers, Numbers
 from ltdsl.engine import student
+from ltdsl.util import arrays
+from ltdsl.util.arrays import Floats, Integers, Numbers
 
 _ENOUGH_FOR_CUTS = 5_000
 _SUMS = 7  # in a comparison's totals, before those of the clusters

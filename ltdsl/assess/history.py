@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Numbers, Rows, count, indices
 from ltdsl.assess.covariates import MOST_LEVELS
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.probabilities import Choice, choices, doses
@@ -18,7 +17,8 @@ from ltdsl.compiler.values import Value
 from ltdsl.engine.denominators import strata
 from ltdsl.engine.interface import Block
 from ltdsl.lint.reach import assumed_away
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Numbers, Rows, count, indices
+from ltdsl.util.threads import spread
 
 PUT_BACK = 10  # the most values at one time
 _EVENTS_PER_VALUE = 10

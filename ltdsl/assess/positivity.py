@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Rows, count
 from ltdsl.assess.covariates import Covariate, matrix, standardised
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import cuts, head_count
@@ -16,6 +15,7 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.engine.denominators import levels, observed, of_each_level
 from ltdsl.engine.draws import Rule
 from ltdsl.engine.msm.weights import HistoryWeights
+from ltdsl.util.arrays import Flags, Floats, Rows, count
 
 UNLIKELY = 0.025
 _SMALLEST_PATTERN = 20

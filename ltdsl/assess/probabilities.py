@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, Rows, count, indices
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import Comparison, cuts, head_count, quantiles, read_groups
 from ltdsl.compiler.program import Fit
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.denominators import choosing, levels, observed
+from ltdsl.util.arrays import Floats, Numbers, Rows, count, indices
 
 EXTREME = 0.01
 SURPRISING = 0.001

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import indices
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import quantiles
 from ltdsl.assess.history import PUT_BACK, Histories, left_out
@@ -16,6 +15,7 @@ from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.contrasts import label_of
 from ltdsl.engine.denominators import Probabilities, fit_denominators
+from ltdsl.util.arrays import indices
 
 
 class PutBack(NamedTuple):

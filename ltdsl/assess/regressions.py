@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Integers, Rows, indices
 from ltdsl.assess.covariates import standardised
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import Comparison, head_count, read_groups
@@ -20,6 +19,7 @@ from ltdsl.engine.backward import BackwardPass, Update
 from ltdsl.engine.folds import held_out
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.learners.links import Link
+from ltdsl.util.arrays import Flags, Floats, Integers, Rows, indices
 
 EXTREME = 1e-4
 SPARSE = 10

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
 from ltdsl.assess.groups import Counting
+from ltdsl.util.arrays import Floats, Numbers
 
 
 class Column(NamedTuple):

@@ -14,7 +14,7 @@ from ltdsl.engine.contrasts import Row, label_of
 from ltdsl.engine.denominators import observed
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.engine.weights import at_horizons, largest_weight
-from ltdsl.threads import spread
+from ltdsl.util.threads import spread
 
 BOUNDS = (0.0, 0.005, 0.01, 0.025, 0.05)
 _MOST_INFLUENTIAL = 5

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ltdsl.arrays import Floats
 from ltdsl.assess.evidence import Evidence
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.backward import BackwardPass, Update
 from ltdsl.engine.covariate import clever_covariate_tmle
 from ltdsl.engine.folds import held_out
 from ltdsl.engine.outcomes import scale_of
+from ltdsl.util.arrays import Floats
 
 
 class Targeting(NamedTuple):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Integers
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import quantiles
 from ltdsl.assess.probabilities import free
@@ -16,6 +15,7 @@ from ltdsl.engine.denominators import observed
 from ltdsl.engine.msm.weights import HistoryWeights, running_products
 from ltdsl.engine.support import FEW
 from ltdsl.engine.variance import variances
+from ltdsl.util.arrays import Flags, Floats, Integers
 
 HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none
 

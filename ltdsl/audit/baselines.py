@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.audit.measures import disorder, is_binary, paired, ranks, unexplained, varied
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen, scores, shared_variance
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node, Variable
 from ltdsl.diagnostics import Diagnostic, Label, counted, listing
+from ltdsl.util.arrays import Flags, Floats
 
 _SUMMARIES = (
     "the highest value of {}",

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.audit.lags import WrongLag, is_a_lag
 from ltdsl.audit.measures import is_binary, paired, unexplained, varied
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen, shared_variance
 from ltdsl.compiler.timeline import COVARIATES, EXITS, OUTCOMES, Node, Variable
 from ltdsl.diagnostics import Diagnostic, Label, counted, literal
+from ltdsl.util.arrays import Floats
 
 _SCREEN = 0.85  # r² at any one time
 _EXACT = 1e-9

@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.audit.predictors import inputs_at
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.sources import Reading
@@ -15,6 +14,7 @@ from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.data.dates import read_dates
 from ltdsl.data.errors import refuse
 from ltdsl.diagnostics import Diagnostic, Label, counted, listing, literal
+from ltdsl.util.arrays import Flags, Floats
 
 _DAY = 86_400e6  # in microseconds
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.audit.measures import is_binary, misses, paired
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node, Variable
 from ltdsl.diagnostics import Diagnostic, Label
+from ltdsl.util.arrays import Flags, Floats
 
 _SCREEN_DISTANCE, _SCREEN_Z = 1.2, 3.5  # between the two groups' means, in standard deviations and standard errors
 _ERROR = 0.12  # 1 - sensitivity, plus 1 - specificity, at the best cut

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
+from ltdsl.util.arrays import Flags, Floats
 
 
 def paired(*arrays: Floats) -> list[Floats]:

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Integers
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.timeline import EXITS, INTERVENTIONS, Node, Variable
 from ltdsl.diagnostics import listing
+from ltdsl.util.arrays import Flags, Floats, Integers
 
 _SPREAD = 320  # people taken evenly from the cohort
 _RARE = 16  # and at least this many of those who leave, or take a rare decision, at each node

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ltdsl.arrays import Floats
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
+from ltdsl.util.arrays import Floats
 
 Singles = NDArray[np.float32]
 

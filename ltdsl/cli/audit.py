@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from ltdsl.cli.common import data_option, echo_diagnostics, spec_argument
+from ltdsl.data.input_files import Given
 from ltdsl.diagnostics import DataError, SpecError
-from ltdsl.origin import Given
 from ltdsl.study import load
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ltdsl.cli.common import data_option, spec_argument
-from ltdsl.origin import Given
+from ltdsl.data.input_files import Given
 from ltdsl.study import load
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ltdsl.cli.common import data_option, echo_diagnostics, spec_argument
-from ltdsl.origin import Given
+from ltdsl.data.input_files import Given
 from ltdsl.study import load
 
 
@@ -16,7 +16,7 @@ from ltdsl.study import load
 def features(spec: Path, data: Given, output: Path) -> None:
     """Write the history features: a row for each eligible person and time at risk."""
     from ltdsl.data.write import write_table
-    from ltdsl.saving import check_output
+    from ltdsl.util.saving import check_output
 
     study = load(spec)
     check_output(output, study._origin(data).paths)

@@ -32,7 +32,7 @@ def fmt(specs: tuple[Path, ...], check: bool) -> None:
 
 
 def _rewrite(spec: Path, text: str) -> None:
-    from ltdsl.saving import replacing
+    from ltdsl.util.saving import replacing
 
     with replacing(spec) as partial:
         partial.write_bytes(text.encode())

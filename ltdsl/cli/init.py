@@ -16,7 +16,7 @@ def init(data: Path, id: str | None, time: str | None, output: Path | None) -> N
     from ltdsl.data.errors import refuse
     from ltdsl.data.read import open_frame
     from ltdsl.draft.spec import draft
-    from ltdsl.saving import replacing
+    from ltdsl.util.saving import replacing
 
     if output and output.exists():
         raise refuse("unwritable", f"{output} exists, and would be lost", None, "choose another name")

@@ -3,8 +3,8 @@ from textwrap import indent
 
 import click
 
-from ltdsl import rules
 from ltdsl.diagnostics import did_you_mean
+from ltdsl.lint import rules
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 from ltdsl.cli.common import data_option, echo_diagnostics, spec_argument
 from ltdsl.compiler.findings import Findings
 from ltdsl.compiler.settings import as_statements, read_settings
-from ltdsl.origin import Given
+from ltdsl.data.input_files import Given
 from ltdsl.study import load
 
 
@@ -24,7 +24,7 @@ def _settings(context: click.Context, option: click.Parameter, given: tuple[str,
 def _check_outputs(report: Path | None, inputs: list[Path]) -> None:
     """Before the run, which may be long."""
     from ltdsl.report import require_extra
-    from ltdsl.saving import check_output
+    from ltdsl.util.saving import check_output
 
     require_extra()
     if report:
@@ -36,7 +36,7 @@ def _check_outputs(report: Path | None, inputs: list[Path]) -> None:
 def _cluster(scheduler: str | None) -> AbstractContextManager[Any]:
     if scheduler is None:
         return nullcontext()
-    from ltdsl.extras import extra
+    from ltdsl.util.extras import extra
 
     extra("distributed", "dask", "`--scheduler`")
     from ltdsl.executors.cluster import connect

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ltdsl import limits
-from ltdsl.arrays import Integers
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.timeline import EXITS
 from ltdsl.data.errors import refuse
+from ltdsl.util import limits
+from ltdsl.util.arrays import Integers
 
 
 def arranged(cohort: Cohort, one_row_each: bool) -> tuple[Cohort, Integers]:

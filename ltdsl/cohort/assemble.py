@@ -16,7 +16,7 @@ from ltdsl.data.people import People, find_people
 from ltdsl.diagnostics import DataError, has_errors
 from ltdsl.plan.columns import Columns
 from ltdsl.plan.expressions import Translator
-from ltdsl.threads import both
+from ltdsl.util.threads import both
 
 
 def place(binding: Binding) -> tuple[Translator, People, FollowUp]:

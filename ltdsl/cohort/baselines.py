@@ -6,7 +6,6 @@ from itertools import accumulate
 import numpy as np
 import polars as pl
 
-from ltdsl.arrays import Integers
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.sources import Reading
 from ltdsl.data.binding import Binding
@@ -14,7 +13,8 @@ from ltdsl.data.errors import who
 from ltdsl.data.people import People
 from ltdsl.data.types import plain_series
 from ltdsl.diagnostics import DataError, Diagnostic, literal
-from ltdsl.threads import blocks, spread
+from ltdsl.util.arrays import Integers
+from ltdsl.util.threads import blocks, spread
 
 _AT_ONCE = 2**18  # rows
 

@@ -3,8 +3,6 @@
 import numpy as np
 import polars as pl
 
-from ltdsl import limits
-from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.missing import source_of
 from ltdsl.compiler.timeline import Node
 from ltdsl.data.binding import Binding
@@ -12,6 +10,8 @@ from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.people import People
 from ltdsl.diagnostics import DataError, Diagnostic, literal
 from ltdsl.plan.columns import Columns
+from ltdsl.util import limits
+from ltdsl.util.arrays import Flags, Integers
 
 
 def check_kind(columns: Columns, node: Node, among: Flags | None = None) -> None:

@@ -9,8 +9,6 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from ltdsl import limits
-from ltdsl.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.cohort.design import Design
 from ltdsl.cohort.follow_up import FollowUp
 from ltdsl.cohort.inputs import is_on_scale
@@ -24,6 +22,8 @@ from ltdsl.diagnostics import Span, literal
 from ltdsl.engine.interface import Block, Sample
 from ltdsl.plan.columns import Columns
 from ltdsl.plan.expressions import Translator
+from ltdsl.util import limits
+from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
 
 
 class Cohort:

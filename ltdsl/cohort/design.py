@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, Rows, constant, count
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
@@ -22,8 +21,9 @@ from ltdsl.compiler.worlds import World
 from ltdsl.engine.interface import Block
 from ltdsl.learners.interface import Change, Summary
 from ltdsl.learners.matrix import Matrix
-from ltdsl.threads import blocks as split
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Floats, Numbers, Rows, constant, count
+from ltdsl.util.threads import blocks as split
+from ltdsl.util.threads import spread
 
 if TYPE_CHECKING:
     from ltdsl.cohort.cohort import Cohort

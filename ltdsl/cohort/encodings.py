@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, quantiles
+from ltdsl.util.arrays import Floats, Numbers, quantiles
 
 
 class Encoding(Protocol):

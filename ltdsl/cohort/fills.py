@@ -12,11 +12,11 @@ from math import prod
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Rows
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.inputs import CENTRED, FILLED, Input
 from ltdsl.engine.aliasing import relations_of
 from ltdsl.learners.matrix import Matrix
+from ltdsl.util.arrays import Floats, Rows
 
 _MOST_FILLS = 4  # in one product, which expands to 4ⁿ
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Integers
 from ltdsl.cohort.checks import check_kind
 from ltdsl.cohort.missing import missing_value, source_of, unusable
 from ltdsl.cohort.words import check_words
@@ -12,6 +11,7 @@ from ltdsl.compiler.timeline import EXITS, Node
 from ltdsl.data.errors import refuse, who
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.plan.columns import Columns
+from ltdsl.util.arrays import Flags, Integers
 
 
 class FollowUp(NamedTuple):

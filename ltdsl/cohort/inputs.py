@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltdsl import limits
-from ltdsl.arrays import Flags, Numbers, Rows, count, indices, quantiles
 from ltdsl.cohort.encodings import Encoding, Levels, NaturalSpline, Polynomial
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.worlds import World
 from ltdsl.data.errors import refuse
 from ltdsl.engine.interface import Block
+from ltdsl.util import limits
+from ltdsl.util.arrays import Flags, Numbers, Rows, count, indices, quantiles
 
 if TYPE_CHECKING:
     from ltdsl.cohort.cohort import Cohort

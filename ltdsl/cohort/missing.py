@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ltdsl.arrays import Integers
 from ltdsl.compiler.timeline import COVARIATES, OUTCOMES, Node
 from ltdsl.compiler.values import Value
 from ltdsl.data.errors import refuse, who
 from ltdsl.diagnostics import DataError, Span, listing
 from ltdsl.plan.columns import Columns
+from ltdsl.util.arrays import Integers
 
 
 def source_of(columns: Columns, node: Node) -> str:

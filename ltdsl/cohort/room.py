@@ -3,9 +3,9 @@
 import os
 from functools import cache
 
-from ltdsl import limits
 from ltdsl.data.errors import refuse
 from ltdsl.diagnostics import Span
+from ltdsl.util import limits
 
 _BYTES_PER_ENTRY = 20  # the design, its single-precision copy, and a copy of its independent columns
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ltdsl.arrays import Flags
 from ltdsl.compiler.timeline import COVARIATES, Node
 from ltdsl.compiler.values import leaves
 from ltdsl.data.binding import Binding
 from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.people import People
+from ltdsl.util.arrays import Flags
 
 
 def check_words(binding: Binding, people: People, node: Node, followed: Flags) -> None:

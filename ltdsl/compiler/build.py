@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from math import inf
 
-from ltdsl import limits
 from ltdsl.compiler.availability import Availability
 from ltdsl.compiler.dated.lowering import lowered
 from ltdsl.compiler.dated.undated import undated_uses
@@ -24,6 +23,7 @@ from ltdsl.compiler.timeline import Timeline
 from ltdsl.compiler.variants import varied
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 
 def build(

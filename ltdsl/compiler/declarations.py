@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from ltdsl import limits
 from ltdsl.compiler.findings import TooLargeError, duplicate, refuse, unknown
 from ltdsl.compiler.grid import grid_of, indices_of
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.timeline import COVARIATES, EXITS, INTERVENTIONS, OUTCOMES, Node, Timeline, Variable
 from ltdsl.diagnostics import Label, listing
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 _KINDS = ("binary", "category", "continuous")
 _KINDS_OF = {"outcome": ("binary", "continuous"), **dict.fromkeys(EXITS, ("binary",))}

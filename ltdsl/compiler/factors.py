@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cache
 from math import inf
 
-from ltdsl import limits
 from ltdsl.compiler import windows
 from ltdsl.compiler.findings import refuse
 from ltdsl.compiler.operators import ENCODINGS, FOLDS, TOLERANT
@@ -14,6 +13,7 @@ from ltdsl.compiler.timeline import COVARIATES, Node, Variable
 from ltdsl.compiler.values import ABSENT, INVALID, Value
 from ltdsl.diagnostics import literal
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 
 class Factors:

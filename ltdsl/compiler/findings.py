@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ltdsl import limits
 from ltdsl.diagnostics import Diagnostic, Label, Span, SpecError, listing, suggestion
 from ltdsl.syntax.nodes import Name
+from ltdsl.util import limits
 
 
 class TooLargeError(Exception):

@@ -5,7 +5,6 @@ from itertools import groupby
 from math import inf
 from operator import itemgetter
 
-from ltdsl import limits
 from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.factors import Factors
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse
@@ -14,6 +13,7 @@ from ltdsl.compiler.terms import Factor, Term
 from ltdsl.compiler.values import ABSENT, INVALID
 from ltdsl.diagnostics import Span
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 Origins = dict[Factor, list[tuple[n.Expression, Scope]]]
 

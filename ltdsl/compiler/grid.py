@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from ltdsl import limits
 from ltdsl.compiler.findings import TooLargeError, refuse
 from ltdsl.diagnostics import Span, listing, literal
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 
 def listed(times: n.Times) -> list[float | str]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ltdsl import limits
 from ltdsl.compiler.choices import Allowed, Number, chosen, whole
 from ltdsl.compiler.findings import duplicate, refuse, unknown
 from ltdsl.compiler.spec import Spec
 from ltdsl.diagnostics import Span, listing
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 _SHARE = Number(lambda x: 0 < x <= 1, "a number above 0, and at most 1")
 _PENALTY = Number(lambda x: 0 < x <= 1e12, "a number above 0")

@@ -8,11 +8,11 @@ from itertools import product, zip_longest
 from math import prod
 from typing import NamedTuple
 
-from ltdsl import limits
 from ltdsl.compiler.findings import refuse
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value, Values, leaves
 from ltdsl.diagnostics import Span
+from ltdsl.util import limits
 
 
 class Branch(NamedTuple):

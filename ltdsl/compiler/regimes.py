@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import product
 from math import prod
 
-from ltdsl import limits
 from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.findings import TooLargeError, duplicate, refuse, unknown
 from ltdsl.compiler.grid import listed
@@ -17,6 +16,7 @@ from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.values import Value, Values
 from ltdsl.diagnostics import listing, literal
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 
 def read_regimes(spec: Spec, availability: Availability) -> dict[str, Regime]:

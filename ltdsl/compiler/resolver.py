@@ -6,7 +6,6 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ltdsl import limits
 from ltdsl.compiler import windows
 from ltdsl.compiler.declarations import Groups
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse, unknown
@@ -17,6 +16,7 @@ from ltdsl.compiler.timeline import Node, Timeline, Variable
 from ltdsl.compiler.values import ABSENT, BLOCK, INVALID, Value, Values, leaves
 from ltdsl.diagnostics import Span, SpecError
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 
 class Scope(NamedTuple):

@@ -9,10 +9,10 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from ltdsl import limits
 from ltdsl.compiler.findings import TooLargeError
 from ltdsl.compiler.operators import CHANCE, FOLDS, ON_CONSTANTS, gives_text
 from ltdsl.compiler.timeline import Node
+from ltdsl.util import limits
 
 BLOCK = 16
 _INLINE_SIZE = 40

@@ -7,12 +7,12 @@ from itertools import accumulate
 import numpy as np
 import polars as pl
 
-from ltdsl.arrays import Integers
 from ltdsl.compiler.sources import Column
 from ltdsl.data.binding import Binding
 from ltdsl.data.people import People
 from ltdsl.data.types import plain_series
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Integers
+from ltdsl.util.threads import spread
 
 
 class Cells:

@@ -16,7 +16,7 @@ from ltdsl.data.errors import refuse
 from ltdsl.data.header import HEAD_ROWS, find_header, match_columns
 from ltdsl.data.text import MISSING, THOUSANDS, Use, usual_mark, with_types
 from ltdsl.diagnostics import counted
-from ltdsl.encoding import as_utf8
+from ltdsl.util.encoding import as_utf8
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -8,10 +8,10 @@ from typing import Self
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
-from ltdsl.arrays import Flags
 from ltdsl.data.errors import refuse
 from ltdsl.data.types import is_text, plain
 from ltdsl.diagnostics import Diagnostic, Span, listing, suggestion
+from ltdsl.util.arrays import Flags
 
 Labels = Mapping[str, Mapping[float, str]]  # for each labelled column, what its codes stand for
 

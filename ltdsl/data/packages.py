@@ -12,7 +12,7 @@ from ltdsl.data.frame import Labels
 from ltdsl.data.header import HEAD_ROWS, find_header, match_columns
 from ltdsl.data.text import Use, with_types
 from ltdsl.diagnostics import listing
-from ltdsl.extras import extra
+from ltdsl.util.extras import extra
 
 
 def read_workbook(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.DataFrame, list[str]]:

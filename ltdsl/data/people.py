@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ltdsl.arrays import Floats, Integers
 from ltdsl.data.binding import Binding
 from ltdsl.data.errors import refuse, who
 from ltdsl.data.types import plain_series, time_tolerance
 from ltdsl.diagnostics import counted, listing
-from ltdsl.threads import both
+from ltdsl.util.arrays import Floats, Integers
+from ltdsl.util.threads import both
 
 _OUTSIDE, _BETWEEN = -1, -2
 

@@ -16,7 +16,7 @@ from ltdsl.data.header import match_columns
 from ltdsl.data.packages import read_statistical, read_workbook
 from ltdsl.data.text import Use, with_types
 from ltdsl.diagnostics import literal
-from ltdsl.extras import extra
+from ltdsl.util.extras import extra
 
 Table = Any  # a path; a Polars DataFrame or LazyFrame; a pandas DataFrame; an Arrow table
 

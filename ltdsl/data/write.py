@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from ltdsl.data.errors import refuse
-from ltdsl.saving import replacing
+from ltdsl.util.saving import replacing
 
 
 def as_csv(table: pl.DataFrame) -> pl.DataFrame:

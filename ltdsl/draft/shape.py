@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ltdsl import limits
+from ltdsl.util import limits
 
 _ID = re.compile(
     r"(?i)(^|[._ ]|sim|sub|subj|pat|p)id$|(?-i:[a-z](Id|ID)$)|^(id[._ ]|nr$|seqn$|subject|person|patient|participant)"

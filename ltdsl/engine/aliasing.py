@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Rows
 from ltdsl.engine.interface import Design
 from ltdsl.learners.interface import Change
+from ltdsl.util.arrays import Floats, Rows
 
 _TOLERANCE = 1e-6
 _found: WeakKeyDictionary[Design, Floats] = WeakKeyDictionary()  # regimes share a design

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Contrast, Regime
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.backward import Batch
@@ -19,6 +18,7 @@ from ltdsl.engine.rows import clever_covariate_rows, mean_rows
 from ltdsl.engine.support import Support, support
 from ltdsl.engine.variance import Means
 from ltdsl.engine.weights import Weights, follow_all, nodes_to_fit
+from ltdsl.util.arrays import Floats
 
 
 @dataclass

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, Numbers, Rows
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
@@ -37,7 +36,8 @@ from ltdsl.engine.sdr import Correction, carried_back, pseudo_outcome
 from ltdsl.engine.weights import Followers, Weights
 from ltdsl.learners.interface import Model, Start
 from ltdsl.learners.links import Link
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
+from ltdsl.util.threads import spread
 
 
 class Batch(NamedTuple):

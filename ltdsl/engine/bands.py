@@ -11,9 +11,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Program
 from ltdsl.engine.contrasts import Row, bounds_of, limits
+from ltdsl.util.arrays import Floats
 
 DRAWS = 10_000
 MOST_DRAWN = 500  # estimates in one band; beyond that the draws would outlast the run

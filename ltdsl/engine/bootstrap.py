@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.bands import with_bands
@@ -22,7 +21,8 @@ from ltdsl.engine.crossfit import cut_folds
 from ltdsl.engine.interface import Sample
 from ltdsl.engine.notes import Notes
 from ltdsl.engine.variance import unit_count
-from ltdsl.threads import blocks, spread, thread_count
+from ltdsl.util.arrays import Floats
+from ltdsl.util.threads import blocks, spread, thread_count
 
 Analyse = Callable[[Context], Analysis]
 _PIECES = 100  # of work, for an executor

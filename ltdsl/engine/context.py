@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, TypeVar
 
-from ltdsl.arrays import Integers, Numbers
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import Variable
 from ltdsl.engine.folds import Fold
@@ -14,6 +13,7 @@ from ltdsl.engine.interface import Cohort, Sample
 from ltdsl.engine.notes import Notes
 from ltdsl.engine.reuse import Memory
 from ltdsl.learners.interface import Summary
+from ltdsl.util.arrays import Integers, Numbers
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Program
 from ltdsl.engine import student
+from ltdsl.util.arrays import Floats
 
 
 class Row(NamedTuple):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, indices
 from ltdsl.compiler.program import Fit, Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import ABSENT
@@ -20,6 +19,7 @@ from ltdsl.engine.step_watcher import MOST_TILT, kept_by, mean_and_variance
 from ltdsl.engine.variance import check_mean_zero, pooled_freedom
 from ltdsl.engine.weights import Weights
 from ltdsl.learners.links import CERTAIN, Link, expit
+from ltdsl.util.arrays import Floats, Numbers, indices
 
 
 def clever_covariate_tmle(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Numbers
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.timeline import EXITS, OUTCOMES, Variable
 from ltdsl.diagnostics import DataError, Diagnostic
@@ -12,6 +11,7 @@ from ltdsl.engine.choose import learners_of
 from ltdsl.engine.context import Context
 from ltdsl.engine.folds import Fold
 from ltdsl.learners.splits import deal
+from ltdsl.util.arrays import Flags, Numbers
 
 _USUAL_FOLDS = 5
 _RARE_SHARE, _RARE_PER_FOLD = 0.1, 4

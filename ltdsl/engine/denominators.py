@@ -5,8 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from ltdsl import limits
-from ltdsl.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.compiler.program import Denominator, Fit, Named
 from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import Node, Variable
@@ -20,7 +18,9 @@ from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import Start
 from ltdsl.learners.links import Link, expit
 from ltdsl.learners.multinomial import Multinomial
-from ltdsl.threads import spread
+from ltdsl.util import limits
+from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
+from ltdsl.util.threads import spread
 
 # For those followed just before each node: the probability that it is 1; for a category, that of each
 # of its `levels`, as (levels, people); for a continuous decision, its mean and standard deviation, as (2, people).

@@ -11,7 +11,6 @@ from itertools import repeat
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, Rows, count, indices
 from ltdsl.compiler.lotteries import left_alone
 from ltdsl.compiler.program import Fit, Regime
 from ltdsl.compiler.terms import Factor
@@ -26,6 +25,7 @@ from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.links import CERTAIN, Link
+from ltdsl.util.arrays import Floats, Numbers, Rows, count, indices
 
 _CHECKED = 4_000  # people, at most, in the check of a ratio
 _LARGEST_GAP = 0.03  # between two distribution functions

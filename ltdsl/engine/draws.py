@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers, Rows, indices
 from ltdsl.compiler.lotteries import Lottery
 from ltdsl.compiler.program import Regime
 from ltdsl.compiler.timeline import Node
@@ -13,6 +12,7 @@ from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.denominators import Probabilities, levels, observed, of_observed
+from ltdsl.util.arrays import Floats, Numbers, Rows, indices
 
 LEAST_FITTED = 1e-16  # a fitted probability can round to 0
 

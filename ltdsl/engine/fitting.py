@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.compiler.worlds import World
 from ltdsl.diagnostics import DataError, Diagnostic, Severity
 from ltdsl.engine.aliasing import untold_columns
@@ -15,7 +14,8 @@ from ltdsl.engine.context import Context, Fitted, Response
 from ltdsl.engine.interface import Block, Design
 from ltdsl.learners.interface import Learner, LearnerError, Model, Start, Training
 from ltdsl.learners.links import Link
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
+from ltdsl.util.threads import spread
 
 
 class Task(NamedTuple):

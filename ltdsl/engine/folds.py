@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Rows
+from ltdsl.util.arrays import Flags, Floats, Rows
 
 
 class Fold(NamedTuple):

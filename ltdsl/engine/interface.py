@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, Numbers, Rows
 from ltdsl.compiler.program import Fit, Named
 from ltdsl.compiler.terms import Term
 from ltdsl.compiler.values import Value
 from ltdsl.compiler.worlds import World
 from ltdsl.learners.interface import Change
 from ltdsl.learners.matrix import Matrix
+from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
 
 
 class Sample(NamedTuple):

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.context import Context
 from ltdsl.engine.denominators import Probabilities, levels
 from ltdsl.engine.draws import LEAST_FITTED
 from ltdsl.engine.weights import Followers
+from ltdsl.util.arrays import Floats, Integers
 
 _HEAVIEST = 3  # times the heaviest follower. Without truncation, one leaver who could never follow would outweigh all
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Regime
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.backward import BackwardPass, Batch
@@ -17,7 +16,8 @@ from ltdsl.engine.predictions import Targeting
 from ltdsl.engine.robust import PRIOR_FREEDOM, most_freedom, steady
 from ltdsl.engine.step_watcher import StepWatcher
 from ltdsl.engine.variance import Means, check_mean_zero
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Floats
+from ltdsl.util.threads import spread
 
 if TYPE_CHECKING:
     from ltdsl.engine.analysis import Analysis

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
+from ltdsl.util.arrays import Floats
 
 TINY = 1e-300
 

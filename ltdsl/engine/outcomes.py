@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.context import Context
 from ltdsl.engine.denominators import observed
 from ltdsl.learners.links import Link
+from ltdsl.util.arrays import Floats, Numbers
 
 
 class Scale(NamedTuple):

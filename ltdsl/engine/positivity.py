@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Integers, Rows, count, indices
 from ltdsl.compiler.program import Fit, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.diagnostics import DataError, Diagnostic, Label, Severity, counted
 from ltdsl.engine.context import Context
 from ltdsl.engine.denominators import known_decisions, levels, observed, of_each_level
 from ltdsl.engine.draws import Draw, Rule
+from ltdsl.util.arrays import Flags, Integers, Rows, count, indices
 
 _IMPOSSIBLE = 1e-6  # a separated fit's probabilities are this close to their limits
 _HEAP = 10  # people moved onto one value, for each who took it

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.worlds import World
 from ltdsl.engine.context import Context
@@ -15,7 +14,8 @@ from ltdsl.engine.folds import held_out
 from ltdsl.engine.targeting import target
 from ltdsl.engine.weights import Followers
 from ltdsl.learners.links import CERTAIN, Link
-from ltdsl.threads import blocks
+from ltdsl.util.arrays import Floats, Integers
+from ltdsl.util.threads import blocks
 
 _CACHED = 2**16  # predictions that are targeted at once
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ltdsl.arrays import Numbers
 from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.learners.interface import Learner, Model, Start, Training
 from ltdsl.learners.matrix import Matrix
+from ltdsl.util.arrays import Numbers
 
 
 class Memory:

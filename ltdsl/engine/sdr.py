@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers
 from ltdsl.engine.weights import Followers
+from ltdsl.util.arrays import Floats, Integers
 
 
 class Correction(NamedTuple):

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ltdsl.arrays import Floats, count, indices
 from ltdsl.engine.backward import Batch, Update
 from ltdsl.engine.context import Context
 from ltdsl.engine.fitting import Regression, predict
@@ -12,7 +11,8 @@ from ltdsl.engine.noise import noise_of, noise_sums, witnesses
 from ltdsl.engine.robust import Moments, head_counts, load_sums, loads_of
 from ltdsl.engine.weights import Followers
 from ltdsl.learners.links import Link
-from ltdsl.threads import blocks
+from ltdsl.util.arrays import Floats, count, indices
+from ltdsl.util.threads import blocks
 
 MOST_TILT = 2.0
 

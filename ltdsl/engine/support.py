@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Integers, Numbers
 from ltdsl.compiler.program import Regime
 from ltdsl.compiler.timeline import Node
 from ltdsl.diagnostics import Diagnostic
@@ -13,6 +12,7 @@ from ltdsl.engine.context import Context
 from ltdsl.engine.interface import Sample
 from ltdsl.engine.robust import Leaning, leaning, units_of
 from ltdsl.engine.weights import Weights, at_horizons
+from ltdsl.util.arrays import Integers, Numbers
 
 FEW = 20  # effective followers
 FEW_EVENTS = 5

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.compiler.program import Contrast
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.analysis import Analysis, prepare
@@ -14,6 +13,7 @@ from ltdsl.engine.means import estimate_means
 from ltdsl.engine.outcomes import cumulative
 from ltdsl.engine.support import caution, cautious_contrast, support
 from ltdsl.engine.variance import Means, combine
+from ltdsl.util.arrays import Floats
 
 
 def survival_rows(asked: Analysis) -> Iterator[Row]:

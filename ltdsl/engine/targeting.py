@@ -4,8 +4,8 @@ from math import exp, log
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.learners.links import CERTAIN, Link
+from ltdsl.util.arrays import Floats
 
 _BOUNDARY = 1e-13
 

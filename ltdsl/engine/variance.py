@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.engine.interface import Sample
+from ltdsl.util.arrays import Floats
 
 
 class Means(NamedTuple):

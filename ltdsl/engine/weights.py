@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers, Rows, quantiles
 from ltdsl.compiler.program import Program, Regime, Step
 from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Node
@@ -17,7 +16,8 @@ from ltdsl.engine.denominators import Probabilities, observed, of_observed
 from ltdsl.engine.density_ratios import density_ratios
 from ltdsl.engine.draws import Rule
 from ltdsl.engine.positivity import Positivity
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Floats, Integers, Rows, quantiles
+from ltdsl.util.threads import spread
 
 
 class Followers(NamedTuple):

@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
-from ltdsl.arrays import Numbers
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Fit, Program, Regime, Step
 from ltdsl.compiler.timeline import Variable
@@ -21,6 +20,7 @@ from ltdsl.compiler.values import ABSENT, INVALID, Value
 from ltdsl.engine.choose import fits_of
 from ltdsl.engine.context import Context
 from ltdsl.engine.notes import Notes
+from ltdsl.util.arrays import Numbers
 
 # These compare by identity, so a message must name the worker's own and never carry a copy.
 _KNOWN_BY_IDENTITY = (Value, Variable, Fit, Step, Regime, Program)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ltdsl import __version__
 from ltdsl.executors.parcel import Opened
-from ltdsl.threads import alone, single_threaded_blas
+from ltdsl.util.threads import alone, single_threaded_blas
 
 _KEPT = 2  # parcels that nobody will come to take away
 _lock = threading.Lock()

@@ -16,7 +16,7 @@ from ltdsl.diagnostics import DataError, SpecError
 from ltdsl.engine.context import Context, Workers
 from ltdsl.executors.parcel import NotSentError, Parcel
 from ltdsl.executors.worker import answer
-from ltdsl.threads import alone
+from ltdsl.util.threads import alone
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.learners.matrix import Matrix
-from ltdsl.threads import blocks, spread
+from ltdsl.util.arrays import Floats
+from ltdsl.util.threads import blocks, spread
 
 SAMPLE_ROWS = 1_000
 _SOUND = 1e-2  # a column keeps this share of its length after the earlier ones are projected out

@@ -10,8 +10,8 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.learners.problem import Problem
+from ltdsl.util.arrays import Flags, Floats
 
 _FIXED = {
     # One thread for each model: folds and responses share the cores, and the result never depends on their number.

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.learners.ensemble import ensemble, validate
 from ltdsl.learners.interface import Model, Start, Training
 from ltdsl.learners.linear import glm
 from ltdsl.learners.one_by_one import OneByOne
 from ltdsl.learners.problem import Method, Problem, Solution, bounded, solve
+from ltdsl.util.arrays import Floats
 
 
 class ByResidual(NamedTuple):

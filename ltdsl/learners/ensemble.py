@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.optimize import LinearConstraint, minimize
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.learners.interface import Blend
 from ltdsl.learners.links import Link
 from ltdsl.learners.problem import Method, Problem, Solution, bounded, solve
+from ltdsl.util.arrays import Flags, Floats
 
 _NEGLIGIBLE = 1e-4
 

@@ -9,10 +9,10 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from ltdsl.arrays import Floats, Integers, Numbers
 from ltdsl.learners.interface import LearnerError
 from ltdsl.learners.links import Link
 from ltdsl.learners.problem import WARNINGS_LOCK, Problem, Solution, mean
+from ltdsl.util.arrays import Floats, Integers, Numbers
 
 _REWEIGHING = ("class_weight", "is_unbalance")
 

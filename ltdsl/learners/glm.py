@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers
 from ltdsl.learners.basis import Basis, independent_basis
 from ltdsl.learners.interface import Change, NoConvergenceError, Start, Summary, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.logistic import is_large, solve_logistic
 from ltdsl.learners.matrix import Matrix
 from ltdsl.learners.sums import rows_per_block
-from ltdsl.threads import blocks, spread
+from ltdsl.util.arrays import Flags, Floats, Numbers
+from ltdsl.util.threads import blocks, spread
 
 
 class LinearModel(NamedTuple):

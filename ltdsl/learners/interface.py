@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from ltdsl.arrays import Flags, Floats, Integers, Numbers
 from ltdsl.learners.links import Link
 from ltdsl.learners.matrix import Matrix
+from ltdsl.util.arrays import Flags, Floats, Integers, Numbers
 
 
 class Training(NamedTuple):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.problem import Problem, Solution, quietly
+from ltdsl.util.arrays import Floats
 
 _CLASSES = {
     "logit": "Logit",

@@ -4,7 +4,7 @@ from enum import Enum
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
+from ltdsl.util.arrays import Floats, Numbers
 
 # A probability within 3e-16 of 0 or 1. It stands for certainty, and keeps every sum finite.
 CERTAIN = 36.0

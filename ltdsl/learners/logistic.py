@@ -6,7 +6,6 @@ Each response's coefficients maximise  Σ w (y η − log(1 + exp η)),  η = β
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers
 from ltdsl.learners.basis import Basis
 from ltdsl.learners.links import logit
 from ltdsl.learners.matrix import Matrix
@@ -14,6 +13,7 @@ from ltdsl.learners.newton import SEPARATED_GAIN, newton
 from ltdsl.learners.quasi_newton import quasi_newton
 from ltdsl.learners.ruler import Ruler
 from ltdsl.learners.sums import Sums
+from ltdsl.util.arrays import Flags, Floats, Numbers
 
 _LARGE = 30_000  # entries in the design and the responses, from which single precision pays
 

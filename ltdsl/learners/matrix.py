@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers, Rows
-from ltdsl.threads import blocks, spread
+from ltdsl.util.arrays import Flags, Floats, Numbers, Rows
+from ltdsl.util.threads import blocks, spread
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
 from ltdsl.learners.basis import Basis, independent_basis
 from ltdsl.learners.glm import LinearModel
 from ltdsl.learners.interface import Change, Start, Summary, Training
@@ -18,6 +17,7 @@ from ltdsl.learners.links import logit
 from ltdsl.learners.matrix import Matrix
 from ltdsl.learners.newton import SEPARATED_GAIN, newton
 from ltdsl.learners.ruler import Ruler
+from ltdsl.util.arrays import Floats, Numbers
 
 
 class MultinomialModel(NamedTuple):

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.learners.interface import NoConvergenceError
 from ltdsl.learners.ruler import Ruler
+from ltdsl.util.arrays import Flags, Floats
 
 _CONVERGED = 1e-5  # after a full step this short, the error is about its square
 _ROUNDING = 1e-20  # of the gain

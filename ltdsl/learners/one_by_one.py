@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.learners.glm import constant_responses
 from ltdsl.learners.interface import Blend, Change, Start, Summary, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.matrix import Matrix
 from ltdsl.learners.problem import Method, Predictor, Problem, Solution, bounded, mean, solve
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Floats
+from ltdsl.util.threads import spread
 
 
 class Predictors(NamedTuple):

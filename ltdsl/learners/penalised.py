@@ -11,9 +11,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from sklearn.linear_model import lasso_path
 
-from ltdsl.arrays import Floats
 from ltdsl.learners.links import Link, softplus
 from ltdsl.learners.problem import Problem, Solution, quietly
+from ltdsl.util.arrays import Floats
 
 _PATH = 24  # penalties tried, from the strongest down
 _PATIENCE = 4  # of them without a better risk

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Integers
 from ltdsl.learners.interface import Blend, LearnerError
 from ltdsl.learners.links import Link
 from ltdsl.learners.splits import deal
+from ltdsl.util.arrays import Flags, Floats, Integers
 
 LEAST_PROBABILITY = 1e-6
 _FOLDS = 5

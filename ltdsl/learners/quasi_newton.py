@@ -8,10 +8,10 @@ from math import inf
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.learners.ruler import Ruler
 from ltdsl.learners.sums import Sums
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Flags, Floats
+from ltdsl.util.threads import spread
 
 # These are sizes of steps: the root mean square of the change in η.
 _FAR = 0.7  # after a longer step, the Hessian is out of date

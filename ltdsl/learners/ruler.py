@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.learners.basis import SAMPLE_ROWS, Basis
 from ltdsl.learners.matrix import Matrix
+from ltdsl.util.arrays import Flags, Floats
 
 _ROWS = 32
 _WILD = 3  # at each end of those rows

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
 from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.glm import Glm, LinearModel
 from ltdsl.learners.interface import Learner, Model, Start, Summary, Training
@@ -14,6 +13,7 @@ from ltdsl.learners.matrix import Matrix
 from ltdsl.learners.quasi_newton import quasi_newton
 from ltdsl.learners.ruler import Ruler
 from ltdsl.learners.sums import Piece, Sums
+from ltdsl.util.arrays import Floats, Numbers
 
 
 class ShiftClassifier(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ltdsl.arrays import Integers, Numbers
+from ltdsl.util.arrays import Integers, Numbers
 
 
 def deal(units: Integers, marks: list[Numbers], folds: int, seed: int) -> Integers:

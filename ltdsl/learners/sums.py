@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Numbers
 from ltdsl.learners.links import expit_of_negated, softplus
 from ltdsl.learners.matrix import Matrix, sampled
-from ltdsl.threads import blocks, spread
+from ltdsl.util.arrays import Floats, Numbers
+from ltdsl.util.threads import blocks, spread
 
 _BLOCK_ENTRIES = 2**19  # so that a block stays in the cache between the passes over it
 _NONE = np.zeros(0)

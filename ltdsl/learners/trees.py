@@ -10,11 +10,11 @@ import lightgbm
 import numpy as np
 from scipy.optimize import minimize
 
-from ltdsl.arrays import Flags, Floats
 from ltdsl.learners.binned import Binned
 from ltdsl.learners.links import Link
 from ltdsl.learners.problem import Problem, Solution, bounded
 from ltdsl.learners.problem import mean as average
+from ltdsl.util.arrays import Flags, Floats
 
 _STRIDE = 10  # trees grown between looks at the held-out rows
 _MORE_PER_FOLD = 0.1  # the share of trees added for each further model in the average

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from ltdsl.arrays import Flags
 from ltdsl.compiler.program import Program
 from ltdsl.data.binding import Binding
 from ltdsl.data.frame import Frame
@@ -14,6 +13,7 @@ from ltdsl.records import checks, timing
 from ltdsl.records.cutting import Cutting
 from ltdsl.records.rows import Source
 from ltdsl.records.tables import Tables
+from ltdsl.util.arrays import Flags
 
 
 def bind_lazily(program: Program, given: Mapping[Source, Table]) -> Binding:

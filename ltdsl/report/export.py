@@ -15,7 +15,7 @@ from ltdsl.report.disclosure import SMALL, Disclosure
 from ltdsl.report.page import findings, render
 from ltdsl.report.plots import FIGURES, panels
 from ltdsl.report.plots.layout import as_svg, compose
-from ltdsl.saving import check_output, replacing
+from ltdsl.util.saving import check_output, replacing
 
 if TYPE_CHECKING:
     from ltdsl.result import Result

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from ltdsl import limits
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
-from ltdsl.encoding import as_utf8
+from ltdsl.util import limits
+from ltdsl.util.encoding import as_utf8
 
 _WIDEST_CHARACTER = 4  # bytes
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from lark import UnexpectedInput, UnexpectedToken
 
-from ltdsl import limits
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError, listing, suggestion
 from ltdsl.syntax.lines import join_lines
 from ltdsl.syntax.nodes import Statement
 from ltdsl.syntax.table import parser
 from ltdsl.syntax.tokens import keyword
 from ltdsl.syntax.tree import build
+from ltdsl.util import limits
 
 _MOST_ERRORS = 20
 _WORD = re.compile(r"[\w.]+|&&|\|\||\S")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import lark
 
-from ltdsl.shipped import GRAMMAR
+from ltdsl.util.shipped import GRAMMAR
 
 
 @cache

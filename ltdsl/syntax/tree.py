@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from lark import Token, Tree
 
-from ltdsl import limits
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 _CHAINED = ("+", "and", "or")
 _OF_RECORDS = ("on", "where", "within", "lasting")

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 import ltdsl
-from ltdsl import rules
+from ltdsl.lint import rules
 
 SPEC = """
 baseline x, z

@@ -1,7 +1,7 @@
 from click.testing import CliRunner
 
-from ltdsl import rules
 from ltdsl.cli import main
+from ltdsl.lint import rules
 
 
 def rule(*arguments):

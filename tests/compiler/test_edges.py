@@ -118,7 +118,7 @@ def test_a_pooled_summary_of_a_variable_that_starts_late_is_absent_until_then():
 
 
 def test_a_summary_of_a_variable_that_starts_late_costs_no_more_than_another(monkeypatch):
-    monkeypatch.setattr("ltdsl.limits.COMPILE_STEPS", 20_000)
+    monkeypatch.setattr("ltdsl.util.limits.COMPILE_STEPS", 20_000)
     lines = "model a ~ max(x[..t])\nmodel y ~ a"
     ltdsl.compile(f"each t in 1..300 {{\nmeasure x at 300\ndecide a\n}}\noutcome y\n{lines}")
 

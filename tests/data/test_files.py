@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 
 import ltdsl
 from ltdsl.data.read import open_frame
-from ltdsl.encoding import as_utf8
-from ltdsl.saving import check_output, replacing
+from ltdsl.util.encoding import as_utf8
+from ltdsl.util.saving import check_output, replacing
 
 SPEC = """data long by id, visit
 baseline größe, town

@@ -3,7 +3,7 @@
 import ast
 from pathlib import Path
 
-from ltdsl import rules
+from ltdsl.lint import rules
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,4 +43,4 @@ def test_every_code_has_a_page():
 
 def test_the_index_is_up_to_date():
     index = (ROOT / "docs/rules.md").read_text(encoding="utf-8")
-    assert index == rules.index(), "run: python -m ltdsl.rules > docs/rules.md"
+    assert index == rules.index(), "run: python -m ltdsl.lint.rules > docs/rules.md"

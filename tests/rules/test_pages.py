@@ -5,8 +5,8 @@ import re
 import pytest
 
 import ltdsl
-from ltdsl import rules
 from ltdsl.diagnostics import Source
+from ltdsl.lint import rules
 from ltdsl.lint.check import check
 
 

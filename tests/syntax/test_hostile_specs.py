@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 import ltdsl
-from ltdsl import limits
 from ltdsl.diagnostics import Source
 from ltdsl.lint.check import check
+from ltdsl.util import limits
 
 
 def study(times, *lines, measure="x"):

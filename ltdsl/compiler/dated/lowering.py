@@ -10,7 +10,6 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from ltdsl import limits
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.dated.reader import Reader, length
 from ltdsl.compiler.findings import refuse
@@ -19,6 +18,7 @@ from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.timeline import COVARIATES, EXITS
 from ltdsl.diagnostics import Label, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 S = TypeVar("S", bound=n.Syntax)
 _AT_ENTRY = m.Cut("opening", once=True)

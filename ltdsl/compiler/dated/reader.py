@@ -4,7 +4,6 @@ import datetime
 from collections.abc import Iterator
 from functools import partial
 
-from ltdsl import limits
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.findings import Findings, refuse, unknown
 from ltdsl.compiler.operators import CONDITIONS, OF_RECORDS, SUMMARIES
@@ -13,6 +12,7 @@ from ltdsl.compiler.timeline import Timeline
 from ltdsl.compiler.values import INVALID, Value
 from ltdsl.diagnostics import Span, SpecError
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 _LENGTHS = {"day": m.Length(days=1), "week": m.Length(days=7), "month": m.Length(months=1), "year": m.Length(months=12)}
 _DATE_FORMS = (

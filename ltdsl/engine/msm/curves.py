@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Rows
 from ltdsl.compiler.program import Msm, Regime
 from ltdsl.compiler.timeline import Variable
 from ltdsl.compiler.worlds import World, whole_world
@@ -17,6 +16,7 @@ from ltdsl.engine.msm.history import HistoryFit
 from ltdsl.engine.msm.working import AT_LIMIT, Working, block, label_of_msm, treatment_labels
 from ltdsl.engine.variance import covariance
 from ltdsl.learners.links import expit
+from ltdsl.util.arrays import Floats, Rows
 
 
 class _Curve(NamedTuple):

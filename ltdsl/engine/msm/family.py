@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers
 from ltdsl.compiler.program import Msm
 from ltdsl.compiler.worlds import whole_world
 from ltdsl.diagnostics import Diagnostic
@@ -25,7 +24,8 @@ from ltdsl.engine.robust import most_freedom
 from ltdsl.engine.support import caution
 from ltdsl.engine.variance import Means, check_mean_zero, combine
 from ltdsl.engine.weights import at_horizons
-from ltdsl.threads import spread
+from ltdsl.util.arrays import Floats, Integers
+from ltdsl.util.threads import spread
 
 
 class Family:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.context import Context
 from ltdsl.engine.msm.weights import HistoryWeights
 from ltdsl.engine.msm.working import Working, block, fit_working, link_of, untold
 from ltdsl.engine.outcomes import outcomes
 from ltdsl.engine.robust import most_freedom, units_of
+from ltdsl.util.arrays import Flags, Floats, Numbers
 
 
 class HistoryFit(NamedTuple):

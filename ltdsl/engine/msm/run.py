@@ -4,7 +4,6 @@ from math import inf
 
 import numpy as np
 
-from ltdsl.arrays import Floats
 from ltdsl.compiler.msms import curve_regimes, weighted_nodes
 from ltdsl.compiler.program import Contrast, Msm, Regime
 from ltdsl.diagnostics import Diagnostic
@@ -17,6 +16,7 @@ from ltdsl.engine.msm.history import fit_history
 from ltdsl.engine.msm.weights import history_weights
 from ltdsl.engine.msm.working import coefficient_rows, treatment_labels
 from ltdsl.engine.support import FEW, MUCH_TRUNCATED
+from ltdsl.util.arrays import Floats
 
 
 def add_msm(analysis: Analysis, msm: Msm) -> None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers
 from ltdsl.learners.links import CERTAIN, Link, softplus
+from ltdsl.util.arrays import Floats, Integers
 
 
 def target_along(link: Link, initial: Floats, response: Floats, weights: Floats, x: Floats, row: Integers) -> Floats:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Floats, Integers
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.program import Msm
 from ltdsl.compiler.timeline import Node
@@ -15,6 +14,7 @@ from ltdsl.engine.denominators import Probabilities, fit_denominators, levels, o
 from ltdsl.engine.interface import Sample
 from ltdsl.engine.support import MUCH_TRUNCATED
 from ltdsl.engine.weights import cap_of
+from ltdsl.util.arrays import Floats, Integers
 
 
 class HistoryWeights(NamedTuple):

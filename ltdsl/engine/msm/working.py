@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.arrays import Flags, Floats, Numbers, Rows
 from ltdsl.compiler.program import Fit, Msm, Program, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.worlds import World
@@ -21,6 +20,7 @@ from ltdsl.learners.basis import independent_basis
 from ltdsl.learners.glm import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
+from ltdsl.util.arrays import Flags, Floats, Numbers, Rows
 
 AT_LIMIT = 1e-6  # under separation, a probability this near 0 or 1 stands for that limit
 

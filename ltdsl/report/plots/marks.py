@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from ltdsl.arrays import Floats
 from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel, logarithmic, whole_numbers
+from ltdsl.util.arrays import Floats
 
 
 def floats(rows: pl.DataFrame, name: str) -> Floats:

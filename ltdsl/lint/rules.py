@@ -1,6 +1,6 @@
 """What each diagnostic code means. The text is the manual's own page, docs/rules/CODE.md."""
 
-from ltdsl.shipped import RULE_PAGES
+from ltdsl.util.shipped import RULE_PAGES
 
 
 def codes() -> list[str]:
@@ -17,7 +17,7 @@ def summary(code: str) -> str:
 
 
 def index() -> str:
-    """docs/rules.md. Write it anew with `python -m ltdsl.rules > docs/rules.md`."""
+    """docs/rules.md. Write it anew with `python -m ltdsl.lint.rules > docs/rules.md`."""
     rows = "".join(f"| [`{code}`](rules/{code}.md) | {summary(code)} |\n" for code in codes())
     return (
         "# Diagnostic codes\n\n"
