@@ -5,7 +5,7 @@ from importlib import import_module
 
 from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.compiler.program import Fit, Program
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Learner
 from ltdsl.learners.one_by_one import OneByOne
 from ltdsl.learners.problem import Method

@@ -14,10 +14,10 @@ from ltdsl.engine.choose import choose
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block, Design
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.multinomial import Multinomial
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Start
 from ltdsl.learners.links import Link, expit
-from ltdsl.learners.multinomial import Multinomial
 from ltdsl.util import limits
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.util.threads import spread

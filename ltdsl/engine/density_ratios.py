@@ -23,7 +23,7 @@ from ltdsl.engine.denominators import choosing, observed, strata
 from ltdsl.engine.draws import Rule
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.links import CERTAIN, Link
 from ltdsl.util.arrays import Floats, Numbers, Rows, count, indices
 

@@ -23,13 +23,13 @@ def ensemble(problem: Problem, members: Mapping[str, Method]) -> Solution:
     weights = _best_weights(problem, validated[:, seen], seen)
     blended = weights @ validated
     risks = [problem.risk(predicted[seen], seen) for predicted in (*validated, blended)]
-    used = [(weight, one) for weight, one in zip(weights, solutions, strict=True) if weight]
-    predictors = [(weight, one.predict) for weight, one in used]
+    used = [(weight, solution) for weight, solution in zip(weights, solutions, strict=True) if weight]
+    predictors = [(weight, solution.predict) for weight, solution in used]
     return Solution(
         lambda x: np.sum([weight * bounded(predict(x), link) for weight, predict in predictors], axis=0),
         blended,
         blend=Blend(list(members), weights[None], np.array([risks])),
-        remarks=tuple(remark for _, one in used for remark in one.remarks),
+        remarks=tuple(remark for _, solution in used for remark in solution.remarks),
     )
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ltdsl.learners.basis import independent_basis
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.basis import independent_basis
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.problem import Problem, Solution, quietly

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.learners.glm import constant_responses
+from ltdsl.learners.glm.regression import constant_responses
 from ltdsl.learners.interface import Blend, Change, Start, Summary, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.matrix import Matrix
@@ -49,7 +49,7 @@ class OneByOne(NamedTuple):
         solved = dict(zip(seen.values(), spread(solution, list(seen.values())), strict=True))
         solutions = [solved[twin] for twin in twins]
 
-        coefficients = _stacked([one.coefficients for one in solutions])
+        coefficients = _stacked([solution.coefficients for solution in solutions])
         unused = np.flatnonzero(np.ptp(x, axis=0) == 0) + 1
         if coefficients is not None:
             unused = np.flatnonzero(np.isnan(coefficients).all(axis=0))
@@ -59,10 +59,10 @@ class OneByOne(NamedTuple):
             constant,
             np.zeros(len(y), bool),
             [] if constant.all() else unused.tolist(),
-            _blend([one.blend for one in solutions]),
-            tuple({remark: None for one in solutions for remark in one.remarks}),
+            _blend([solution.blend for solution in solutions]),
+            tuple({remark: None for solution in solutions for remark in solution.remarks}),
         )
-        return Predictors([one.predict for one in solutions], link, training.centres, summary)
+        return Predictors([solution.predict for solution in solutions], link, training.centres, summary)
 
 
 def _table(design: Floats | Matrix, centres: Floats) -> Floats:

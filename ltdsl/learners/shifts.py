@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.learners.basis import independent_basis
-from ltdsl.learners.glm import Glm, LinearModel
+from ltdsl.learners.glm.basis import independent_basis
+from ltdsl.learners.glm.convergence import ConvergenceCheck
+from ltdsl.learners.glm.logistic import is_large
+from ltdsl.learners.glm.quasi_newton import quasi_newton
+from ltdsl.learners.glm.regression import Glm, LinearModel
+from ltdsl.learners.glm.sums import Piece, Sums
 from ltdsl.learners.interface import Learner, Model, Start, Summary, Training
 from ltdsl.learners.links import expit, expit_of_negated
-from ltdsl.learners.logistic import is_large
 from ltdsl.learners.matrix import Matrix
-from ltdsl.learners.quasi_newton import quasi_newton
-from ltdsl.learners.ruler import Ruler
-from ltdsl.learners.sums import Piece, Sums
 from ltdsl.util.arrays import Floats, Numbers
 
 
@@ -32,7 +32,9 @@ class ShiftClassifier(NamedTuple):
         if is_large(x, shifts) and (basis := independent_basis(x)).mixing is None and column in basis.kept:
             weights = None if training.weights is None else training.weights / training.weights.mean()
             solved = beta[:, basis.kept]
-            unsolved = quasi_newton(_Pairs(basis.x, shifts, weights, basis.kept.index(column)), solved, Ruler(x, basis))
+            unsolved = quasi_newton(
+                _Pairs(basis.x, shifts, weights, basis.kept.index(column)), solved, ConvergenceCheck(x, basis)
+            )
             beta[:, basis.kept], aliased = solved, set(range(x.shape[0])) - set(basis.kept)
         for r in np.flatnonzero(unsolved):
             model = self.learner.fit(_stacked(training, column, shifts[r]))

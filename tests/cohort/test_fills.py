@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 import ltdsl
 from ltdsl.cohort.assemble import assemble
 from ltdsl.engine.interface import Block
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Training
 from ltdsl.learners.links import Link
 

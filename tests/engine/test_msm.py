@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
 import ltdsl
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.regression import Glm
 
 TIMES = (1, 2, 3)
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import ltdsl
+from ltdsl.learners.glm.multinomial import Multinomial
 from ltdsl.learners.interface import Training
 from ltdsl.learners.links import Link
-from ltdsl.learners.multinomial import Multinomial
 
 
 def sample(kind, n=600, seed=1):

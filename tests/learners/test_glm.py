@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from ltdsl.learners.basis import independent_basis
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.basis import independent_basis
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Start, Training
 from ltdsl.learners.links import Link
 

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import ltdsl
+from ltdsl.learners.glm.multinomial import Multinomial
 from ltdsl.learners.interface import Training
 from ltdsl.learners.links import Link
-from ltdsl.learners.multinomial import Multinomial
 from tests.learners.test_glm import draw, fit, oracle
 
 
@@ -65,7 +65,7 @@ def test_separation_is_found_where_one_step_leaps_to_the_limit(people):
 
 @pytest.mark.parametrize("asked", ["estimate on", "msm y ~ a"])
 def test_a_fit_that_does_not_converge_gives_no_number(monkeypatch, asked):
-    monkeypatch.setattr("ltdsl.learners.newton._MOST_STEPS", 1)
+    monkeypatch.setattr("ltdsl.learners.glm.newton._MOST_STEPS", 1)
     table = pl.DataFrame({"a": [0, 1] * 20, "y": [0, 1, 0, 1, 1, 0, 0, 1] * 5})
     with pytest.raises(ltdsl.DataError, match="does not converge"):
         ltdsl.compile(f"decide a\noutcome y: binary\nregime on: a = 1\n{asked}").run(table)

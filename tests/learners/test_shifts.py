@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.shifts import ShiftClassifier

@@ -16,8 +16,8 @@ from ltdsl.engine.contrasts import Row, with_interval
 from ltdsl.engine.interface import Block, Design
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.engine.variance import covariance
-from ltdsl.learners.basis import independent_basis
-from ltdsl.learners.glm import Glm
+from ltdsl.learners.glm.basis import independent_basis
+from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Flags, Floats, Numbers, Rows

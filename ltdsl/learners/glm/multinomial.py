@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.learners.basis import Basis, independent_basis
-from ltdsl.learners.glm import LinearModel
+from ltdsl.learners.glm.basis import Basis, independent_basis
+from ltdsl.learners.glm.convergence import ConvergenceCheck
+from ltdsl.learners.glm.newton import SEPARATED_GAIN, newton
+from ltdsl.learners.glm.regression import LinearModel
 from ltdsl.learners.interface import Change, Start, Summary, Training
 from ltdsl.learners.links import logit
 from ltdsl.learners.matrix import Matrix
-from ltdsl.learners.newton import SEPARATED_GAIN, newton
-from ltdsl.learners.ruler import Ruler
 from ltdsl.util.arrays import Floats, Numbers
 
 
@@ -59,8 +59,8 @@ def _solve(design: Matrix, basis: Basis, y: Numbers, weights: Floats) -> tuple[F
     likelihood, totals = _Likelihood(basis.x.dense, y, weights), y @ weights
     beta = np.zeros((len(y), basis.x.shape[0]))
     beta[:, 0] = np.log(totals / totals[0])
-    ruler, enough = Ruler(design, basis, len(y) - 1), SEPARATED_GAIN / 10 * max(1e-4, weights.min())
-    solved, separated = newton(likelihood, beta[1:].reshape(1, -1), ruler, enough)
+    check, enough = ConvergenceCheck(design, basis, len(y) - 1), SEPARATED_GAIN / 10 * max(1e-4, weights.min())
+    solved, separated = newton(likelihood, beta[1:].reshape(1, -1), check, enough)
     beta[1:] = solved.reshape(len(y) - 1, -1)
     return beta, bool(separated[0])
 

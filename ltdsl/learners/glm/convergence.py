@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.learners.basis import SAMPLE_ROWS, Basis
+from ltdsl.learners.glm.basis import SAMPLE_ROWS, Basis
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Flags, Floats
 
@@ -29,7 +29,7 @@ class _Typical(NamedTuple):
     is_indicator: Flags
 
 
-class Ruler:
+class ConvergenceCheck:
     def __init__(self, design: Matrix, basis: Basis, levels: int = 1) -> None:
         """A multinomial fit has the coefficients of several levels, end to end."""
         self._design, self._basis = design, basis

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ltdsl.learners.glm.convergence import ConvergenceCheck
 from ltdsl.learners.interface import NoConvergenceError
-from ltdsl.learners.ruler import Ruler
 from ltdsl.util.arrays import Flags, Floats
 
 _CONVERGED = 1e-5  # after a full step this short, the error is about its square
@@ -29,11 +29,11 @@ class Likelihood(Protocol):
 
 
 class _Shared:
-    def __init__(self, sums: Likelihood, ruler: Ruler, enough: float) -> None:
-        self.sums, self.ruler, self.enough = sums, ruler, enough
+    def __init__(self, sums: Likelihood, check: ConvergenceCheck, enough: float) -> None:
+        self.sums, self.check, self.enough = sums, check, enough
         # Under separation the Hessian is singular to rounding. This ridge is too weak to slow anything else.
-        identity = np.identity(len(ruler.moments))
-        self._stiffer, self._floor = 1 + 1e-14 * identity, 1e-40 * ruler.moments * identity
+        identity = np.identity(len(check.moments))
+        self._stiffer, self._floor = 1 + 1e-14 * identity, 1e-40 * check.moments * identity
 
     def solve(self, hessian: Floats, gradient: Floats) -> Floats:
         return np.asarray(np.linalg.solve(hessian * self._stiffer + self._floor, gradient[..., None])[..., 0])
@@ -70,7 +70,7 @@ class _Search:
 
     def advance(self, point: _Point) -> bool:
         """Given what was found at the trial, choose the next. False once the trial is the answer."""
-        ruler, people, enough = self.shared.ruler, self.shared.sums.people, self.shared.enough
+        check, people, enough = self.shared.check, self.shared.sums.people, self.shared.enough
         step, size, gain = point[4:]
         # Without a short step to end on, one more is taken after the gain has gone, and checked.
         is_done = size < _CONVERGED or (self.is_spent and gain < enough)
@@ -78,8 +78,8 @@ class _Search:
         if self.best and not point.loss <= self.best.loss * (1 + 1e-12) + 1e-10:
             self._retreat(self.best, point.loss)
             return True
-        is_sure = size < _CONVERGED and (ruler.sees_every_row or gain < _ROUNDING)
-        if is_sure or (is_done and ruler.is_balanced(point.gradient, point.hessian[0, 0])):
+        is_sure = size < _CONVERGED and (check.sees_every_row or gain < _ROUNDING)
+        if is_sure or (is_done and check.is_balanced(point.gradient, point.hessian[0, 0])):
             has_arrived = size < _CONVERGED and gain < 1e-6 * enough
             # Along the last step, μ (1 − μ) averages gain / (people × size²).
             is_level = not has_arrived and gain < 1e-7 * people * size * size
@@ -93,7 +93,7 @@ class _Search:
         # Steps that keep their length are heading for a limit: go there in strides. Each unit divides the gain by e.
         elif gain > enough and (size > 0.6 * self.size if gain < 1 else abs(size / self.size - 1) < 0.15):
             step = min(5, log(gain / enough) + 1) * step
-        self.may_have_leapt |= people * size * size > _LEAP**2 or not ruler.sees_every_row
+        self.may_have_leapt |= people * size * size > _LEAP**2 or not check.sees_every_row
         self.best, self.trial, self.size, self.retreats = point, self.trial + step, size, 0
         return True
 
@@ -117,28 +117,30 @@ class _Search:
     def _is_flat(self, point: _Point) -> bool:
         """Whether some direction has no curvature left. A step may leap so far towards a limit that none follows."""
         try:
-            np.linalg.cholesky(point.hessian - 1e-12 * self.shared.sums.people * self.shared.ruler.moments)
+            np.linalg.cholesky(point.hessian - 1e-12 * self.shared.sums.people * self.shared.check.moments)
         except np.linalg.LinAlgError:
             return True
         return False
 
 
-def newton(sums: Likelihood, start: Floats, ruler: Ruler, enough: float = SEPARATED_GAIN) -> tuple[Floats, Flags]:
+def newton(
+    sums: Likelihood, start: Floats, check: ConvergenceCheck, enough: float = SEPARATED_GAIN
+) -> tuple[Floats, Flags]:
     """The coefficients, and which responses are separated: those go on until their probabilities reach a limit."""
-    shared = _Shared(sums, ruler, enough)
+    shared = _Shared(sums, check, enough)
     active = searches = [_Search(response, shared, beta) for response, beta in enumerate(start)]
     for _ in range(_MOST_STEPS):
         trials = np.array([search.trial for search in active])
         gradient, hessian, losses = sums.everything([search.response for search in active], trials)
         steps = shared.solve(hessian, gradient)
-        sizes, gains = ruler.sizes(steps), np.vecdot(steps, gradient).tolist()
+        sizes, gains = check.sizes(steps), np.vecdot(steps, gradient).tolist()
         points = map(_Point, trials, losses.tolist(), gradient, hessian, steps, sizes, gains)
         active = [search for search, point in zip(active, points, strict=True) if search.advance(point)]
         if not active:
             break
     for search in active:
         best = search.best
-        if not (best and (best.gain < enough or ruler.is_balanced(best.gradient, best.hessian[0, 0]))):
+        if not (best and (best.gain < enough or check.is_balanced(best.gradient, best.hessian[0, 0]))):
             raise NoConvergenceError(f"it does not converge in {_MOST_STEPS} steps")
         search.trial = best.beta
     return np.array([search.trial for search in searches]), np.array([search.is_separated for search in searches])

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.learners.basis import Basis, independent_basis
+from ltdsl.learners.glm.basis import Basis, independent_basis
+from ltdsl.learners.glm.logistic import is_large, solve_logistic
+from ltdsl.learners.glm.sums import rows_per_block
 from ltdsl.learners.interface import Change, NoConvergenceError, Start, Summary, Training
 from ltdsl.learners.links import Link
-from ltdsl.learners.logistic import is_large, solve_logistic
 from ltdsl.learners.matrix import Matrix
-from ltdsl.learners.sums import rows_per_block
 from ltdsl.util.arrays import Flags, Floats, Numbers
 from ltdsl.util.threads import blocks, spread
 

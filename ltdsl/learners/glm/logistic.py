@@ -6,13 +6,13 @@ Each response's coefficients maximise  Σ w (y η − log(1 + exp η)),  η = β
 
 import numpy as np
 
-from ltdsl.learners.basis import Basis
+from ltdsl.learners.glm.basis import Basis
+from ltdsl.learners.glm.convergence import ConvergenceCheck
+from ltdsl.learners.glm.newton import SEPARATED_GAIN, newton
+from ltdsl.learners.glm.quasi_newton import quasi_newton
+from ltdsl.learners.glm.sums import Sums
 from ltdsl.learners.links import logit
 from ltdsl.learners.matrix import Matrix
-from ltdsl.learners.newton import SEPARATED_GAIN, newton
-from ltdsl.learners.quasi_newton import quasi_newton
-from ltdsl.learners.ruler import Ruler
-from ltdsl.learners.sums import Sums
 from ltdsl.util.arrays import Flags, Floats, Numbers
 
 _LARGE = 30_000  # entries in the design and the responses, from which single precision pays
@@ -27,20 +27,20 @@ def solve_logistic(
     design: Matrix, basis: Basis, y: Numbers, weights: Floats | None, start: Floats | None
 ) -> tuple[Floats, Flags]:
     """The coefficients (responses, the basis's columns), and which responses are separated. The intercept is first."""
-    x, ruler = basis.x, Ruler(design, basis)
+    x, check = basis.x, ConvergenceCheck(design, basis)
     weights = None if weights is None else weights / weights.mean()
     enough = SEPARATED_GAIN * (1 if weights is None else max(1e-4, weights.min()))
     with np.errstate(all="ignore"):
         if not is_large(x, y):
-            return newton(Sums(x, y.astype(float), weights), _cold(x, y, weights), ruler, enough)
+            return newton(Sums(x, y.astype(float), weights), _cold(x, y, weights), check, enough)
         beta = _cold(x, y, weights) if start is None else start.copy()
-        unsolved, separated = quasi_newton(Sums(x, y, weights), beta, ruler), np.zeros(len(y), bool)
+        unsolved, separated = quasi_newton(Sums(x, y, weights), beta, check), np.zeros(len(y), bool)
         if unsolved.any():
             sums, begin = Sums(x, y[unsolved], weights), _cold(x, y[unsolved], weights)
             # Go on from where the quick steps stopped, if they gained anything.
             gained = sums.loss(beta[unsolved]) < sums.loss(begin)
             begin[gained] = beta[unsolved][gained]
-            beta[unsolved], separated[unsolved] = newton(sums, begin, ruler, enough)
+            beta[unsolved], separated[unsolved] = newton(sums, begin, check, enough)
     return beta, separated
 
 

@@ -114,7 +114,7 @@ def _everything(responses: list[int], beta: Floats, piece: Piece) -> tuple[Float
     variance, residual = piece.weighted(mu - mu * mu), piece.weighted(y - mu)
     if is_small:
         return residual.dot(x.dense.T), (x.dense * variance[:, None]) @ x.dense.T, loss
-    return x.projected(residual), np.array([x.gram(one) for one in variance]), loss
+    return x.projected(residual), np.array([x.gram(row) for row in variance]), loss
 
 
 def rows_per_block(columns: int, responses: int) -> int:

@@ -8,8 +8,8 @@ from math import inf
 
 import numpy as np
 
-from ltdsl.learners.ruler import Ruler
-from ltdsl.learners.sums import Sums
+from ltdsl.learners.glm.convergence import ConvergenceCheck
+from ltdsl.learners.glm.sums import Sums
 from ltdsl.util.arrays import Flags, Floats
 from ltdsl.util.threads import spread
 
@@ -21,7 +21,7 @@ _ERROR = 1e-7
 _MOST_STEPS = 24
 
 
-def quasi_newton(sums: Sums, beta: Floats, ruler: Ruler) -> Flags:
+def quasi_newton(sums: Sums, beta: Floats, check: ConvergenceCheck) -> Flags:
     """Improves `beta` (responses, columns) in place, and flags the responses that are left unsolved."""
     # Threads that never wait for each other beat those that share each pass, unless the passes are long.
     half = len(beta) // 2 if sums.is_quick else 0
@@ -30,19 +30,19 @@ def quasi_newton(sums: Sums, beta: Floats, ruler: Ruler) -> Flags:
     sums.prepare_single_precision()
 
     def solve(group: range) -> None:
-        search = _Search(sums, group, beta[group.start : group.stop], ruler)
+        search = _Search(sums, group, beta[group.start : group.stop], check)
         with np.errstate(all="ignore"):
             search.descend(list(range(len(group))), is_single=True)
             near = [r for r, size in enumerate(search.size) if size < 1e-3]
             unsolved[[group[r] for r in search.descend(near, is_single=False)]] = False
 
     spread(solve, groups)
-    return unsolved | ruler.may_be_separated(beta)
+    return unsolved | check.may_be_separated(beta)
 
 
 class _Search:
-    def __init__(self, sums: Sums, responses: range, beta: Floats, ruler: Ruler) -> None:
-        self.sums, self.responses, self.beta, self.ruler = sums, responses, beta, ruler
+    def __init__(self, sums: Sums, responses: range, beta: Floats, check: ConvergenceCheck) -> None:
+        self.sums, self.responses, self.beta, self.check = sums, responses, beta, check
         self.step, self.gradient = np.zeros((2, *beta.shape))  # the last of each
         self.inverse = np.zeros((*beta.shape, beta.shape[1]))  # of each response's Hessian
         self.variance = np.zeros(len(beta))  # Σ w μ (1 − μ), when it was taken
@@ -62,7 +62,7 @@ class _Search:
                     self.rate[r] = min(max(ratio, (ratio + self.rate[r]) / 2, 0.02), 1)
                 left = size * self.rate[r]
                 is_near = (left * self.rate[r] < _ERROR or left < _CLOSE) if is_single else left < _ERROR
-                if is_near and (is_single or self.ruler.is_balanced(self.gradient[r], self.variance[r])):
+                if is_near and (is_single or self.check.is_balanced(self.gradient[r], self.variance[r])):
                     arrived.append(r)
                 elif size < 100 and (turn < 5 or self.rate[r] < 0.7):
                     going.append(r)
@@ -91,7 +91,7 @@ class _Search:
                 along[stale] = 0
             inverse += step[:, :, None] * along[:, None]
             step = np.matvec(inverse, gradient)
-        sizes = self.ruler.sizes(step)
+        sizes = self.check.sizes(step)
         if not max(sizes) <= _LONGEST:
             step /= np.maximum(1, np.array(sizes) / _LONGEST)[:, None]
         beta += step
