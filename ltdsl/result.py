@@ -23,6 +23,7 @@ from ltdsl.engine.notes import merged
 from ltdsl.engine.weights import at_horizons
 from ltdsl.report import require_extra
 from ltdsl.result_rows import ENSEMBLE_COLUMNS, REPLICATE_COLUMNS, ensemble_rows, replicate_counts, replicate_rows
+from ltdsl.util.memory import memory_diagnosed
 
 if TYPE_CHECKING:
     from ltdsl.assess.assessment import Assessment
@@ -203,19 +204,26 @@ class Result:
 
         return Plots(self)
 
-    def report(self, path: str | os.PathLike[str], *, suppress: int = 0) -> None:
-        """Write the HTML report. It names no person, and shows no count from 1 to below `suppress`."""
+    @memory_diagnosed()
+    def report(self, path: str | os.PathLike[str], *, suppress: int = 0, force: bool = False) -> None:
+        """Write the HTML report. It names no person, and shows no count below `suppress`.
+
+        Only with `force` does it replace a file that ltdsl did not write.
+        """
         require_extra()
+        from ltdsl.report.disclosure import Disclosure
         from ltdsl.report.export import write_report
 
-        write_report(self, Path(path), suppress)
+        write_report(Disclosure(self, suppress), Path(path), self._origin.paths, force)
 
-    def write(self, folder: str | os.PathLike[str], *, suppress: int = 0) -> None:
+    @memory_diagnosed()
+    def write(self, folder: str | os.PathLike[str], *, suppress: int = 0, force: bool = False) -> None:
         """Write every table and figure and, unless counts are suppressed, each person's weights and influence curve."""
         require_extra()
+        from ltdsl.report.disclosure import Disclosure
         from ltdsl.report.export import write_folder
 
-        write_folder(self, Path(folder), suppress)
+        write_folder(Disclosure(self, suppress), Path(folder), self._origin.paths, force)
 
     @cached_property
     def ensembles(self) -> pl.DataFrame:

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ltdsl.data.input_files import Given, Origin, located
+from ltdsl.data.input_files import Given, Origin, located, named_files
 from ltdsl.diagnostics import Diagnostic, Source, SpecError, has_errors
 from ltdsl.lint.check import check
 from ltdsl.lint.refusals import nothing_to_estimate
 from ltdsl.syntax.files import read_source, with_plain_newlines
+from ltdsl.util.memory import memory_diagnosed
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -64,6 +65,7 @@ class Study:
         """The plan, computed after the data have been checked against the timeline."""
         return self._features(table, tables)[0]
 
+    @memory_diagnosed()
     def _features(self, table: Table, tables: Mapping[str, Table]) -> tuple[pl.DataFrame, list[Diagnostic]]:
         from ltdsl.cohort.assemble import assemble
         from ltdsl.plan.lazy import lazy_plan
@@ -72,6 +74,7 @@ class Study:
         notes = assemble(binding).follow_up.notes
         return lazy_plan(binding).collect(engine="in-memory"), notes
 
+    @memory_diagnosed()
     def audit(self, table: Table = None, **tables: Table) -> Audit:
         """Hold the data against the timeline, and list each decision's predictors.
 
@@ -81,6 +84,7 @@ class Study:
 
         return Audit(self._bind(table, tables))
 
+    @memory_diagnosed()
     def run(
         self, table: Table = None, *, progress: bool = True, executor: Executor | None = None, **tables: Table
     ) -> Result:
@@ -147,7 +151,8 @@ class Study:
         return located(self._program, self._folder, Given([*given.items(), *(tables or {}).items()]))
 
     def _origin(self, table: Table, tables: Mapping[str, Table] | None = None) -> Origin:
-        return Origin(self._folder / Path(self._program.source.name).name, self._tables(table, tables).values())
+        spec = self._folder / Path(self._program.source.name).name
+        return Origin([spec, *named_files(self._program, self._folder)], self._tables(table, tables).values())
 
     def __repr__(self) -> str:
         return f"<Study {self._program.title or self._program.source.name!r}>"

@@ -10,9 +10,17 @@ from typing import Any
 import click
 
 from ltdsl import __version__
+from ltdsl.cli.process import check_stdout, guard_streams, supervise
 from ltdsl.diagnostics import DataError, SpecError
 
 COMMANDS = ("init", "lint", "explain", "features", "audit", "run", "fmt", "rule", "lsp")
+_READING_DATA = ("init", "explain", "features", "audit", "run")
+
+
+def _report(error: SpecError | DataError) -> None:
+    from ltdsl.cli.common import echo_diagnostics
+
+    echo_diagnostics(error.diagnostics, err=True)
 
 
 class _Commands(click.Group):
@@ -21,6 +29,10 @@ class _Commands(click.Group):
             # Searching modules for garbage, on the way in and out, would take an eighth of its time.
             gc.set_threshold(100_000)
             atexit.register(gc.freeze)
+        if not (args or kwargs.get("args")):  # the process is ltdsl's own
+            guard_streams()
+            if set(sys.argv[1:2]) & set(_READING_DATA) and "polars" not in sys.modules:  # whose threads no fork copies
+                supervise(_report)
         return super().__call__(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -30,12 +42,16 @@ class _Commands(click.Group):
         return getattr(import_module(f"ltdsl.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
-        from ltdsl.cli.common import echo_diagnostics
+        from ltdsl.util.memory import memory_diagnosed
 
         try:
-            return super().invoke(ctx)
+            try:
+                with memory_diagnosed(click.ClickException, click.exceptions.Exit):
+                    return super().invoke(ctx)
+            finally:
+                check_stdout()
         except (SpecError, DataError) as error:
-            echo_diagnostics(error.diagnostics, err=True)
+            _report(error)
             ctx.exit(1)
 
 

@@ -34,6 +34,9 @@ data_option = click.option(
     help="The table, in place of the one that the spec names; with a name, a table of dated records.",
 )
 
+force_option = click.option("--force", is_flag=True, help="Replace files that ltdsl did not write, but never an input.")
+
+_MOST_ALIKE = 10
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -45,7 +48,9 @@ def echo_diagnostics(diagnostics: Iterable[Diagnostic], err: bool) -> None:
         alike.setdefault(number if found.severity == "error" else key, []).append(found)
     for first, *others in alike.values():
         head, rest = str(first).split(":", 1)
-        for found in others:
+        for found in others[:_MOST_ALIKE]:
             where = f", line {found.span.line}" if found.span else ""
             rest += f"\n   = also{where}: {printable(found.message)}"
+        if len(others) > _MOST_ALIKE:
+            rest += f"\n   = and {len(others) - _MOST_ALIKE:,} more like it"
         click.echo(click.style(head, fg=_COLOURS[first.severity], bold=True) + f":{rest}\n", err=err)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from ltdsl.cli.common import data_option, echo_diagnostics, spec_argument
+from ltdsl.cli.common import data_option, echo_diagnostics, force_option, spec_argument
 from ltdsl.data.input_files import Given
 from ltdsl.study import load
 
@@ -13,14 +13,19 @@ from ltdsl.study import load
 @click.option(
     "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .csv or .parquet file."
 )
-def features(spec: Path, data: Given, output: Path) -> None:
+@force_option
+def features(spec: Path, data: Given, output: Path, force: bool) -> None:
     """Write the history features: a row for each eligible person and time at risk."""
-    from ltdsl.data.write import write_table
-    from ltdsl.util.saving import check_output
+    from ltdsl.data.write import as_csv
+    from ltdsl.util.saving import Output, check_output, receipt_beside, unwritable
 
     study = load(spec)
-    check_output(output, study._origin(data).paths)
+    inputs = study._origin(data).paths
+    check_output(output, inputs)
+    if (kind := output.suffix.lower()) not in (".csv", ".parquet"):
+        raise unwritable(f"the format of {output} is not known", "end its name with .csv or .parquet")
     table, notes = study._features(data, {})
     echo_diagnostics((found for found in notes if found.severity == "warning"), err=True)
-    write_table(table, output)
+    write = as_csv(table).write_csv if kind == ".csv" else table.write_parquet
+    Output(inputs, force, receipt_beside(output)).save({output: write})
     click.echo(f"Wrote {table.height:,} rows and {table.width:,} columns to {output}", err=True)

@@ -1,5 +1,4 @@
 from pathlib import Path
-from shutil import copymode
 
 import click
 
@@ -21,7 +20,7 @@ def fmt(specs: tuple[Path, ...], check: bool) -> None:
             new = formatted(with_plain_newlines(str(spec), old)).replace("\n", "\r\n" if "\r\n" in old else "\n")
             if new != old:
                 if not check:
-                    _rewrite(spec.resolve(), new)
+                    _rewrite(spec, new)
                 click.echo(f"{'Would reformat' if check else 'Reformatted'} {spec}")
                 failed |= check
         except (SpecError, DataError) as error:
@@ -36,4 +35,3 @@ def _rewrite(spec: Path, text: str) -> None:
 
     with replacing(spec) as partial:
         partial.write_bytes(text.encode())
-        copymode(spec, partial)

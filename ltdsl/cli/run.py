@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from ltdsl.cli.common import data_option, echo_diagnostics, spec_argument
+from ltdsl.cli.common import data_option, echo_diagnostics, force_option, spec_argument
 from ltdsl.compiler.findings import Findings
 from ltdsl.compiler.settings import as_statements, read_settings
 from ltdsl.data.input_files import Given
+from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.study import load
 
 
@@ -21,16 +22,19 @@ def _settings(context: click.Context, option: click.Parameter, given: tuple[str,
     return settings
 
 
-def _check_outputs(report: Path | None, inputs: list[Path]) -> None:
+def _check_outputs(report: Path | None, folder: Path | None, inputs: list[Path], force: bool, suppress: int) -> None:
     """Before the run, which may be long."""
     from ltdsl.report import require_extra
-    from ltdsl.util.saving import check_output
 
     require_extra()
+    from ltdsl.report.export import check_folder, check_report
+
     if report:
-        check_output(report, inputs)
-        if not report.parent.is_dir():
+        check_report(report, inputs, force)
+        if not report.parent.is_dir() and report.parent != folder:
             raise click.BadParameter(f"there is no folder {report.parent}", param_hint="--report")
+    if folder:
+        check_folder(folder, inputs, force, suppress)
 
 
 def _cluster(scheduler: str | None) -> AbstractContextManager[Any]:
@@ -59,6 +63,7 @@ def _cluster(scheduler: str | None) -> AbstractContextManager[Any]:
     "--output", type=click.Path(file_okay=False, path_type=Path), help="Write every table and figure into this folder."
 )
 @click.option("--suppress", type=click.IntRange(0), default=0, metavar="N", help="Hide counts below N in those files.")
+@force_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run folds and bootstrap replicates on this Dask cluster.")
 def run(
     spec: Path,
@@ -69,6 +74,7 @@ def run(
     report: Path | None,
     output: Path | None,
     suppress: int,
+    force: bool,
 ) -> None:
     """Estimate what the spec asks for."""
     if suppress and not (report or output):
@@ -76,7 +82,7 @@ def run(
     study = load(spec, settings)
     study._check_runnable()
     if report or output:
-        _check_outputs(report, study._origin(data).paths)
+        _check_outputs(report, output, study._origin(data).paths, force, suppress)
     # Lint's notes are advice on the spec, and stay with `ltdsl lint`.
     echo_diagnostics((found for found in study.diagnostics if found.severity == "warning"), err=True)
     with _cluster(scheduler) as executor:
@@ -95,7 +101,13 @@ def run(
     concerns = result.assess.warnings if report or output else result.assess.quick_warnings
     click.echo("\n" * bool(concerns), nl=False, err=True)
     echo_diagnostics((found._replace(span=None) for found in concerns), err=True)
-    for path, write in ((report, result.report), (output, result.write)):
-        if path:
-            write(path, suppress=suppress)
-            click.echo(f"Wrote {path}", err=True)
+    failures: list[Diagnostic] = []  # one output's is no reason to lose the other
+    for path, write in ((output, result.write), (report, result.report)):
+        try:
+            if path:
+                write(path, suppress=suppress, force=force)
+                click.echo(f"Wrote {path}", err=True)
+        except DataError as error:
+            failures += error.diagnostics
+    if failures:
+        raise DataError(*failures)

@@ -14,7 +14,6 @@ import numpy as np
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
-from ltdsl.cohort.room import check_room
 from ltdsl.compiler.timeline import before
 from ltdsl.compiler.values import ABSENT
 from ltdsl.compiler.worlds import World
@@ -22,6 +21,7 @@ from ltdsl.engine.interface import Block
 from ltdsl.learners.interface import Change, Summary
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats, Numbers, Rows, constant, count
+from ltdsl.util.memory import check_memory
 from ltdsl.util.threads import blocks as split
 from ltdsl.util.threads import spread
 
@@ -181,7 +181,7 @@ def _plan(terms: dict[frozenset[Input], _Term], rows: int, first: Block) -> tupl
 
     crossed = {t: [choices(one, t) for one in t] for t in terms.values() if len(t) > 1 or t[0].encoding is not None}
     widths = {":".join(one.label for one in term): prod(map(len, each)) for term, each in crossed.items()}
-    check_room(widths, len(terms) - len(crossed), rows, first.subject, first.fit.span)
+    check_memory(widths, len(terms) - len(crossed), rows, first.subject, first.fit.span)
     names: list[str] = []
     plan: list[Column] = []
     for term in terms.values():

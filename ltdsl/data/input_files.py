@@ -43,16 +43,22 @@ def located(program: Program, folder: Path, given: Given) -> dict[n.Table | None
     return found
 
 
+def named_files(program: Program, folder: Path) -> list[Path]:
+    """Every file that the spec names, though another may take its place or no line read it."""
+    lines = program.records.tables.values() if program.records else ()
+    return [folder / path for path in (program.layout.path, *(line.path for line in lines)) if path]
+
+
 def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else None
 
 
 class Origin:
-    def __init__(self, spec: Path | None = None, tables: Iterable[object] = ()) -> None:
+    def __init__(self, named: Iterable[Path] = (), tables: Iterable[object] = ()) -> None:
         files = [Path(table).absolute() if isinstance(table, str | os.PathLike) else None for table in tables]
         self._stamps = {path: _stamp(path) for path in files if path}
         self._all_files = all(files)
-        self.paths = [*([spec.absolute()] if spec else []), *self._stamps]
+        self.paths = [*(path.absolute() for path in named), *self._stamps]
 
     def unchanged_files(self) -> list[Path]:
         """The tables' files; none, unless every table is a file that is still as it was read."""

@@ -2,73 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from statistics import median
 
 import polars as pl
 
-from ltdsl.data.errors import refuse
+from ltdsl.assess.assessment import Assessment
 from ltdsl.data.write import as_csv
 from ltdsl.report.disclosure import SMALL, Disclosure
 from ltdsl.report.page import findings, render
 from ltdsl.report.plots import FIGURES, panels
 from ltdsl.report.plots.layout import as_svg, compose
-from ltdsl.util.saving import check_output, replacing
+from ltdsl.util.saving import FORCE, RECEIPT, Output, Writer, unwritable
 
-if TYPE_CHECKING:
-    from ltdsl.result import Result
-
-_OWN_TABLES = ("estimates", "followers", "ensembles")
+_TABLES = ("estimates", "followers", "ensembles", *Assessment.names())
 _TOO_TELLING = ("coefficients", "replicates")  # to be suppressed: a rare level's coefficient gives its outcomes away
+_PEOPLE = ("weights", "influence", "influential")
+_UNSUPPRESSED = (*(f"people/{name}.parquet" for name in _PEOPLE), *(f"tables/{name}.csv" for name in _TOO_TELLING))
+_SELDOM_DRAWN = ("each_regime", "terms", "variants")
+# How a report without a seal begins and ends, as version 0.1.0 wrote it.
+_UNSEALED = re.compile(
+    rb'(?s)<!doctype html>\s<html lang="en">.{,300}href="data:,">\s+<title>'
+    rb".*<dt>Versions</dt><dd>ltdsl 0\.1\.0, .*</html>"
+)
 
 
-def write_report(result: Result, path: Path, suppress: int) -> None:
-    check_output(path, result._origin.paths)
-    page = render(Disclosure(result, suppress))
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+def _seal(page: bytes) -> bytes:
+    """A report's last line. It needs no receipt, as it is often moved."""
+    return f"\n<!-- written by ltdsl, SHA-256 {hashlib.sha256(page).hexdigest()} -->\n".encode()
 
 
-def write_folder(result: Result, folder: Path, suppress: int) -> None:
-    """No file takes its place until all are complete."""
-    shown = Disclosure(result, suppress)
-    for name in ("people", *(f"tables/{table}.csv" for table in _TOO_TELLING)) if shown.threshold else ():
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        page = file.read(2**26).replace(b"\r\n", b"\n")
+    end = -len(_seal(b""))
+    return page[end:] == _seal(page[:end]) or bool(_UNSEALED.fullmatch(page))
+
+
+def check_report(path: Path, inputs: Iterable[Path], force: bool) -> Output:
+    output = Output(inputs, force, recognise=_is_report)
+    output.check(path)
+    return output
+
+
+def write_report(shown: Disclosure, path: Path, inputs: Iterable[Path], force: bool) -> None:
+    output = check_report(path, inputs, force)
+    page = render(shown).replace("\r\n", "\n").encode()
+    output.save({path: lambda file: file.write(page + _seal(page))})
+
+
+def _written_together(folder: Path, path: Path) -> bool:
+    """Version 0.1.0 left no receipt, but wrote all its files at once, and only then gave any of them its name."""
+    some = ("estimates", "followers", "ensembles", "concerns", "final_targeting", "overlap_drivers", "put_back")
+    tables = [folder / f"tables/{name}.csv" for name in some]
+    if not all(map(Path.is_file, tables)):
+        return False
+    written, named = median(t.stat().st_mtime for t in tables), min(t.stat().st_ctime for t in tables)
+    return written - 5 <= path.stat().st_mtime <= min(written + (600 if path.suffix == ".parquet" else 5), named)
+
+
+def check_folder(folder: Path, inputs: Iterable[Path], force: bool, suppress: int) -> Output:
+    """As far as can be told before the run, which may be long."""
+    output = Output(inputs, force, folder / RECEIPT, lambda path: _written_together(folder, path))
+    for name in _UNSUPPRESSED if suppress > 1 and not force else ():
         if (folder / name).exists():
-            held = "people's rows" if name == "people" else "unsuppressed numbers"
+            held = "people's rows" if name.startswith("people") else "unsuppressed numbers"
             message = f"{folder / name} holds {held} from an earlier run, which would stay beside suppressed tables"
-            raise refuse("unwritable", message, None, "remove it, or choose another folder")
-    contents = {folder / name: content for name, content in _contents(shown)}
-    for path in contents:
-        check_output(path, result._origin.paths)
-    with ExitStack() as finishing:
-        for path, content in contents.items():
-            if content is None:
-                continue
-            partial = finishing.enter_context(replacing(path))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, str):
-                partial.write_text(content, encoding="utf-8")
-            elif path.suffix == ".csv":
-                as_csv(content).write_csv(partial)
-            else:
-                content.write_parquet(partial)
+            raise unwritable(message, f"choose another folder, or remove them with {FORCE}")
+    figures = (f"figures/{name}.svg" for name in FIGURES if name not in _SELDOM_DRAWN)
+    for name in (*(f"tables/{name}.csv" for name in _TABLES), *_UNSUPPRESSED, *figures):
+        output.check(folder / name)
+    return output
+
+
+def write_folder(shown: Disclosure, folder: Path, inputs: Iterable[Path], force: bool) -> None:
+    output = check_folder(folder, inputs, force, shown.threshold)
+    writers = {folder / name: _writer(name, content) for name, content in _contents(shown)}
     # An earlier run's file would pass for one of this study's.
-    for path in (path for path, content in contents.items() if content is None):
-        path.unlink(missing_ok=True)
+    outdated = [
+        path
+        for name in (*(f"figures/{name}.svg" for name in FIGURES), *_UNSUPPRESSED)
+        if (path := folder / name) not in writers
+        if output.is_own(path) or (shown.threshold and name in _UNSUPPRESSED and force)
+    ]
+    output.save(writers, outdated, makes_folders=True)
+    if any(path.parent.name == "people" for path in outdated):
+        with suppress(OSError):
+            (folder / "people").rmdir()  # if it is empty
 
 
-def _contents(shown: Disclosure) -> Iterator[tuple[str, pl.DataFrame | str | None]]:
-    """None where this study has nothing for a file."""
+def _writer(name: str, content: pl.DataFrame | str) -> Writer:
+    if isinstance(content, str):
+        return lambda file: file.write(content.encode())
+    return as_csv(content).write_csv if name.endswith(".csv") else content.write_parquet
+
+
+def _contents(shown: Disclosure) -> Iterator[tuple[str, pl.DataFrame | str]]:
     result = shown.result
-    for name in (*_OWN_TABLES, *_TOO_TELLING * (not shown.threshold), *result.assess.names()):
+    for name in (*_TABLES, *_TOO_TELLING * (not shown.threshold)):
         yield f"tables/{name}.csv", _concerns(shown) if name == "concerns" else _spelled_out(shown, shown[name])
     for name in FIGURES:
-        yield f"figures/{name}.svg", as_svg(compose(drawn)) if (drawn := panels(shown, name)) else None
+        if drawn := panels(shown, name):
+            yield f"figures/{name}.svg", as_svg(compose(drawn))
     if not shown.threshold:
-        people = {"weights": result.weights, "influence": result.influence, "influential": result.assess.influential}
-        yield from ((f"people/{name}.parquet", table if table.width else None) for name, table in people.items())
+        people = zip(_PEOPLE, (result.weights, result.influence, result.assess.influential), strict=True)
+        yield from ((f"people/{name}.parquet", table) for name, table in people if table.width)
 
 
 def _concerns(shown: Disclosure) -> pl.DataFrame:

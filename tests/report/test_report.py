@@ -148,18 +148,6 @@ def test_suppressed_tables_are_not_written_beside_peoples_rows(written, folder, 
         result.write(folder / "out", suppress=11)
 
 
-def test_nothing_of_an_earlier_run_stays_in_the_folder(result, tmp_path, monkeypatch):
-    monkeypatch.setattr("ltdsl.report.export.compose", lambda panels: Figure())
-    stale = [tmp_path / "figures/variants.svg", tmp_path / "tables/coefficients.csv"]
-    for path in stale:
-        path.parent.mkdir()
-        path.touch()
-    with pytest.raises(ltdsl.DataError, match="unsuppressed numbers"):
-        result.write(tmp_path, suppress=11)
-    result.write(tmp_path)
-    assert not stale[0].exists()
-
-
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(name=st.text(), count=st.integers(1, 10))
 def test_any_id_and_any_small_count_leave_a_message(result, name, count):

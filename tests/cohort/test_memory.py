@@ -38,7 +38,9 @@ def test_too_many_columns(formula, said):
         run(formula)
 
 
-def test_more_than_the_machines_memory(monkeypatch):
-    monkeypatch.setattr("ltdsl.cohort.room.machine_memory", lambda: 1e6)
-    with pytest.raises(ltdsl.DataError, match="`site` alone has 99"):
+def test_more_than_the_process_may_use(monkeypatch):
+    monkeypatch.setattr("ltdsl.util.memory.container_limit", lambda: 2e6)
+    with pytest.raises(
+        ltdsl.DataError, match=r"`site` alone has 99.*12 MB of memory, and its container or job allows 2 MB"
+    ):
         run("site")
