@@ -219,7 +219,7 @@ class Watched:
 
     def _beyond_data(self, update: Update, people: Integers) -> Flags:
         task, design, _ = update.shares[0].regression
-        change = design.under(self._pass.worlds[self._pass.batch.regimes.index(update.regime)][update.step])
+        change = design.under(self._pass.interventions[self._pass.batch.regimes.index(update.regime)][update.step])
         beyond = np.zeros(len(people), bool)
         for column, values in zip(change.columns, change.values, strict=True):
             beyond |= _outside(values[people], design.matrix[column][task.fitted])

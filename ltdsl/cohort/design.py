@@ -14,9 +14,9 @@ import numpy as np
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
+from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.timeline import before
 from ltdsl.compiler.values import ABSENT
-from ltdsl.compiler.worlds import World
 from ltdsl.engine.interface import Block
 from ltdsl.learners.interface import Change, Summary
 from ltdsl.learners.matrix import Matrix
@@ -108,12 +108,12 @@ class Design:
         part.unseen = self.unseen & {one.label for one in part._inputs}
         return part
 
-    def under(self, world: World) -> Change:
-        """The columns that differ in a world where decisions are set, with the fit's own encodings."""
+    def under(self, intervention: Intervention) -> Change:
+        """The columns that differ under an intervention, with the fit's own encodings."""
         changed = {
-            one: Input(one.label, one.factors, one.encoding, one.fill).read(self._cohort, self._blocks, world)
+            one: Input(one.label, one.factors, one.encoding, one.fill).read(self._cohort, self._blocks, intervention)
             for one in self._inputs
-            if one.nodes & world.nodes
+            if one.nodes & intervention.nodes
         }
         self.unseen |= {one.label for one in changed.values() if one.has_unseen_level()}
         columns = {
@@ -132,11 +132,13 @@ class Design:
                 values.append(np.subtract(_product(column), self.centres[number], dtype=float))
         return Change(list(columns), values)
 
-    def at(self, block: Block, world: World) -> tuple[Floats, set[str]]:
-        """The centred columns for other rows, at the node of one of its blocks, in a world where decisions are set."""
+    def at(self, block: Block, intervention: Intervention) -> tuple[Floats, set[str]]:
+        """The centred columns for other rows, at the node of one of its blocks, under an intervention."""
         number = [own.fit.node for own in self._blocks].index(block.fit.node)
         inputs = {
-            one: Input(one.label, {0: one.factors[number]}, one.encoding, one.fill).read(self._cohort, [block], world)
+            one: Input(one.label, {0: one.factors[number]}, one.encoding, one.fill).read(
+                self._cohort, [block], intervention
+            )
             for one in self._inputs
             if number in one.factors
         }

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ltdsl.cohort.encodings import Encoding, Levels, NaturalSpline, Polynomial
+from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.terms import Factor
-from ltdsl.compiler.worlds import World
 from ltdsl.data.errors import refuse
 from ltdsl.engine.interface import Block
 from ltdsl.util import limits
@@ -37,12 +37,12 @@ class Input:
         self.fill = fill  # the median, of a covariate that can be void
         self.nodes = 0  # those that it reads, as bits
 
-    def read(self, cohort: Cohort, blocks: Sequence[Block], world: World | None = None) -> Input:
+    def read(self, cohort: Cohort, blocks: Sequence[Block], intervention: Intervention | None = None) -> Input:
         if len(blocks) == 1:
-            self.numbers, self.void = _read(cohort, self.factors[0], blocks[0], world)
+            self.numbers, self.void = _read(cohort, self.factors[0], blocks[0], intervention)
             return self
         pieces = [
-            _read(cohort, self.factors[number], block, world)
+            _read(cohort, self.factors[number], block, intervention)
             if number in self.factors
             else (np.zeros(count(block.rows), np.int8), np.ones(count(block.rows), bool))
             for number, block in enumerate(blocks)
@@ -119,13 +119,15 @@ def is_on_scale(numbers: Numbers) -> bool:
     return bool(largest == 0 or 1 / limits.MAGNITUDE <= largest <= limits.MAGNITUDE)
 
 
-def _read(cohort: Cohort, factor: Factor, block: Block, world: World | None) -> tuple[Numbers, Flags | None]:
-    value = world.of(factor.value) if world else factor.value
+def _read(
+    cohort: Cohort, factor: Factor, block: Block, intervention: Intervention | None
+) -> tuple[Numbers, Flags | None]:
+    value = intervention.of(factor.value) if intervention else factor.value
     array, finite = cohort.array(value)
     numbers, void = array[block.rows], None
     if not finite:
         if factor.gap:
-            void = cohort.array(world.of(factor.gap) if world else factor.gap)[0][block.rows] == 1
+            void = cohort.array(intervention.of(factor.gap) if intervention else factor.gap)[0][block.rows] == 1
             numbers = np.where(void, 0, numbers)
         if not (usable := np.isfinite(numbers)).all():
             people = indices(block.rows)[np.flatnonzero(~usable)]

@@ -115,10 +115,10 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
 
 
 def _resolver(spec: Spec, timeline: Timeline, groups: Groups) -> Resolver:
-    features = spec.named(n.Feature, lambda feature: feature.name.name)
+    features = spec.named(n.FeatureLine, lambda feature: feature.name.name)
     taken = {name: variable.span for name, variable in timeline.variables.items()}
     taken |= {block.name.name: block.name.span for block in spec.all(n.Each)}
-    for name in [*(feature.name for feature in features.values()), *(group.name for group in spec.all(n.Group))]:
+    for name in [*(feature.name for feature in features.values()), *(group.name for group in spec.all(n.GroupLine))]:
         if (first := taken.setdefault(name.name, name.span)) != name.span:
             spec.findings.add(duplicate(f"`{name.name}`", name.span, first))
     resolver = Resolver(timeline, features, groups, spec.findings)

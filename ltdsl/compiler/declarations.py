@@ -25,7 +25,7 @@ Groups = dict[str, tuple[n.Name, ...]]
 def read_groups(spec: Spec) -> Groups:
     """Each group's members, with earlier groups written out."""
     groups: Groups = {}
-    for name, group in spec.named(n.Group, lambda group: group.name.name).items():
+    for name, group in spec.named(n.GroupLine, lambda group: group.name.name).items():
         spec.findings.spend(sum(len(groups.get(listed.name, ())) for listed in group.members), group.span)
         members = (member for listed in group.members for member in groups.get(listed.name, (listed,)))
         groups[name] = tuple({member.name: member for member in members}.values())
@@ -138,7 +138,7 @@ def _check_clauses(variable: Variable, timeline: Timeline, names: int) -> None:
 def _implied(spec: Spec, timeline: Timeline) -> list[Variable]:
     """A column that is named but not declared is known from the start, and enters no model by itself."""
     initial = {v.item.initially: v.kind for v in timeline.variables.values() if isinstance(v.item.initially, n.Name)}
-    features = {feature.name.name for feature in spec.all(n.Feature)}
+    features = {feature.name.name for feature in spec.all(n.FeatureLine)}
     implied = []
     for name in [*spec.implied, *(unit.name for unit in spec.all(n.Unit)), *initial]:
         if name.name not in timeline.variables and name.name not in features:

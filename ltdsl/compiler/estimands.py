@@ -51,7 +51,7 @@ def _listed(
 def read_contrasts(spec: Spec, availability: Availability, regimes: dict[str, Regime]) -> list[Contrast]:
     resolver, timeline = availability.resolver, availability.resolver.timeline
     contrasts = []
-    for line in spec.all(n.Estimate):
+    for line in spec.all(n.EstimateLine):
         by = tuple(at_entry(availability, expression, "`estimate … by`") for expression in line.by)
         compared, references = (_listed(spec, resolver, regimes, side) for side in (line.regimes, line.references))
         with spec.findings.collect():
@@ -71,7 +71,7 @@ def read_contrasts(spec: Spec, availability: Availability, regimes: dict[str, Re
 
 def read_msms(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], numerators: list[Denominator]) -> list[Msm]:
     msms = []
-    for line in spec.all(n.Msm):
+    for line in spec.all(n.MsmLine):
         with spec.findings.collect():
             msms.append(_msm(spec, formulas, regimes, line))
             if not line.over:
@@ -79,7 +79,7 @@ def read_msms(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], numera
     return msms
 
 
-def _msm(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], line: n.Msm) -> Msm:
+def _msm(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], line: n.MsmLine) -> Msm:
     timeline = formulas.resolver.timeline
     match line.response:
         case n.Name() as name:

@@ -60,7 +60,7 @@ class Learners:
             with spec.findings.collect():
                 self.named[name] = LearnerChoice("estimator", name=name, estimator=estimator)
                 _check_estimator(name, estimator)
-        statements = spec.named(n.Learner, lambda learner: learner.name.name)
+        statements = spec.named(n.LearnerLine, lambda learner: learner.name.name)
         self._later = set(statements)
         for name, statement in statements.items():
             with spec.findings.collect():
@@ -69,7 +69,7 @@ class Learners:
                 finally:
                     self.named.setdefault(name, LearnerChoice(name=name))
 
-    def _define(self, name: str, statement: n.Learner) -> LearnerChoice:
+    def _define(self, name: str, statement: n.LearnerLine) -> LearnerChoice:
         written, span = statement.definition, statement.name.span
         if name in BUILT_IN:
             raise refuse("learner", f"`{name}` is a built-in learner", span, f"give yours another name, as `my_{name}`")

@@ -47,14 +47,14 @@ class Models:
         self.spec, self.formulas = spec, formulas
         self.timeline = formulas.resolver.timeline
         self._learners = learners
-        self._general: dict[Variable, n.Model] = {}
+        self._general: dict[Variable, n.ModelLine] = {}
         # Overrides, by the response, then the node; or by the time, for `model y at 3`.
-        self._single: dict[tuple[Variable, Node | int], n.Model] = {}
-        for model in spec.all(n.Model):
+        self._single: dict[tuple[Variable, Node | int], n.ModelLine] = {}
+        for model in spec.all(n.ModelLine):
             with spec.findings.collect():
                 self._register(model)
 
-    def _register(self, model: n.Model) -> None:
+    def _register(self, model: n.ModelLine) -> None:
         timeline, wanted = self.timeline, "a decision, a censoring line or the outcome"
         variable = declared(timeline, model.name, (*INTERVENTIONS, *OUTCOMES), "model", wanted)
         places: Iterable[Node | int] = ()
@@ -76,7 +76,7 @@ class Models:
                 hint = "keep one, or give them different times with `at`"
                 raise duplicate(f"this model for `{variable.name}`", model.name.span, first.name.span, hint)
 
-    def override(self, variable: Variable, *places: Node | int) -> n.Model | None:
+    def override(self, variable: Variable, *places: Node | int) -> n.ModelLine | None:
         found = [self._single[variable, place] for place in places if (variable, place) in self._single]
         rivals = [model for model in found if model.after and model is not found[0]]
         if rivals:
@@ -84,10 +84,10 @@ class Models:
             self.spec.findings.add(duplicate(what, rivals[0].name.span, found[0].name.span, hint))
         return found[0] if found else None
 
-    def general(self, variable: Variable) -> n.Model | None:
+    def general(self, variable: Variable) -> n.ModelLine | None:
         return self._general.get(variable)
 
-    def learner(self, model: n.Model | None) -> LearnerChoice:
+    def learner(self, model: n.ModelLine | None) -> LearnerChoice:
         with self.spec.findings.collect():
             choice = self._learners.choose(model.using if model else None)
             outcome = self.timeline.outcome
@@ -96,7 +96,7 @@ class Models:
             return choice
         return LearnerChoice()
 
-    def formula(self, variable: Variable, model: n.Model | None) -> n.Formula:
+    def formula(self, variable: Variable, model: n.ModelLine | None) -> n.Formula:
         if model:
             return model.formula
         every_time = n.Constant(variable.span, float("inf"))
@@ -140,7 +140,7 @@ class Models:
         known = {fit.node: fit.known for pool in denominators for fit in pool}
         decisions = timeline.bits_where(lambda variable: variable.role == "decide")
         advice = "a numerator may use earlier decisions, and covariates known before the first decision"
-        for line in self.spec.named(n.Numerator, lambda line: f"numerator {line.name.name}").values():
+        for line in self.spec.named(n.NumeratorLine, lambda line: f"numerator {line.name.name}").values():
             with self.spec.findings.collect():
                 variable = declared(timeline, line.name, INTERVENTIONS, "model", "a decision or a censoring line")
                 for node in variable.nodes:

@@ -1,9 +1,9 @@
 """What an `msm` line needs from the timeline: the nodes that it weights, and the regimes that it speaks of."""
 
+from ltdsl.compiler.interventions import whole_intervention
 from ltdsl.compiler.program import Msm, Named, Program, Regime
 from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import EXITS, INTERVENTIONS, Node, before
-from ltdsl.compiler.worlds import whole_world
 
 
 def weighted_nodes(program: Program, msm: Msm) -> list[Node]:
@@ -23,13 +23,13 @@ def weighted_nodes(program: Program, msm: Msm) -> list[Node]:
 
 def not_from_the_start(program: Program, msm: Msm, regime: Regime) -> int:
     """The nodes that the terms read under a regime, and that not everyone has."""
-    timeline, world = program.timeline, whole_world(program, regime)
+    timeline, intervention = program.timeline, whole_intervention(program, regime)
     start = min(timeline.where(*INTERVENTIONS, *EXITS)).position
     inputs = 0
     for horizon in timeline.outcome.nodes:
         for term in msm.terms[regime if msm.over else None, horizon]:
             for factor in term:
-                inputs |= world.of(factor.value).inputs
+                inputs |= intervention.of(factor.value).inputs
     return inputs & ~before(start)
 
 

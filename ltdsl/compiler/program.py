@@ -9,10 +9,10 @@ from typing import NamedTuple
 from ltdsl.compiler.availability import Leak
 from ltdsl.compiler.dated.model import Records
 from ltdsl.compiler.learners import LearnerChoice
-from ltdsl.compiler.lotteries import Lottery
 from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.settings import Settings
 from ltdsl.compiler.sources import Sources
+from ltdsl.compiler.stochastic import StochasticRule
 from ltdsl.compiler.terms import Term, inputs_of
 from ltdsl.compiler.timeline import Node, Timeline, Variable
 from ltdsl.compiler.values import Value, Values
@@ -47,7 +47,7 @@ class Fit:
     variable: Variable  # the response
     node: Node
     terms: tuple[Term, ...]
-    statement: n.Model | n.Numerator | None  # None is the default, `history`
+    statement: n.ModelLine | n.NumeratorLine | None  # None is the default, `history`
     learner: LearnerChoice = LearnerChoice()  # noqa: RUF009
     by: tuple[Named, ...] = ()
     known: tuple[Certainty, ...] = ()
@@ -86,7 +86,7 @@ class Regime:
     parameters: tuple[tuple[str, float | str], ...]
     rules: dict[Node, Named]  # a decision without a rule takes its natural course
     span: Span
-    lotteries: dict[Node, Lottery] = field(default_factory=dict)  # the rules that read `natural` or draw
+    stochastic: dict[Node, StochasticRule] = field(default_factory=dict)  # the rules that read `natural` or draw
 
     def is_fixed(self, node: Node) -> bool:
         """Whether the history alone decides what the regime does at a decision or censoring node."""
@@ -104,7 +104,7 @@ class Contrast(NamedTuple):
 
 
 class Msm(NamedTuple):
-    statement: n.Msm
+    statement: n.MsmLine
     hazard: bool
     over: tuple[Regime, ...]  # empty for a model of the observed history
     terms: dict[tuple[Regime | None, Node], tuple[Term, ...]]  # at each horizon
@@ -113,10 +113,10 @@ class Msm(NamedTuple):
     def inputs(self) -> int:
         return inputs_of(tuple(term for terms in self.terms.values() for term in terms))
 
-    def as_model(self, response: Variable) -> n.Model:
+    def as_model(self, response: Variable) -> n.ModelLine:
         """The line as a `model` statement, which is what a fit points at."""
         line = self.statement
-        return n.Model(line.span, n.Name(line.response.span, response.name), line.formula)
+        return n.ModelLine(line.span, n.Name(line.response.span, response.name), line.formula)
 
 
 class Assumption(NamedTuple):

@@ -7,11 +7,11 @@ from math import prod
 from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.findings import TooLargeError, duplicate, refuse, unknown
 from ltdsl.compiler.grid import listed
-from ltdsl.compiler.lotteries import lottery
 from ltdsl.compiler.models import declared
 from ltdsl.compiler.program import Named, Regime
 from ltdsl.compiler.resolver import Resolver, Scope
 from ltdsl.compiler.spec import Spec
+from ltdsl.compiler.stochastic import as_stochastic
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.values import Value, Values
 from ltdsl.diagnostics import listing, literal
@@ -23,7 +23,7 @@ def read_regimes(spec: Spec, availability: Availability) -> dict[str, Regime]:
     regimes: dict[str, Regime] = {}
     resolver = availability.resolver
     decisions = len(resolver.timeline.where("decide"))
-    for family, statement in spec.named(n.Regime, lambda regime: regime.name.name).items():
+    for family, statement in spec.named(n.RegimeLine, lambda regime: regime.name.name).items():
         rules = _rules(spec, resolver, statement)
         choices: dict[str, list[float | str]] = {}
         for name, values in statement.parameters:
@@ -51,7 +51,7 @@ def _member_name(family: str, chosen: tuple[object, ...]) -> str:
     return f"{family}({', '.join(map(literal, chosen))})" if chosen else family
 
 
-def _rules(spec: Spec, resolver: Resolver, statement: n.Regime) -> dict[Variable, n.Expression]:
+def _rules(spec: Spec, resolver: Resolver, statement: n.RegimeLine) -> dict[Variable, n.Expression]:
     rules: dict[Variable, n.Expression] = {}
     for name, expression in statement.rules:
         with spec.findings.collect():
@@ -72,7 +72,7 @@ def _add_rule(availability: Availability, regime: Regime, node: Node, rule: n.Ex
     with availability.resolver.findings.collect():
         _check_fits(value, node, rule)
         if value.chance and value.op != "natural":
-            regime.lotteries[node] = lottery(availability.resolver.values, value, rule.span)
+            regime.stochastic[node] = as_stochastic(availability.resolver.values, value, rule.span)
     if value.op != "natural":
         regime.rules[node] = Named(rule.span.text, value, rule)
 

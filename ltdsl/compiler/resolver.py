@@ -42,7 +42,9 @@ def _may_be_undefined(value: Value) -> bool:
 
 
 class Resolver:
-    def __init__(self, timeline: Timeline, features: dict[str, n.Feature], groups: Groups, findings: Findings) -> None:
+    def __init__(
+        self, timeline: Timeline, features: dict[str, n.FeatureLine], groups: Groups, findings: Findings
+    ) -> None:
         self.timeline, self.features, self.groups, self.findings = timeline, features, groups, findings
         self.values = Values()
         self.blocks: dict[object, Blocks] = {}  # of windows that read the same at every time

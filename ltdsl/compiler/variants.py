@@ -7,15 +7,24 @@ from ltdsl.syntax import nodes as n
 def _namesake(statement: n.Statement) -> object:
     """What a statement has in common with the lines that it replaces."""
     match statement:
-        case n.Model(name=name, after=after, at=at):
-            return n.Model, name.name, after and after.name, at and "".join(at.span.text.split())
-        case n.Feature() | n.Group() | n.Learner() | n.Known() | n.Assume() | n.Regime() | n.Numerator() | n.Setting():
+        case n.ModelLine(name=name, after=after, at=at):
+            return n.ModelLine, name.name, after and after.name, at and "".join(at.span.text.split())
+        case (
+            n.FeatureLine()
+            | n.GroupLine()
+            | n.LearnerLine()
+            | n.Known()
+            | n.Assume()
+            | n.RegimeLine()
+            | n.NumeratorLine()
+            | n.Setting()
+        ):
             return type(statement), statement.name.name
         case n.Include():
             return n.Include, statement.label
         case n.Unit():
             return n.Unit, statement.role
-        case n.Estimate() | n.Msm():
+        case n.EstimateLine() | n.MsmLine():
             return type(statement)
     return None
 

@@ -114,7 +114,7 @@ def _names(cursor: _Cursor) -> Iterator[Offer]:
     said = {str(token) for token in tokens if keyword(token.type)}
     rest = cursor.with_statement("")
 
-    def declared(kind: type[n.Regime | n.Learner]) -> list[str]:
+    def declared(kind: type[n.RegimeLine | n.LearnerLine]) -> list[str]:
         return [one.name.name for one in parse(rest).statements if isinstance(one, kind)]
 
     if cursor.keyword == "set":
@@ -122,9 +122,9 @@ def _names(cursor: _Cursor) -> Iterator[Offer]:
     elif cursor.keyword in _TIMELINE:
         yield from _words(("binary", "category", "continuous") if last == ":" else ())
     elif "using" in said or (cursor.keyword == "learner" and len(tokens) > 1):
-        yield from _words([*declared(n.Learner), *BUILT_IN])
+        yield from _words([*declared(n.LearnerLine), *BUILT_IN])
     elif "over" in said or (cursor.keyword == "estimate" and "by" not in said):
-        yield from _words(declared(n.Regime) if not cursor.open_brackets() else ())
+        yield from _words(declared(n.RegimeLine) if not cursor.open_brackets() else ())
     elif program := check(rest).program:
         sets = cursor.keyword == "regime" and last in (":", ",") and not cursor.open_brackets()
         roles = ("decide",) if sets else _SUBJECTS.get(last, ()) if keyword(last.type) else ()

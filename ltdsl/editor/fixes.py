@@ -35,13 +35,13 @@ def fixes(diagnostic: Diagnostic) -> Iterator[Fix]:
         yield Fix(f"State: {assumption}", Span(span.source, start, start), f"{assumption}\n{indent}")
 
 
-def _model_at(span: Span) -> n.Model | None:
+def _model_at(span: Span) -> n.ModelLine | None:
     statements = list(parse(span.source).statements)
     statements += [line for block in statements if isinstance(block, n.Variant) for line in block.statements]
-    return next((line for line in statements if isinstance(line, n.Model) and line.name.span == span), None)
+    return next((line for line in statements if isinstance(line, n.ModelLine) and line.name.span == span), None)
 
 
-def _end_of(formula: Span, model: n.Model) -> Span:
+def _end_of(formula: Span, model: n.ModelLine) -> Span:
     """A formula's span leaves out the brackets around it."""
     closing = re.match(r"(\s*\))*", formula.source.text[formula.end : model.span.end])
     end = formula.end + (closing.end() if closing else 0)

@@ -29,11 +29,11 @@ _MOST_LINES = 8
 def _declarations(parts: list[n.Located]) -> Iterator[tuple[n.Name, n.Located]]:
     """Each declared name with its statement. Groups come first, as a timeline line may repeat their names."""
     for part in parts:
-        if isinstance(part, n.Group | n.Feature | n.Regime | n.Learner | n.Table | n.Each):
+        if isinstance(part, n.GroupLine | n.FeatureLine | n.RegimeLine | n.LearnerLine | n.Table | n.Each):
             yield part.name, part
-        if isinstance(part, n.Regime):
+        if isinstance(part, n.RegimeLine):
             yield from ((name, part) for name, _ in part.parameters)
-    groups = {part.name.name: part.members for part in parts if isinstance(part, n.Group)}
+    groups = {part.name.name: part.members for part in parts if isinstance(part, n.GroupLine)}
     for line in (part for part in parts if isinstance(part, n.Line)):
         for name in (name for item in line.items for name in item.names):
             yield from ((member, line) for member in groups.get(name.name, (name,)))
@@ -56,7 +56,7 @@ def declaration_at(source: Source, offset: int) -> tuple[n.Name, n.Name, n.Locat
 
     def rank(declared: n.Name, by: n.Located) -> tuple[bool, ...]:
         """One word may name a regime, a parameter and a variable, and a variant may declare it again."""
-        is_regime = isinstance(by, n.Regime) and by.name is declared
+        is_regime = isinstance(by, n.RegimeLine) and by.name is declared
         is_near = any(isinstance(part, n.Variant) and by in part.statements for part in around)
         return declared is used, is_regime == means_regime, by is statement or is_near
 
@@ -64,7 +64,7 @@ def declaration_at(source: Source, offset: int) -> tuple[n.Name, n.Name, n.Locat
         (declared, by)
         for declared, by in _declarations(parts)
         if declared.name == (used.name.partition(".")[0] if isinstance(by, n.Table) else used.name)
-        and (not isinstance(by, n.Regime) or by is statement or (by.name is declared and means_regime))
+        and (not isinstance(by, n.RegimeLine) or by is statement or (by.name is declared and means_regime))
     ]
     return (used, *max(found, key=lambda pair: rank(*pair))) if found else None
 
@@ -79,7 +79,7 @@ def description(program: Program | None, name: n.Name, statement: n.Located) -> 
         paragraphs.append(
             f"`{name.name}` is {ROLES[variable.role]}{kind}, known from line {statement.span.line} on,{when}."
         )
-    elif program and isinstance(statement, n.Feature) and name.name in program.resolver.features:
+    elif program and isinstance(statement, n.FeatureLine) and name.name in program.resolver.features:
         value = program.resolver.resolve(name, Scope(len(program.timeline.times) - 1))
         if value is INVALID:
             return paragraphs[0]

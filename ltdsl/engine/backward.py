@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.compiler.interventions import branch_interventions, step_interventions
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
-from ltdsl.compiler.worlds import branch_worlds, step_worlds
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.denominators import Probabilities, observed, of_observed
 from ltdsl.engine.draws import Rule
@@ -106,7 +106,7 @@ class BackwardPass:
         """`joint` targets all the regimes at a step together, in place of one ε for each."""
         self.context, self.batch, self.method, self.watchers, self.joint = context, batch, method, watchers, joint
         self.link = scale_of(context.program.timeline.outcome).link
-        self.worlds = [step_worlds(context.program, regime) for regime in batch.regimes]
+        self.interventions = [step_interventions(context.program, regime) for regime in batch.regimes]
         last, followed = batch.horizons[-1].position, context.sample.followed
         self.steps = [step for step in batch.weights[0] if step.start < last and followed[step.start]]
         shape = (len(batch.horizons), len(batch.regimes), context.sample.rows)
@@ -196,14 +196,14 @@ class BackwardPass:
         for r in group:
             response = list(self.z[:, later, r, : context.sample.followed[step.start]])
             wanted = zip(shares[r], self._wanted(step, r), strict=True)
-            initial = [linear_predictor(context, share, self.worlds[r][step], rows) for share, rows in wanted]
+            initial = [linear_predictor(context, share, self.interventions[r][step], rows) for share, rows in wanted]
             followers = batch.weights[r][step]
             predictions.append(Prediction(step, batch.regimes[r], later, link, shares[r], response, initial, followers))
         targeting = {"tmle": self.joint or each_alone, "sdr": untargeted, "gcomp": unweighted}[self.method]
         for r, prediction, fluctuation in zip(group, predictions, targeting(context, predictions), strict=True):
             if self.influence is not None:
                 self._add_residuals(r, prediction, fluctuation)
-            if step.nodes[0] in prediction.regime.lotteries:
+            if step.nodes[0] in prediction.regime.stochastic:
                 self._draw(r, prediction, fluctuation.epsilon)
             else:
                 for eta, out in zip(prediction.initial, prediction.response, strict=True):
@@ -242,15 +242,17 @@ class BackwardPass:
         node, everyone, values = step.nodes[0], slice(0, context.sample.followed[step.start]), context.program.values
 
         def average(context: Context, natural: Value | None, outs: Sequence[Floats]) -> list[Floats | None]:
-            lottery, worlds = branch_worlds(context.program, regime, step, self.worlds[r][step], natural)
-            draws = Rule(context, regime, node, self.batch.probabilities).draws(everyone, lottery)
+            stochastic, interventions = branch_interventions(
+                context.program, regime, step, self.interventions[r][step], natural
+            )
+            draws = Rule(context, regime, node, self.batch.probabilities).draws(everyone, stochastic)
             pairs = zip(prediction.shares, outs, strict=True)
-            return [average_over_draws(context, share, draws, worlds, epsilon, out) for share, out in pairs]
+            return [average_over_draws(context, share, draws, interventions, epsilon, out) for share, out in pairs]
 
         by_fold = average(context, None, prediction.response)
-        if regime.lotteries[node].odds and self.influence is not None:
+        if regime.stochastic[node].odds and self.influence is not None:
             slopes = np.array(by_fold)
-            if regime.lotteries[node].reads_natural:
+            if regime.stochastic[node].reads_natural:
                 # The slope is the mean over both natural decisions. One that went with A would give A − g a mean.
                 quiet, other = context.branch(shows_progress=False), values.apply("not", values.cell(node))
                 otherwise = np.array(average(quiet, other, list(np.empty(slopes.shape))))

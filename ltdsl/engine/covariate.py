@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ltdsl.compiler.interventions import Intervention, step_interventions
 from ltdsl.compiler.program import Fit, Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import ABSENT
-from ltdsl.compiler.worlds import World, step_worlds
 from ltdsl.engine.context import Context, Response
 from ltdsl.engine.denominators import choosing, known_decisions, observed, split
 from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
@@ -38,26 +38,29 @@ def clever_covariate_tmle(
     link = scale_of(program.timeline.outcome).link
     (step,) = (step for step in program.steps[next(iter(signs))] if step.start < horizon.position)
     at_start, uncensored = slice(0, sample.followed[step.start]), slice(0, sample.followed[step.end])
-    worlds = {regime: step_worlds(program, regime)[step] for regime in signs}
+    interventions = {regime: step_interventions(program, regime)[step] for regime in signs}
     y = outcomes(context, [horizon])[0].astype(float)
 
     # For everyone, as if they followed each regime: the weight that each regime would give them there, and so H.
     caps = {regime: weights[regime][step].cap for regime in signs}
-    inverse = {regime: _weights_under(context, regime, step, world, caps) for regime, world in worlds.items()}
+    inverse = {
+        regime: _weights_under(context, regime, step, intervention, caps)
+        for regime, intervention in interventions.items()
+    }
     clever = {r: np.sum([sign * inverse[r][other] for other, sign in signs.items()], axis=0) for r in signs}
 
     initial: dict[Regime, Floats] = {}
     followers_only = program.settings.fit_on == "followers"
-    for regime, world in worlds.items():
+    for regime, intervention in interventions.items():
         rows = weights[regime][step].people if followers_only else uncensored
         task = Task([Block(step.regression, at_start)], y[None, at_start], link, rows, [Response("tmle", regime.name)])
         regressions = fit_folds(context, task)
         # Where two regimes agree H may be 0, and no ε could undo a difference between their two fits. So one serves.
         for earlier in initial if followers_only else ():
             if (agreed := inverse[earlier][regime] > 0).any():
-                shared = predict_held_out(context.branch(shows_progress=False), regressions, worlds[earlier])[0]
+                shared = predict_held_out(context.branch(shows_progress=False), regressions, interventions[earlier])[0]
                 initial[earlier][agreed] = shared[agreed]
-        initial[regime] = predict_held_out(context, regressions, world)[0]
+        initial[regime] = predict_held_out(context, regressions, intervention)[0]
     if link is Link.LOGIT:
         initial = {regime: eta.clip(-CERTAIN, CERTAIN) for regime, eta in initial.items()}
 
@@ -115,31 +118,31 @@ def _pooled(leanings: list[Leaning]) -> Leaning:
     return fewest._replace(units=fewest.units._replace(effective=pooled + 1))
 
 
-def _decision(context: Context, regime: Regime, node: Node, world: World, rows: slice) -> Numbers:
+def _decision(context: Context, regime: Regime, node: Node, intervention: Intervention, rows: slice) -> Numbers:
     if node not in regime.rules:
         return np.zeros(rows.stop) if node.role == "censor" else observed(context, node)[rows]
     rule = regime.rules[node]
-    return context.cohort.numbers(rule._replace(value=world.of(rule.value)), rows, f"the regime `{regime.name}`")
+    return context.cohort.numbers(rule._replace(value=intervention.of(rule.value)), rows, f"the regime `{regime.name}`")
 
 
 def _weights_under(
-    context: Context, regime: Regime, step: Step, world: World, caps: dict[Regime, float]
+    context: Context, regime: Regime, step: Step, intervention: Intervention, caps: dict[Regime, float]
 ) -> dict[Regime, Floats]:
     """Each regime's `follower / G` for everyone at the step's start, had they taken this one's decisions."""
     everyone = slice(0, context.sample.followed[step.start])
     follows, g = ({other: np.ones(everyone.stop) for other in caps} for _ in range(2))
     for node in step.nodes:
         if setting := [other for other in caps if other.is_fixed(node)]:
-            taken = _decision(context, regime, node, world, everyone)
-            chance = _probability(context, node, world, taken)
+            taken = _decision(context, regime, node, intervention, everyone)
+            chance = _probability(context, node, intervention, taken)
             for other in setting:
-                follows[other] *= _decision(context, other, node, world, everyone) == taken
+                follows[other] *= _decision(context, other, node, intervention, everyone) == taken
                 g[other] *= chance
     return {other: follows[other] * np.minimum(1 / np.maximum(g[other], 1e-300), cap) for other, cap in caps.items()}
 
 
-def _probability(context: Context, node: Node, world: World, taken: Numbers) -> Floats:
-    """For everyone at the step's start: that of these values at the node, given their history in the world."""
+def _probability(context: Context, node: Node, intervention: Intervention, taken: Numbers) -> Floats:
+    """For everyone at the step's start: that of these values at the node, given their history in the intervention."""
     everyone = slice(0, len(taken))
     model: Fit = next(one for pool in context.program.denominators for one in pool if one.node == node)
     by = [named for named in model.by if named.value is not ABSENT]
@@ -148,13 +151,15 @@ def _probability(context: Context, node: Node, world: World, taken: Numbers) -> 
     y[0, : context.sample.followed[node.position]] = observed(context, node)
 
     one = np.full(everyone.stop, np.nan)
-    for stratum, rows in split(context, by, [world.of(named.value) for named in by], Block(model, everyone)).items():
+    for stratum, rows in split(
+        context, by, [intervention.of(named.value) for named in by], Block(model, everyone)
+    ).items():
         task = Task([Block(model, everyone)], y, Link.LOGIT, strata.get(stratum, slice(0, 0)), stratum=stratum)
         if any(regressions := fit_folds(context, task)):
-            one[rows] = expit(predict_held_out(context, regressions, world)[0][indices(rows)])
+            one[rows] = expit(predict_held_out(context, regressions, intervention)[0][indices(rows)])
     for certainty in model.known:
         condition, decision = (
-            named._replace(value=world.of(named.value)) for named in (certainty.condition, certainty.decision)
+            named._replace(value=intervention.of(named.value)) for named in (certainty.condition, certainty.decision)
         )
         people, certain = known_decisions(context, condition, decision, everyone)
         one[people] = certain

@@ -11,8 +11,8 @@ from itertools import repeat
 
 import numpy as np
 
-from ltdsl.compiler.lotteries import left_alone
 from ltdsl.compiler.program import Fit, Regime
+from ltdsl.compiler.stochastic import left_alone
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
@@ -43,7 +43,7 @@ def density_ratios(context: Context, regimes: Sequence[Regime], until: int) -> d
         # Regimes that move the same people share a design, and a GLM fits them together.
         groups: dict[tuple[tuple[tuple[Fit, Value], ...], Regime | None], list[Regime]] = defaultdict(list)
         for regime in regimes:
-            ruled = [one for one in pool if one.node in regime.lotteries and one.node < last]
+            ruled = [one for one in pool if one.node in regime.stochastic and one.node < last]
             ratios[regime] |= {one.node: np.ones(context.sample.followed[one.node.position]) for one in ruled}
             moving = [one for one in ruled if _moves_anyone(context, regime, one)]
             alone = tuple((one, left_alone(context.program.values, regime.rules[one.node].value)) for one in moving)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.compiler.lotteries import Lottery
 from ltdsl.compiler.program import Regime
+from ltdsl.compiler.stochastic import StochasticRule
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import DataError, Diagnostic
@@ -33,15 +33,15 @@ class Rule(NamedTuple):
     node: Node
     probabilities: Probabilities
 
-    def draws(self, rows: Rows, lottery: Lottery | None = None) -> list[Draw]:
+    def draws(self, rows: Rows, stochastic: StochasticRule | None = None) -> list[Draw]:
         """By default, on each person's observed history and natural decision."""
-        if lottery is None:
+        if stochastic is None:
             if self.regime.is_fixed(self.node):
                 return [Draw(self._numbers(self.regime.rules[self.node].value, rows))]
-            lottery = self.regime.lotteries[self.node].given(self.context.program.values, self.node)
-        treated, slope = self._tilted(lottery.odds, rows) if lottery.odds else (None, None)
+            stochastic = self.regime.stochastic[self.node].given(self.context.program.values, self.node)
+        treated, slope = self._tilted(stochastic.odds, rows) if stochastic.odds else (None, None)
         draws = []
-        for chance, decision, tilt in lottery.branches:
+        for chance, decision, tilt in stochastic.branches:
             p = self._amount(chance, rows)
             if np.any(wrong := (p < 0) | (p > 1)):
                 raise self._wrong("`bernoulli` a probability outside 0..1", rows, wrong, "bound it by `min` and `max`")
@@ -54,35 +54,35 @@ class Rule(NamedTuple):
     def ratio(self, rows: Rows) -> Floats:
         """For a discrete decision: the probability of the observed one under the regime, over its fitted one."""
         context, node, values = self.context, self.node, self.context.program.values
-        lottery, taken = self.regime.lotteries[node], observed(context, node)[rows]
+        stochastic, taken = self.regime.stochastic[node], observed(context, node)[rows]
 
-        def chance_of_taken(given: Lottery) -> Floats:
+        def chance_of_taken(given: StochasticRule) -> Floats:
             chances = (draw.probability * (draw.decision == taken) for draw in self.draws(rows, given))
             return sum(chances, np.zeros(len(taken)))
 
-        ratio = chance_of_taken(lottery.given(values, node))
+        ratio = chance_of_taken(stochastic.given(values, node))
         fitted = node in self.probabilities  # without a fit, only who can be a follower is asked
         own = np.maximum(of_observed(context, node, self.probabilities, rows), LEAST_FITTED) if fitted else 0.5
-        if not lottery.reads_natural:
+        if not stochastic.reads_natural:
             ratio /= own
         else:  # to those who keep their decision come those who are moved to it from another
             for other, share in self._other_naturals(rows, own):
-                ratio += share / own * chance_of_taken(lottery.given(values, node, other))
+                ratio += share / own * chance_of_taken(stochastic.given(values, node, other))
         return ratio if fitted else np.sign(ratio)
 
     def chances(self, rows: Rows) -> Floats:
         """(levels, people): the probability that the regime gives each level of a discrete decision."""
-        context, node, lottery = self.context, self.node, self.regime.lotteries.get(self.node)
+        context, node, stochastic = self.context, self.node, self.regime.stochastic.get(self.node)
 
-        def of_each(given: Lottery | None) -> Floats:
+        def of_each(given: StochasticRule | None) -> Floats:
             choices = levels(context, node.variable)[:, None]
             return np.asarray(sum(draw.probability * (choices == draw.decision) for draw in self.draws(rows, given)))
 
-        if not (lottery and lottery.reads_natural):
+        if not (stochastic and stochastic.reads_natural):
             return of_each(None)
         own, values = of_observed(context, node, self.probabilities, rows), context.program.values
         others = (
-            share * of_each(lottery.given(values, node, other)) for other, share in self._other_naturals(rows, own)
+            share * of_each(stochastic.given(values, node, other)) for other, share in self._other_naturals(rows, own)
         )
         return sum(others, own * of_each(None))
 
@@ -103,7 +103,7 @@ class Rule(NamedTuple):
         values, everyone = context.program.values, slice(0, context.sample.followed[node.position])
         decisions = [rule.value]
         if rule.value.chance:
-            decisions = [branch.decision for branch in self.regime.lotteries[node].given(values, node).branches]
+            decisions = [branch.decision for branch in self.regime.stochastic[node].given(values, node).branches]
         is_text = context.cohort.is_text(values.cell(node))
         for decision in decisions:
             if decision is not values.missing and context.cohort.is_text(decision) != is_text:

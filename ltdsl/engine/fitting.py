@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.compiler.worlds import World
+from ltdsl.compiler.interventions import Intervention
 from ltdsl.diagnostics import DataError, Diagnostic, Severity
 from ltdsl.engine.aliasing import untold_columns
 from ltdsl.engine.choose import choose
@@ -127,12 +127,12 @@ def predict(
     context: Context,
     regression: Regression,
     responses: slice = slice(None),
-    world: World | None = None,
+    intervention: Intervention | None = None,
     rows: Integers | None = None,
 ) -> Floats:
-    """(responses, rows) on the link's scale, as observed or in a world where decisions are set."""
+    """(responses, rows) on the link's scale, as observed or under an intervention."""
     task, design, model = regression
-    change = design.under(world) if world else None
+    change = design.under(intervention) if intervention else None
     aliased = model.summary.aliased
     if change and aliased and (blind := untold_columns(design, _usable_rows(context, task), aliased, change)):
         message = "cannot tell the effect of <names> from its other terms<when>, though a regime changes it"
@@ -151,16 +151,18 @@ def predict(
         raise _failure(context, task, error) from error
 
 
-def predict_held_out(context: Context, regressions: Sequence[Regression | None], world: World | None = None) -> Floats:
+def predict_held_out(
+    context: Context, regressions: Sequence[Regression | None], intervention: Intervention | None = None
+) -> Floats:
     """As `predict`, with each row's prediction from the fold that did not learn from it."""
     fitted = [regression for regression in regressions if regression]
     if len(context.folds) == 1:
-        return predict(context, fitted[0], world=world)
+        return predict(context, fitted[0], intervention=intervention)
     merged = np.empty(fitted[0].task.y.shape)
     for fold, regression in zip(context.folds, fitted, strict=True):
         unseen = _stacked(fold.held_out, regression.task.blocks)
         if unseen is not None and len(rows := np.flatnonzero(unseen)):
-            merged[:, rows] = predict(context, regression, world=world, rows=rows)
+            merged[:, rows] = predict(context, regression, intervention=intervention, rows=rows)
     return merged
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.program import Fit, Named
 from ltdsl.compiler.terms import Term
 from ltdsl.compiler.values import Value
-from ltdsl.compiler.worlds import World
 from ltdsl.learners.interface import Change
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
@@ -78,9 +78,9 @@ class Design(Protocol):
 
     def leading(self, block: Block) -> Design: ...
 
-    def under(self, world: World) -> Change: ...
+    def under(self, intervention: Intervention) -> Change: ...
 
-    def at(self, block: Block, world: World) -> tuple[Floats, set[str]]:
+    def at(self, block: Block, intervention: Intervention) -> tuple[Floats, set[str]]:
         """The columns for other rows, at the node of one of its blocks; and the categories with a new level there."""
 
 

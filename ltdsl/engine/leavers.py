@@ -31,7 +31,7 @@ def leavers_at(
     Where no leaver has a residual to lend, the followers stand for themselves alone, with a chance of 1.
     """
     people = gone.people[: gone.people.searchsorted(context.sample.followed[step.end])]
-    if step.nodes[0] in regime.lotteries or context.program.settings.fit_on != "all" or not len(people):
+    if step.nodes[0] in regime.stochastic or context.program.settings.fit_on != "all" or not len(people):
         return 1.0, None
     both = np.concatenate([followers.people, people])
     chance, inverse = np.ones(len(both)), gone.inverse[: len(people)]

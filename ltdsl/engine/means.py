@@ -51,7 +51,7 @@ def estimate_means(analysis: Analysis, method: str) -> Means:
 
 def has_untargeted_terms(batch: Batch, method: str) -> bool:
     """Whether some terms of the influence curve join the estimate, instead of being solved for."""
-    return method == "sdr" or (method == "tmle" and any(x.odds for r in batch.regimes for x in r.lotteries.values()))
+    return method == "sdr" or (method == "tmle" and any(x.odds for r in batch.regimes for x in r.stochastic.values()))
 
 
 def means_of_batch(

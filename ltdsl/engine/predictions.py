@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.program import Regime, Step
-from ltdsl.compiler.worlds import World
 from ltdsl.engine.context import Context
 from ltdsl.engine.draws import Draw
 from ltdsl.engine.fitting import Regression, predict
@@ -83,14 +83,16 @@ def unweighted(context: Context, predictions: Sequence[Prediction]) -> list[Fluc
     return [Fluctuation(np.zeros(len(one.initial[0])), one.initial[0][:, :0]) for one in predictions]
 
 
-def linear_predictor(context: Context, share: Share, world: World, rows: Integers | None = None) -> Floats:
+def linear_predictor(
+    context: Context, share: Share, intervention: Intervention, rows: Integers | None = None
+) -> Floats:
     """Given `rows`, everyone else's is left at 0."""
     if rows is None:
-        eta = predict(context, *share, world)
+        eta = predict(context, *share, intervention)
     else:
         eta = np.zeros(share.regression.task.y[share.responses].shape)
         if len(rows):
-            eta[:, rows] = predict(context, *share, world, rows)
+            eta[:, rows] = predict(context, *share, intervention, rows)
     return eta.clip(-CERTAIN, CERTAIN, out=eta) if share.regression.task.link is Link.LOGIT else eta
 
 
@@ -103,16 +105,21 @@ def fluctuated(link: Link, eta: Floats, epsilon: Floats, out: Floats) -> None:
 
 
 def average_over_draws(
-    context: Context, share: Share, draws: Sequence[Draw], worlds: Sequence[World], epsilon: Floats, out: Floats
+    context: Context,
+    share: Share,
+    draws: Sequence[Draw],
+    interventions: Sequence[Intervention],
+    epsilon: Floats,
+    out: Floats,
 ) -> Floats | None:
     """Writes the mean of Q* over a rule's draws into `out`. Returns its slope in the propensity, if it has one."""
     link, slope = share.regression.task.link, None
     if len(draws) == 1:
-        fluctuated(link, linear_predictor(context, share, worlds[0]), epsilon, out)
+        fluctuated(link, linear_predictor(context, share, interventions[0]), epsilon, out)
         return None
     out[:], drawn = 0, np.empty(out.shape)
-    for draw, world in zip(draws, worlds, strict=True):
-        fluctuated(link, linear_predictor(context, share, world), epsilon, drawn)
+    for draw, intervention in zip(draws, interventions, strict=True):
+        fluctuated(link, linear_predictor(context, share, intervention), epsilon, drawn)
         if draw.slope is not None:
             slope = draw.slope * drawn if slope is None else slope + draw.slope * drawn
         out += np.multiply(drawn, draw.probability, out=drawn)

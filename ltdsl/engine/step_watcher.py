@@ -75,7 +75,7 @@ class StepWatcher:
         # Σ W v over those who followed up to the step, over the same for those who follow through it.
         lost = head_counts(self.sample, gone.people) * loads_of(self.sample, gone.people, gone.inverse)
         plain = (earlier.sum() + lost.sum()) / (counts @ load)
-        if update.link is Link.IDENTITY or update.step.nodes[0] in update.regime.lotteries:
+        if update.link is Link.IDENTITY or update.step.nodes[0] in update.regime.stochastic:
             factor = np.full(horizons, plain)  # under a draw, `initial` is not the prediction under the regime
         else:
             for piece in _pieces(len(lost), horizons):

@@ -68,7 +68,7 @@ def nodes_to_fit(program: Program, regime: Regime, steps: Iterable[Step]) -> set
     nodes = {node for step in steps for node in step.nodes if node.variable.kind != "continuous"}
     if needs_weights(program):
         return {node for node in nodes if node.role == "censor" or node in regime.rules}
-    return {node for node in nodes if node in regime.lotteries and regime.lotteries[node].odds}
+    return {node for node in nodes if node in regime.stochastic and regime.stochastic[node].odds}
 
 
 def follow_all(

@@ -5,8 +5,8 @@ Nobody takes exactly that value, so no data can estimate the regime.
 
 from collections.abc import Iterator
 
-from ltdsl.compiler.lotteries import can_be_fixed
 from ltdsl.compiler.program import Program
+from ltdsl.compiler.stochastic import can_be_fixed
 from ltdsl.diagnostics import Diagnostic, Label
 
 

@@ -24,7 +24,7 @@ def _calls(program: Program) -> Iterator[tuple[Span, str, str]]:
 
 
 def _regimes(program: Program) -> Iterator[tuple[Span, str, str]]:
-    for regime in (part for part in program.syntax if isinstance(part, n.Regime)):
+    for regime in (part for part in program.syntax if isinstance(part, n.RegimeLine)):
         seen = set()
         for name, _ in regime.parameters:
             if name.name in seen:

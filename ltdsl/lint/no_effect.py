@@ -23,10 +23,10 @@ def _models(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
     for program in programs:
         for line in program.statements:
             # Until there is a regime, the outcome has no regressions.
-            if isinstance(line, n.Model) and line.name.span not in used and program.regimes:
+            if isinstance(line, n.ModelLine) and line.name.span not in used and program.regimes:
                 hint = "`at` takes the times of decisions and censoring lines; `ltdsl explain` lists the fits"
                 yield line.name.span, f"no fit uses this model for `{line.name.name}`", hint
-            elif isinstance(line, n.Numerator) and not weighs_history and (program.contrasts or program.msms):
+            elif isinstance(line, n.NumeratorLine) and not weighs_history and (program.contrasts or program.msms):
                 hint = "only an `msm` line without `over` has stabilised weights"
                 yield line.name.span, f"no estimate uses this numerator for `{line.name.name}`", hint
 
@@ -69,8 +69,11 @@ def _additions(study: Program) -> Iterator[tuple[Span, str, str]]:
     for variant, program in study.variants.items():
         mentions = Counter(part.name for part in program.syntax if isinstance(part, n.Name))
         for line in variant.statements:
-            if isinstance(line, n.Regime) and any(msm.hazard for msm in program.msms):
+            if isinstance(line, n.RegimeLine) and any(msm.hazard for msm in program.msms):
                 continue  # a hazard model gives every regime's risk
-            if isinstance(line, n.Feature | n.Group | n.Learner | n.Regime) and mentions[line.name.name] == 1:
+            if (
+                isinstance(line, n.FeatureLine | n.GroupLine | n.LearnerLine | n.RegimeLine)
+                and mentions[line.name.name] == 1
+            ):
                 hint = "to replace a line of the study, give it the same name"
                 yield line.name.span, f"nothing in the variant uses `{line.name.name}`", hint

@@ -201,17 +201,17 @@ class Include(Statement):
     condition: Expression
 
 
-class Group(Statement):
+class GroupLine(Statement):
     name: Name
     members: tuple[Name, ...]
 
 
-class Feature(Statement):
+class FeatureLine(Statement):
     name: Name
     expression: Expression
 
 
-class Model(Statement):
+class ModelLine(Statement):
     name: Name
     formula: Formula
     pooled: bool = False
@@ -221,7 +221,7 @@ class Model(Statement):
     using: Name | Call | None = None
 
 
-class Learner(Statement):
+class LearnerLine(Statement):
     name: Name
     definition: Name | Call
 
@@ -238,26 +238,26 @@ class Assume(Statement):
     reason: str | None
 
 
-class Regime(Statement):
+class RegimeLine(Statement):
     name: Name
     parameters: tuple[tuple[Name, Times], ...]
     rules: tuple[tuple[Name, Expression | None], ...]
 
 
-class Estimate(Statement):
+class EstimateLine(Statement):
     regimes: tuple[Name | Call, ...]
     references: tuple[Name | Call, ...]
     at: Times | None = None
     by: tuple[Expression, ...] = ()
 
 
-class Msm(Statement):
+class MsmLine(Statement):
     response: Name | Call
     formula: Formula
     over: tuple[Name | Call, ...]
 
 
-class Numerator(Statement):
+class NumeratorLine(Statement):
     name: Name
     formula: Formula
     pooled: bool = False

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ltdsl
 from ltdsl.cohort.assemble import assemble
-from ltdsl.compiler.worlds import step_worlds
+from ltdsl.compiler.interventions import step_interventions
 from ltdsl.engine.interface import Block
 from tests.reference.reading import ABSENT, DependsOnWhatIsConstantError, Reading
 from tests.reference.studies import RandomStudy
@@ -61,17 +61,20 @@ def test_designs_are_the_literal_reading_as_observed_and_under_a_regime(seed, lo
     statements = [f"model a ~ {terms}", "model c ~ 1", f"model y ~ a + {terms}", "regime r: a = w > 1"]
     compiled = ltdsl.compile(study.spec(long, *statements, "set past = regime"))
     program, cohort = compiled._program, assemble(compiled._bind(study.table(long)))
-    worlds = {step.regression: world for step, world in step_worlds(program, program.regimes["r"]).items()}
+    interventions = {
+        step.regression: intervention
+        for step, intervention in step_interventions(program, program.regimes["r"]).items()
+    }
     last = program.timeline.outcome.nodes[-1]
-    for fit in [*(pool[0] for pool in program.denominators if pool[0].node < last), *worlds]:
+    for fit in [*(pool[0] for pool in program.denominators if pool[0].node < last), *interventions]:
         people = [study.people[number] for number in cohort.ids.head(cohort.followed[fit.node.position])]
         position = study.nodes.index((fit.node.name, fit.node.index))
         assert {p["id"] for p in people} == {p["id"] for p in study.people if study.exit(p) >= position}
         design = cohort.design([Block(fit, slice(0, len(people)))])
         matrix = np.array(design.matrix, float)
         check_columns(study, people, fit.node.index, design.columns, matrix + design.centres[:, None])
-        if fit in worlds:
-            change = design.under(worlds[fit])
+        if fit in interventions:
+            change = design.under(interventions[fit])
             for column, values in zip(*change, strict=True):
                 matrix[column] = values
             treated = [p | {node: int(p["w"] > 1) for node in study.nodes if node[0] == "a"} for p in people]

@@ -68,7 +68,9 @@ class _Lowering:
         items = [item for line in _lines(spec) for item in line.items]
         read = [n.name_of(one) for item in items if item.definition for one in n.references(item.definition)]
         named = [*(name for item in items for name in item.names), *(unit.name for unit in spec.all(n.Unit))]
-        self._taken = {name.name for name in (*named, *read, *(one for g in spec.all(n.Group) for one in g.members))}
+        self._taken = {
+            name.name for name in (*named, *read, *(one for g in spec.all(n.GroupLine) for one in g.members))
+        }
         self._check_frame()
 
     def _check_frame(self) -> None:
@@ -193,7 +195,7 @@ class _Lowering:
 
     def _twinned(self, name: n.Name, twin: n.Name) -> Iterator[n.Statement]:
         """The twin has the line's own model, numerator and assumptions, unless it is given others."""
-        kinds: tuple[type[n.Model | n.Numerator | n.Assume], ...] = (n.Model, n.Numerator, n.Assume)
+        kinds: tuple[type[n.ModelLine | n.NumeratorLine | n.Assume], ...] = (n.ModelLine, n.NumeratorLine, n.Assume)
         for kind in kinds:
             given: list[Any] = list(self.spec.all(kind))
             if not any(one.name.name == twin.name for one in given):

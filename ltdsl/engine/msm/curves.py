@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.compiler.interventions import Intervention, whole_intervention
 from ltdsl.compiler.program import Msm, Regime
 from ltdsl.compiler.timeline import Variable
-from ltdsl.compiler.worlds import World, whole_world
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, compared, with_interval
@@ -59,7 +59,7 @@ def _curve(context: Context, msm: Msm, fits: Mapping[Variable, HistoryFit], regi
     program, sample, outcome = context.program, context.sample, context.program.timeline.outcome
     mass = np.ones(sample.rows) if sample.fit_weights is None else sample.fit_weights
     people: Rows = slice(0, sample.rows) if mass.all() else np.flatnonzero(mass)
-    world, shares = whole_world(program, regime), mass[people] / mass.sum()
+    intervention, shares = whole_intervention(program, regime), mass[people] / mass.sum()
     ends = np.cumsum([len(fit.model.kept) for fit in fits.values()])
     coefficients = np.concatenate([fit.influence for fit in fits.values()])
     free, risk = np.ones(len(shares)), np.zeros(len(shares))
@@ -72,7 +72,7 @@ def _curve(context: Context, msm: Msm, fits: Mapping[Variable, HistoryFit], regi
             model, node = fits[response].model, response.nodes[h]
             if node > outcome.nodes[-1] or not sample.followed[node.position]:  # no outcome comes after it
                 continue
-            if (x := _columns(context, msm, model, block(msm, response, None, horizon, people), world)) is None:
+            if (x := _columns(context, msm, model, block(msm, response, None, horizon, people), intervention)) is None:
                 message = f"the MSM has not seen the treatment that `{regime.name}` gives, so its curve stops<when>"
                 hint = "nobody's history tells its effect from that of the other terms: use fewer, or merge levels"
                 note = Diagnostic("aliased-decision", message, msm.statement.span, hint, "warning")
@@ -92,9 +92,9 @@ def _curve(context: Context, msm: Msm, fits: Mapping[Variable, HistoryFit], regi
     return curve
 
 
-def _columns(context: Context, msm: Msm, model: Working, rows: Block, world: World) -> Floats | None:
+def _columns(context: Context, msm: Msm, model: Working, rows: Block, intervention: Intervention) -> Floats | None:
     """(kept, people); None where the prediction for the regime's treatment would be arbitrary."""
-    x, unseen = model.design.at(rows, world)
+    x, unseen = model.design.at(rows, intervention)
     if not model.can_predict(x) or (unseen and unseen & treatment_labels(context.program, msm)):
         return None
     if unseen:

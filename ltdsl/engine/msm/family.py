@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ltdsl.compiler.interventions import whole_intervention
 from ltdsl.compiler.program import Msm
-from ltdsl.compiler.worlds import whole_world
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.backward import BackwardPass
@@ -35,9 +35,9 @@ class Family:
         self.analysis, self.context, self.msm = analysis, analysis.context, msm
         program, sample = self.context.program, self.context.sample
         self.weights = np.ones(sample.rows) if sample.fit_weights is None else sample.fit_weights
-        worlds = {regime: whole_world(program, regime) for regime in analysis.regimes}
+        interventions = {regime: whole_intervention(program, regime) for regime in analysis.regimes}
         cells = [(regime, horizon) for horizon in analysis.horizons for regime in analysis.regimes]
-        blocks = [block(msm, program.timeline.outcome, r, h, slice(0, sample.rows), worlds[r]) for r, h in cells]
+        blocks = [block(msm, program.timeline.outcome, r, h, slice(0, sample.rows), interventions[r]) for r, h in cells]
         factors = [factor for one in blocks for term in one.terms for factor in term]
         self.kind: Integers = np.arange(sample.rows)  # (people,)
         if not any(factor.encoding in ("poly", "ns") for factor in factors):  # knots are quantiles of the people

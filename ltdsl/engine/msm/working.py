@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.program import Fit, Msm, Program, Regime
 from ltdsl.compiler.timeline import Node, Variable
-from ltdsl.compiler.worlds import World
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.aliasing import relations_of
 from ltdsl.engine.context import Context
@@ -26,12 +26,17 @@ AT_LIMIT = 1e-6  # under separation, a probability this near 0 or 1 stands for t
 
 
 def block(
-    msm: Msm, response: Variable, regime: Regime | None, horizon: Node, rows: Rows, world: World | None = None
+    msm: Msm,
+    response: Variable,
+    regime: Regime | None,
+    horizon: Node,
+    rows: Rows,
+    intervention: Intervention | None = None,
 ) -> Block:
-    """The model's terms at one horizon, as observed or in a world where decisions are set."""
+    """The model's terms at one horizon, as observed or under an intervention."""
     terms = msm.terms[regime, horizon]
-    if world:
-        terms = tuple(tuple(replace(factor, value=world.of(factor.value)) for factor in term) for term in terms)
+    if intervention:
+        terms = tuple(tuple(replace(factor, value=intervention.of(factor.value)) for factor in term) for term in terms)
     return Block(Fit(response, horizon, terms, msm.as_model(response), pooled=True, as_written=True), rows)
 
 

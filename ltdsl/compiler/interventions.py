@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ltdsl.compiler.lotteries import Lottery
 from ltdsl.compiler.program import Program, Regime, Step
+from ltdsl.compiler.stochastic import StochasticRule
 from ltdsl.compiler.timeline import INTERVENTIONS, Node
 from ltdsl.compiler.values import Value, Values
 
 
-class World:
+class Intervention:
     """Some decisions set, in the order of the timeline."""
 
     def __init__(self, values: Values) -> None:
@@ -29,53 +29,55 @@ class World:
             self.set(node, self.of(regime.rules[node].value))
 
     def of(self, value: Value) -> Value:
-        """The value in this world. It must read no node that is set later."""
+        """The value under this intervention. It must read no node that is set later."""
         return self._values.substitute(value, self._replaced, self.nodes)
 
-    def before(self, position: int) -> World:
-        """A new world, with only what this one sets before a position."""
-        earlier = World(self._values)
+    def before(self, position: int) -> Intervention:
+        """A new intervention, with only what this one sets before a position."""
+        earlier = Intervention(self._values)
         for node, value in self._set.items():
             if node.position < position:
                 earlier.set(node, value)
         return earlier
 
 
-def whole_world(program: Program, regime: Regime) -> World:
-    """The world in which the regime is followed from the start."""
-    whole = World(program.values)
+def whole_intervention(program: Program, regime: Regime) -> Intervention:
+    """The regime, followed from the start."""
+    whole = Intervention(program.values)
     for node in program.timeline.where(*INTERVENTIONS):
         whole.follow(regime, node)
     return whole
 
 
-def step_worlds(program: Program, regime: Regime) -> dict[Step, World]:
-    """For each step, the world in which its outcome regression predicts for followers.
+def step_interventions(program: Program, regime: Regime) -> dict[Step, Intervention]:
+    """For each step, the intervention under which its outcome regression predicts for followers.
 
     A decision that is drawn, or set from `natural`, stays as observed in it.
     """
     steps = program.steps[regime]
     if program.settings.past == "regime":
-        return dict.fromkeys(steps, whole_world(program, regime))
-    worlds = {step: World(program.values) for step in steps}
-    for step, world in worlds.items():
+        return dict.fromkeys(steps, whole_intervention(program, regime))
+    interventions = {step: Intervention(program.values) for step in steps}
+    for step, intervention in interventions.items():
         for node in step.nodes:
-            world.follow(regime, node)
-    return worlds
+            intervention.follow(regime, node)
+    return interventions
 
 
-def branch_worlds(
-    program: Program, regime: Regime, step: Step, world: World, natural: Value | None = None
-) -> tuple[Lottery, list[World]]:
-    """The lottery that opens a step, as read in the step's world, and a world for each of its branches.
+def branch_interventions(
+    program: Program, regime: Regime, step: Step, intervention: Intervention, natural: Value | None = None
+) -> tuple[StochasticRule, list[Intervention]]:
+    """The stochastic rule that opens a step, read under the step's intervention, and an intervention a branch.
 
     Only the decision at hand is drawn or shifted. The history behind it keeps its earlier ones as observed.
     """
     first, *others = step.nodes
-    lottery = regime.lotteries[first].given(program.values, first, natural).mapped(world.before(step.start).of)
-    worlds = [world.before(step.start) for _ in lottery.branches]
-    for branch, drawn in zip(lottery.branches, worlds, strict=True):
+    stochastic = (
+        regime.stochastic[first].given(program.values, first, natural).mapped(intervention.before(step.start).of)
+    )
+    interventions = [intervention.before(step.start) for _ in stochastic.branches]
+    for branch, drawn in zip(stochastic.branches, interventions, strict=True):
         drawn.set(first, branch.decision)
         for node in others:
             drawn.follow(regime, node)
-    return lottery, worlds
+    return stochastic, interventions

@@ -23,7 +23,7 @@ class Branch(NamedTuple):
     tilt: int | None = None  # how the draw of `odds` falls, if there is one
 
 
-class Lottery(NamedTuple):
+class StochasticRule(NamedTuple):
     branches: tuple[Branch, ...]
     odds: Value | None  # the δ of `odds(δ)`
 
@@ -31,26 +31,26 @@ class Lottery(NamedTuple):
     def reads_natural(self) -> bool:
         return any(branch.probability.chance or branch.decision.chance for branch in self.branches)
 
-    def mapped(self, change: Callable[[Value], Value]) -> Lottery:
+    def mapped(self, change: Callable[[Value], Value]) -> StochasticRule:
         branches = (
             Branch(change(probability), change(decision), tilt) for probability, decision, tilt in self.branches
         )
-        return Lottery(tuple(branches), self.odds and change(self.odds))
+        return StochasticRule(tuple(branches), self.odds and change(self.odds))
 
-    def given(self, values: Values, node: Node, natural: Value | None = None) -> Lottery:
+    def given(self, values: Values, node: Node, natural: Value | None = None) -> StochasticRule:
         """For someone with this natural decision; by default, the one that they were seen to take."""
         replaced = {values.natural(node): natural or values.cell(node)}
         return self.mapped(lambda value: values.substitute(value, replaced, 0))
 
 
-def lottery(values: Values, rule: Value, span: Span) -> Lottery:
+def as_stochastic(values: Values, rule: Value, span: Span) -> StochasticRule:
     """Each `bernoulli` that is written is a draw of its own."""
     odds = _odds(values, rule, span)
     branches: list[Branch] = []
     for tilt in (1, 0) if odds else (None,):
         fallen = values.substitute(rule, dict.fromkeys(leaves(rule, "odds"), values.constant(tilt)), 0)
         branches += [branch._replace(tilt=tilt) for branch in _branches(values, fallen, span)]
-    return Lottery(tuple(branches), odds)
+    return StochasticRule(tuple(branches), odds)
 
 
 def _odds(values: Values, value: Value, span: Span) -> Value | None:
