@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import expit
 
 from ltdsl.compiler.learners import LearnerChoice
-from ltdsl.engine.choose import choose
+from ltdsl.engine.nuisance.choose import choose
 from ltdsl.learners.interface import Training
 from ltdsl.learners.links import Link
 

@@ -7,12 +7,12 @@ from ltdsl.cohort.arrange import arranged
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, SpecError
-from ltdsl.engine.bootstrap import Analyse, bootstrap
-from ltdsl.engine.choose import LIBRARIES, learners_of
 from ltdsl.engine.context import Context, Progress, Workers
-from ltdsl.engine.crossfit import cut_folds, fold_count
+from ltdsl.engine.inference.bootstrap import Analyse, bootstrap
 from ltdsl.engine.notes import Notes
-from ltdsl.engine.reuse import Memory
+from ltdsl.engine.nuisance.cache import Memory
+from ltdsl.engine.nuisance.choose import LIBRARIES, learners_of
+from ltdsl.engine.nuisance.crossfit import cut_folds, fold_count
 from ltdsl.engine.rows import add_bands
 from ltdsl.result import Part
 from ltdsl.util.extras import extra

@@ -17,10 +17,10 @@ from ltdsl.data.input_files import Origin
 from ltdsl.data.types import time_type
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis
-from ltdsl.engine.bootstrap import Replicate
-from ltdsl.engine.contrasts import RATIOS, Row
+from ltdsl.engine.inference.bootstrap import Replicate
+from ltdsl.engine.inference.rows import RATIOS, Row
 from ltdsl.engine.notes import merged
-from ltdsl.engine.weights import at_horizons
+from ltdsl.engine.nuisance.weights import at_horizons
 from ltdsl.report import require_extra
 from ltdsl.result_rows import ENSEMBLE_COLUMNS, REPLICATE_COLUMNS, ensemble_rows, replicate_counts, replicate_rows
 from ltdsl.util.memory import memory_diagnosed

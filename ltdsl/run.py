@@ -14,7 +14,7 @@ from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Progress
 from ltdsl.engine.everything import analyse_everything
 from ltdsl.engine.notes import Notes
-from ltdsl.engine.reuse import Memory
+from ltdsl.engine.nuisance.cache import Memory
 from ltdsl.result import Part, Result
 from ltdsl.util.arrays import keep_freed_memory
 from ltdsl.util.threads import single_threaded_blas

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ltdsl
-from ltdsl.util.threads import blocks, spread
+from ltdsl.util.threads import blocks, parallel_map
 
 SPEC = """
 baseline w
@@ -46,11 +46,11 @@ def test_the_number_of_threads_changes_no_result(monkeypatch):
 
 def test_spread_keeps_the_order_when_nested_and_raises_the_first_error(monkeypatch):
     monkeypatch.setenv("LTDSL_THREADS", "3")
-    assert spread(lambda i: spread(lambda j: (i, j), range(9)), range(9)) == [
+    assert parallel_map(lambda i: parallel_map(lambda j: (i, j), range(9)), range(9)) == [
         [(i, j) for j in range(9)] for i in range(9)
     ]
     with pytest.raises(IndexError, match="2"):
-        spread(lambda i: i < 2 or (_ for _ in ()).throw(IndexError(i)), range(50))
+        parallel_map(lambda i: i < 2 or (_ for _ in ()).throw(IndexError(i)), range(50))
 
 
 OVERLAPPING = """
@@ -86,5 +86,5 @@ def test_blocks_cover_every_row_once(rows):
 def test_advancing_a_few_horizons_at_a_time_changes_no_result(monkeypatch, method):
     study = ltdsl.compile(SPEC, {"methods": method})
     whole = study.run(cohort(2_000)).estimates
-    monkeypatch.setattr("ltdsl.engine.backward._HELD_AT_ONCE", 4_000)
+    monkeypatch.setattr("ltdsl.engine.estimators.backward._HELD_AT_ONCE", 4_000)
     assert_frame_equal(study.run(cohort(2_000)).estimates, whole, rel_tol=1e-9)

@@ -24,7 +24,7 @@ from ltdsl.assess.put_back import PutBack, put_back
 from ltdsl.assess.targeting import Targeting, targeting
 from ltdsl.data.types import time_type
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.util.threads import single_threaded_blas, spread
+from ltdsl.util.threads import parallel_map, single_threaded_blas
 
 if TYPE_CHECKING:
     from ltdsl.result import Result
@@ -218,7 +218,7 @@ class Assessment:
         ]
         with single_threaded_blas():
             worthwhile = all(one.has_weights and one.is_worth_threads for one in self._evidence)
-            spread(lambda names: [getattr(self, name) for name in names], lines, worthwhile)
+            parallel_map(lambda names: [getattr(self, name) for name in names], lines, worthwhile)
         return concerns.find(self)
 
     @cached_property

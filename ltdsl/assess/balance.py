@@ -13,8 +13,8 @@ from ltdsl.assess.probabilities import chance_above, dose_cut, free, level_name
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.program import Step
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.denominators import levels, observed, of_each_level
 from ltdsl.engine.msm.weights import HistoryWeights, running_products
+from ltdsl.engine.nuisance.denominators import levels, observed, of_each_level
 from ltdsl.util.arrays import Floats, Numbers, Rows, count
 
 

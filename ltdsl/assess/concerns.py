@@ -29,7 +29,7 @@ from ltdsl.assess.positivity import UNLIKELY
 from ltdsl.assess.weights import HISTORY, Health
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, counted, listing
-from ltdsl.engine.support import FEW, MUCH_TRUNCATED
+from ltdsl.engine.inference.support import FEW, MUCH_TRUNCATED
 
 if TYPE_CHECKING:
     from ltdsl.assess.assessment import Assessment

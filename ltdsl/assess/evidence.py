@@ -15,11 +15,11 @@ from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.compiler.program import Denominator, Regime, Step
 from ltdsl.engine.analysis import Analysis, analyse
 from ltdsl.engine.context import Context
-from ltdsl.engine.contrasts import Row
-from ltdsl.engine.denominators import Probabilities, fit_denominators
 from ltdsl.engine.everything import analyse_everything
+from ltdsl.engine.inference.rows import Row
 from ltdsl.engine.notes import Notes
-from ltdsl.engine.weights import at_horizons
+from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
+from ltdsl.engine.nuisance.weights import at_horizons
 from ltdsl.util.arrays import Floats, Integers, Rows
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.engine import student
+from ltdsl.engine.inference import student
 from ltdsl.util import arrays
 from ltdsl.util.arrays import Floats, Integers, Numbers
 

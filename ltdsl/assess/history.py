@@ -14,11 +14,11 @@ from ltdsl.compiler.program import Fit
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
-from ltdsl.engine.denominators import strata
 from ltdsl.engine.interface import Block
+from ltdsl.engine.nuisance.denominators import strata
 from ltdsl.lint.reach import assumed_away
 from ltdsl.util.arrays import Numbers, Rows, count, indices
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 PUT_BACK = 10  # the most values at one time
 _EVENTS_PER_VALUE = 10
@@ -77,7 +77,7 @@ class Histories:
         self._scales: dict[Value, tuple[float, float]] = {}
         for first in range(0, len(tasks), _AT_ONCE):
             some = tasks[first : first + _AT_ONCE]
-            found = spread(lambda task: list(self._scores(*task)), some, worthwhile=evidence.sample.rows > 5_000)
+            found = parallel_map(lambda task: list(self._scores(*task)), some, worthwhile=evidence.sample.rows > 5_000)
             for (choice, _), scores in zip(some, found, strict=True):
                 for subject, factors, score in scores:
                     self._add(choice.fit, subject, factors, score)

@@ -12,9 +12,9 @@ from ltdsl.assess.probabilities import free
 from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.denominators import levels, observed, of_each_level
-from ltdsl.engine.draws import Rule
 from ltdsl.engine.msm.weights import HistoryWeights
+from ltdsl.engine.nuisance.denominators import levels, observed, of_each_level
+from ltdsl.engine.nuisance.draws import Rule
 from ltdsl.util.arrays import Flags, Floats, Rows, count
 
 UNLIKELY = 0.025

@@ -11,7 +11,7 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import Comparison, cuts, head_count, quantiles, read_groups
 from ltdsl.compiler.program import Fit
 from ltdsl.compiler.timeline import Node, Variable
-from ltdsl.engine.denominators import choosing, levels, observed
+from ltdsl.engine.nuisance.denominators import choosing, levels, observed
 from ltdsl.util.arrays import Floats, Numbers, Rows, count, indices
 
 EXTREME = 0.01
@@ -104,7 +104,7 @@ class Spread(NamedTuple):
     outside: int  # of the range of those who did otherwise
 
 
-def spread(evidence: Evidence) -> Iterator[Spread]:
+def parallel_map(evidence: Evidence) -> Iterator[Spread]:
     for model, fit, people, taken, probability in _yes_or_no(evidence):
         for side in (False, True):
             members = taken == side

@@ -13,8 +13,8 @@ from ltdsl.assess.probabilities import free
 from ltdsl.compiler.program import Denominator, Fit
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.contrasts import label_of
-from ltdsl.engine.denominators import Probabilities, fit_denominators
+from ltdsl.engine.inference.rows import label_of
+from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.util.arrays import indices
 
 

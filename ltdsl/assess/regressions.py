@@ -15,8 +15,8 @@ from ltdsl.assess.groups import Comparison, head_count, read_groups
 from ltdsl.assess.probabilities import Choice
 from ltdsl.assess.targeting import Targeting, of_clever_covariate, of_update
 from ltdsl.compiler.program import Step
-from ltdsl.engine.backward import BackwardPass, Update
-from ltdsl.engine.folds import held_out
+from ltdsl.engine.estimators.backward import BackwardPass, Update
+from ltdsl.engine.nuisance.folds import held_out
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Flags, Floats, Integers, Rows, indices

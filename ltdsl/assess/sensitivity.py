@@ -10,11 +10,11 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.compiler.program import Regime
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import literal
-from ltdsl.engine.contrasts import Row, label_of
-from ltdsl.engine.denominators import observed
+from ltdsl.engine.inference.rows import Row, label_of
+from ltdsl.engine.nuisance.denominators import observed
+from ltdsl.engine.nuisance.weights import at_horizons, largest_weight
 from ltdsl.engine.outcomes import scale_of
-from ltdsl.engine.weights import at_horizons, largest_weight
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 BOUNDS = (0.0, 0.005, 0.01, 0.025, 0.05)
 _MOST_INFLUENTIAL = 5
@@ -95,7 +95,7 @@ def truncation(evidence: Evidence) -> Iterator[Truncation]:
     is_untouched = evidence.method != "sdr" and not of_history and np.isfinite(largest)
     bounds = sorted({*BOUNDS, own}, key=lambda bound: 1 if bound is None else bound)
     others = [bound for bound in bounds if bound != own and not (is_untouched and (bound or 0) * largest <= 1)]
-    again = spread(lambda bound: evidence.rerun(truncate=bound), others, evidence.is_worth_threads)
+    again = parallel_map(lambda bound: evidence.rerun(truncate=bound), others, evidence.is_worth_threads)
     for bound in bounds:
         for row in again[others.index(bound)] if bound in others else evidence.unchanged:
             yield Truncation(bound, bound == own, *_estimate(row))

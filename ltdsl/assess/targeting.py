@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from ltdsl.assess.evidence import Evidence
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.backward import BackwardPass, Update
-from ltdsl.engine.covariate import clever_covariate_tmle
-from ltdsl.engine.folds import held_out
+from ltdsl.engine.estimators.backward import BackwardPass, Update
+from ltdsl.engine.estimators.clever_covariate import clever_covariate_tmle
+from ltdsl.engine.nuisance.folds import held_out
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.util.arrays import Floats
 

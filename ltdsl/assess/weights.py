@@ -11,10 +11,10 @@ from ltdsl.assess.groups import quantiles
 from ltdsl.assess.probabilities import free
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.denominators import observed
+from ltdsl.engine.inference.support import FEW
+from ltdsl.engine.inference.variance import variances
 from ltdsl.engine.msm.weights import HistoryWeights, running_products
-from ltdsl.engine.support import FEW
-from ltdsl.engine.variance import variances
+from ltdsl.engine.nuisance.denominators import observed
 from ltdsl.util.arrays import Flags, Floats, Integers
 
 HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none

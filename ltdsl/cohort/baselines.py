@@ -14,7 +14,7 @@ from ltdsl.data.people import People
 from ltdsl.data.types import plain_series
 from ltdsl.diagnostics import DataError, Diagnostic, literal
 from ltdsl.util.arrays import Integers
-from ltdsl.util.threads import blocks, spread
+from ltdsl.util.threads import blocks, parallel_map
 
 _AT_ONCE = 2**18  # rows
 
@@ -35,7 +35,7 @@ def differing_rows(binding: Binding, people: People) -> list[tuple[Reading, Inte
         differs = [column[piece].ne_missing(first[person[piece]]) for piece in blocks(len(column), _AT_ONCE)]
         return pl.concat(differs).arg_true().to_numpy()
 
-    found = spread(of_column, list(readings), worthwhile=len(people.person) > 50_000)
+    found = parallel_map(of_column, list(readings), worthwhile=len(people.person) > 50_000)
     return [(reading, rows) for reading, rows in zip(readings.values(), found, strict=True) if len(rows)]
 
 

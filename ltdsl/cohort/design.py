@@ -23,7 +23,7 @@ from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats, Numbers, Rows, constant, count
 from ltdsl.util.memory import check_memory
 from ltdsl.util.threads import blocks as split
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 if TYPE_CHECKING:
     from ltdsl.cohort.cohort import Cohort
@@ -91,7 +91,7 @@ class Design:
                 centres[1 + some.start + number] = centre = first[number, first.shape[1] // 2]
                 columns[number] -= centre
 
-        spread(fill, split(len(plan), 1 + 2**19 // self.rows))
+        parallel_map(fill, split(len(plan), 1 + 2**19 // self.rows))
         return matrix, centres
 
     def leading(self, block: Block) -> Design:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.inputs import CENTRED, FILLED, Input
-from ltdsl.engine.aliasing import relations_of
+from ltdsl.engine.nuisance.aliasing import relations_of
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats, Rows
 

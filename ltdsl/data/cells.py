@@ -12,7 +12,7 @@ from ltdsl.data.binding import Binding
 from ltdsl.data.people import People
 from ltdsl.data.types import plain_series
 from ltdsl.util.arrays import Integers
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 
 class Cells:
@@ -58,7 +58,7 @@ class Cells:
         keys = list({(self.binding.names[column], column.row is not None): None for column in columns})
         if any(repeated for _, repeated in keys):
             self._rows  # noqa: B018  (built once, before the threads need it)
-        spread(self._column, keys, worthwhile=len(self.people.ids) > 5_000)
+        parallel_map(self._column, keys, worthwhile=len(self.people.ids) > 5_000)
 
     def _column(self, key: tuple[str, bool]) -> pl.Series:
         if key not in self._cut:

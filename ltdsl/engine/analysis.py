@@ -7,17 +7,17 @@ import numpy as np
 
 from ltdsl.compiler.program import Contrast, Regime
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.backward import Batch
 from ltdsl.engine.context import Context
-from ltdsl.engine.contrasts import Row
-from ltdsl.engine.denominators import Probabilities, fit_denominators
-from ltdsl.engine.means import estimate_means
+from ltdsl.engine.estimands.means import estimate_means
+from ltdsl.engine.estimators.backward import Batch
+from ltdsl.engine.inference.rows import Row
+from ltdsl.engine.inference.support import Support, support
+from ltdsl.engine.inference.variance import Means
 from ltdsl.engine.msm.weights import HistoryWeights
+from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
+from ltdsl.engine.nuisance.weights import Weights, follow_all, nodes_to_fit
 from ltdsl.engine.outcomes import outcomes
 from ltdsl.engine.rows import clever_covariate_rows, mean_rows
-from ltdsl.engine.support import Support, support
-from ltdsl.engine.variance import Means
-from ltdsl.engine.weights import Weights, follow_all, nodes_to_fit
 from ltdsl.util.arrays import Floats
 
 

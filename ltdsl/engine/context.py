@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import Variable
-from ltdsl.engine.folds import Fold
 from ltdsl.engine.interface import Cohort, Sample
 from ltdsl.engine.notes import Notes
-from ltdsl.engine.reuse import Memory
+from ltdsl.engine.nuisance.cache import Memory
+from ltdsl.engine.nuisance.folds import Fold
 from ltdsl.learners.interface import Summary
 from ltdsl.util.arrays import Integers, Numbers
 

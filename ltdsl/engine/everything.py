@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ltdsl.compiler.program import Contrast
 from ltdsl.engine.analysis import Analysis, analyse
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import Probabilities
+from ltdsl.engine.nuisance.denominators import Probabilities
 
 
 def analyse_everything(
@@ -19,7 +19,7 @@ def analyse_everything(
         else Analysis(context, [], [], [], probabilities or {}, {}, [], {})
     )
     if contrasts and program.settings.measures:
-        from ltdsl.engine.survival import survival_rows
+        from ltdsl.engine.estimands.survival import survival_rows
 
         analysis.rows += survival_rows(analysis)
     for msm in program.msms if with_msms else ():

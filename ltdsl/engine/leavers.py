@@ -7,9 +7,9 @@ import numpy as np
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import Probabilities, levels
-from ltdsl.engine.draws import LEAST_FITTED
-from ltdsl.engine.weights import Followers
+from ltdsl.engine.nuisance.denominators import Probabilities, levels
+from ltdsl.engine.nuisance.draws import LEAST_FITTED
+from ltdsl.engine.nuisance.weights import Followers
 from ltdsl.util.arrays import Floats, Integers
 
 _HEAVIEST = 3  # times the heaviest follower. Without truncation, one leaver who could never follow would outweigh all

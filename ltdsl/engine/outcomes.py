@@ -7,7 +7,7 @@ import numpy as np
 
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import observed
+from ltdsl.engine.nuisance.denominators import observed
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Numbers
 

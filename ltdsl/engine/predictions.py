@@ -8,11 +8,11 @@ import numpy as np
 from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.engine.context import Context
-from ltdsl.engine.draws import Draw
-from ltdsl.engine.fitting import Regression, predict
-from ltdsl.engine.folds import held_out
-from ltdsl.engine.targeting import target
-from ltdsl.engine.weights import Followers
+from ltdsl.engine.estimators.fluctuation import target
+from ltdsl.engine.nuisance.draws import Draw
+from ltdsl.engine.nuisance.fitting import Regression, predict
+from ltdsl.engine.nuisance.folds import held_out
+from ltdsl.engine.nuisance.weights import Followers
 from ltdsl.learners.links import CERTAIN, Link
 from ltdsl.util.arrays import Floats, Integers
 from ltdsl.util.threads import blocks

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltdsl.engine.bands import MOST_DRAWN, with_bands
-from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, compared, label_of, with_interval
-from ltdsl.engine.covariate import clever_covariate_tmle
+from ltdsl.engine.estimators.clever_covariate import clever_covariate_tmle
+from ltdsl.engine.inference.bands import MOST_DRAWN, with_bands
+from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, compared, label_of, with_interval
+from ltdsl.engine.inference.support import caution, cautious_contrast
+from ltdsl.engine.inference.variance import covariance, pooled_freedom
 from ltdsl.engine.outcomes import scale_of
-from ltdsl.engine.support import caution, cautious_contrast
-from ltdsl.engine.variance import covariance, pooled_freedom
 from ltdsl.util.arrays import Floats
 
 if TYPE_CHECKING:

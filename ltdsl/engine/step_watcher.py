@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ltdsl.engine.backward import Batch, Update
 from ltdsl.engine.context import Context
-from ltdsl.engine.fitting import Regression, predict
-from ltdsl.engine.folds import held_out
+from ltdsl.engine.estimators.backward import Batch, Update
+from ltdsl.engine.inference.robust import Moments, head_counts, load_sums, loads_of
 from ltdsl.engine.leavers import Leavers, leavers_at
 from ltdsl.engine.noise import noise_of, noise_sums, witnesses
-from ltdsl.engine.robust import Moments, head_counts, load_sums, loads_of
-from ltdsl.engine.weights import Followers
+from ltdsl.engine.nuisance.fitting import Regression, predict
+from ltdsl.engine.nuisance.folds import held_out
+from ltdsl.engine.nuisance.weights import Followers
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, count, indices
 from ltdsl.util.threads import blocks

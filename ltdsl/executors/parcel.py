@@ -17,9 +17,9 @@ from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Fit, Program, Regime, Step
 from ltdsl.compiler.timeline import Variable
 from ltdsl.compiler.values import ABSENT, INVALID, Value
-from ltdsl.engine.choose import fits_of
 from ltdsl.engine.context import Context
 from ltdsl.engine.notes import Notes
+from ltdsl.engine.nuisance.choose import fits_of
 from ltdsl.util.arrays import Numbers
 
 # These compare by identity, so a message must name the worker's own and never carry a copy.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ltdsl.util.arrays import Flags, Floats, Numbers, Rows
-from ltdsl.util.threads import blocks, spread
+from ltdsl.util.threads import blocks, parallel_map
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
@@ -89,7 +89,7 @@ class Matrix:
                 with np.errstate(over="ignore"):
                     dense[columns] = self.dense[columns]
 
-            spread(narrow, blocks(len(dense), 1 + 2**20 // self.dense.shape[1]))
+            parallel_map(narrow, blocks(len(dense), 1 + 2**20 // self.dense.shape[1]))
             sparse = None if self.sparse is None else cast(Any, self.sparse).astype("f4")
             self._single = Matrix(dense, sparse, self.is_dense)
         return self._single

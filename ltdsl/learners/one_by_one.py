@@ -10,7 +10,7 @@ from ltdsl.learners.links import Link
 from ltdsl.learners.matrix import Matrix
 from ltdsl.learners.problem import Method, Predictor, Problem, Solution, bounded, mean, solve
 from ltdsl.util.arrays import Floats
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 
 class Predictors(NamedTuple):
@@ -46,7 +46,7 @@ class OneByOne(NamedTuple):
         # At the step before a horizon, every regime has the same response.
         seen: dict[bytes, int] = {}
         twins = [seen.setdefault(response.tobytes(), number) for number, response in enumerate(y)]
-        solved = dict(zip(seen.values(), spread(solution, list(seen.values())), strict=True))
+        solved = dict(zip(seen.values(), parallel_map(solution, list(seen.values())), strict=True))
         solutions = [solved[twin] for twin in twins]
 
         coefficients = _stacked([solution.coefficients for solution in solutions])

@@ -4,7 +4,7 @@ import polars as pl
 from polars import col
 
 from ltdsl.assess.weights import HISTORY
-from ltdsl.engine.support import FEW
+from ltdsl.engine.inference.support import FEW
 
 
 def _mean(values: pl.Expr, weights: str) -> pl.Expr:

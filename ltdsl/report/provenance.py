@@ -14,7 +14,7 @@ import ltdsl
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import literal
-from ltdsl.engine.choose import LIBRARIES, learners_of
+from ltdsl.engine.nuisance.choose import LIBRARIES, learners_of
 
 if TYPE_CHECKING:
     from ltdsl.result import Result

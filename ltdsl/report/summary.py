@@ -11,8 +11,8 @@ from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import counted, literal
-from ltdsl.engine.support import FEW, FEW_EVENTS, MUCH_TRUNCATED
-from ltdsl.engine.weights import largest_weight
+from ltdsl.engine.inference.support import FEW, FEW_EVENTS, MUCH_TRUNCATED
+from ltdsl.engine.nuisance.weights import largest_weight
 from ltdsl.report import learning
 from ltdsl.report.table import NO_NUMBER, Cells, joined
 

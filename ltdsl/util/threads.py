@@ -33,7 +33,7 @@ def _pool(helpers: int, process: int) -> tuple[ThreadPoolExecutor, list[None]]:
     return ThreadPoolExecutor(helpers, "ltdsl"), [None] * helpers
 
 
-def spread(work: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
+def parallel_map(work: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
     """`[work(item) for item in items]`, on this thread and on those that are idle."""
     if not worthwhile or len(items) < 2 or _alone.get() or (threads := thread_count()) < 2:
         return [work(item) for item in items]
@@ -75,13 +75,13 @@ def spread(work: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) 
 
 def both(first: Callable[[], T], second: Callable[[], R], worthwhile: bool = True) -> tuple[T, R]:
     """`first(), second()`, side by side."""
-    one, other = spread(call, [first, second], worthwhile)
+    one, other = parallel_map(call, [first, second], worthwhile)
     return cast(T, one), cast(R, other)
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Keep `spread` on this thread: an executor's other workers have the other cores."""
+    """Keep `parallel_map` on this thread: an executor's other workers have the other cores."""
     before = _alone.set(True)
     try:
         yield
@@ -103,7 +103,7 @@ def _controller() -> ThreadpoolController:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """`spread` already uses the cores, and BLAS's own threads would fight it for them.
+    """`parallel_map` already uses the cores, and BLAS's own threads would fight it for them.
 
     The limit is usually the whole process's, and only the thread that set it can restore it. So a thread of its own
     holds it until the last of any overlapping runs ends. Each run sets it too, for a BLAS with one for each thread.

@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from scipy.special import expit
 
 import ltdsl
-from ltdsl.engine.bootstrap import _resampled
+from ltdsl.engine.inference.bootstrap import _resampled
 
 SPEC = """
 baseline w

@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, RegressorMixin
 
 import ltdsl
-from ltdsl.engine.backward import BackwardPass
+from ltdsl.engine.estimators.backward import BackwardPass
 
 SPEC = """
 data wide {key}

@@ -13,10 +13,10 @@ from scipy import stats
 from scipy.special import expit
 
 import ltdsl
-from ltdsl.engine import bands, student
+from ltdsl.engine.inference import bands, student
+from ltdsl.engine.inference.robust import Moments, load_sums
+from ltdsl.engine.inference.variance import combine
 from ltdsl.engine.noise import Noise
-from ltdsl.engine.robust import Moments, load_sums
-from ltdsl.engine.variance import combine
 
 NUMBERS = ["estimate", "se", "lower", "upper", "p_value", "df", "band_lower", "band_upper"]
 CURVE = """

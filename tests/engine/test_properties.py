@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 from scipy.special import expit
 
 import ltdsl
-from ltdsl.engine import denominators
+from ltdsl.engine.nuisance import denominators
 from tests.reference.shipped import COHORT, REGIMES, TIMELINE, as_wide, run
 
 

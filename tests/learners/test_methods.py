@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ltdsl.compiler.learners import LearnerChoice
-from ltdsl.engine.choose import choose
+from ltdsl.engine.nuisance.choose import choose
 from ltdsl.learners.interface import Change, LearnerError, Training
 from ltdsl.learners.links import Link
 from ltdsl.learners.splits import deal

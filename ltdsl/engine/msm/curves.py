@@ -10,11 +10,11 @@ from ltdsl.compiler.program import Msm, Regime
 from ltdsl.compiler.timeline import Variable
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, compared, with_interval
+from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, compared, with_interval
+from ltdsl.engine.inference.variance import covariance
 from ltdsl.engine.interface import Block
 from ltdsl.engine.msm.history import HistoryFit
 from ltdsl.engine.msm.working import AT_LIMIT, Working, block, label_of_msm, treatment_labels
-from ltdsl.engine.variance import covariance
 from ltdsl.learners.links import expit
 from ltdsl.util.arrays import Floats, Rows
 

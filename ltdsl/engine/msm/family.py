@@ -12,20 +12,20 @@ from ltdsl.compiler.interventions import whole_intervention
 from ltdsl.compiler.program import Msm
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis
-from ltdsl.engine.backward import BackwardPass
 from ltdsl.engine.context import Context
-from ltdsl.engine.contrasts import Row
-from ltdsl.engine.folds import held_out
-from ltdsl.engine.means import has_untargeted_terms, means_of_batch
+from ltdsl.engine.estimands.means import has_untargeted_terms, means_of_batch
+from ltdsl.engine.estimators.backward import BackwardPass
+from ltdsl.engine.inference.robust import most_freedom
+from ltdsl.engine.inference.rows import Row
+from ltdsl.engine.inference.support import caution
+from ltdsl.engine.inference.variance import Means, check_mean_zero, combine
 from ltdsl.engine.msm.targeting import target_along
 from ltdsl.engine.msm.working import Working, block, coefficient_rows, fit_working, label_of_msm, link_of, untold
+from ltdsl.engine.nuisance.folds import held_out
+from ltdsl.engine.nuisance.weights import at_horizons
 from ltdsl.engine.predictions import Fluctuation, Prediction
-from ltdsl.engine.robust import most_freedom
-from ltdsl.engine.support import caution
-from ltdsl.engine.variance import Means, check_mean_zero, combine
-from ltdsl.engine.weights import at_horizons
 from ltdsl.util.arrays import Floats, Integers
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 
 class Family:
@@ -187,7 +187,7 @@ class Family:
             x = self.x[:, first.horizons][:, h].reshape(len(self.x), -1)
             shifts[h].flat = target_along(first.link, offset[h], response[h], weights, x, rows) @ x
 
-        spread(fluctuate, range(len(shifts) if len(rows) else 0), worthwhile=len(rows) > 10_000)
+        parallel_map(fluctuate, range(len(shifts) if len(rows) else 0), worthwhile=len(rows) > 10_000)
         found, start = [], 0
         for r, one in zip(numbers, predictions, strict=True):
             people = one.followers.people

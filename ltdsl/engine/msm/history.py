@@ -7,10 +7,10 @@ import numpy as np
 
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.context import Context
+from ltdsl.engine.inference.robust import most_freedom, units_of
 from ltdsl.engine.msm.weights import HistoryWeights
 from ltdsl.engine.msm.working import Working, block, fit_working, link_of, untold
 from ltdsl.engine.outcomes import outcomes
-from ltdsl.engine.robust import most_freedom, units_of
 from ltdsl.util.arrays import Flags, Floats, Numbers
 
 

@@ -8,14 +8,14 @@ from ltdsl.compiler.msms import curve_regimes, weighted_nodes
 from ltdsl.compiler.program import Contrast, Msm, Regime
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis, prepare
-from ltdsl.engine.contrasts import Row, label_of, with_interval
-from ltdsl.engine.denominators import fit_denominators
+from ltdsl.engine.inference.rows import Row, label_of, with_interval
+from ltdsl.engine.inference.support import FEW, MUCH_TRUNCATED
 from ltdsl.engine.msm.curves import curve_rows
 from ltdsl.engine.msm.family import Family
 from ltdsl.engine.msm.history import fit_history
 from ltdsl.engine.msm.weights import history_weights
 from ltdsl.engine.msm.working import coefficient_rows, treatment_labels
-from ltdsl.engine.support import FEW, MUCH_TRUNCATED
+from ltdsl.engine.nuisance.denominators import fit_denominators
 from ltdsl.util.arrays import Floats
 
 

@@ -10,10 +10,10 @@ from ltdsl.compiler.program import Msm
 from ltdsl.compiler.timeline import Node
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import Probabilities, fit_denominators, levels, of_observed
+from ltdsl.engine.inference.support import MUCH_TRUNCATED
 from ltdsl.engine.interface import Sample
-from ltdsl.engine.support import MUCH_TRUNCATED
-from ltdsl.engine.weights import cap_of
+from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators, levels, of_observed
+from ltdsl.engine.nuisance.weights import cap_of
 from ltdsl.util.arrays import Floats, Integers
 
 

@@ -10,12 +10,12 @@ from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.program import Fit, Msm, Program, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.diagnostics import DataError, Diagnostic
-from ltdsl.engine.aliasing import relations_of
 from ltdsl.engine.context import Context
-from ltdsl.engine.contrasts import Row, with_interval
+from ltdsl.engine.inference.rows import Row, with_interval
+from ltdsl.engine.inference.variance import covariance
 from ltdsl.engine.interface import Block, Design
+from ltdsl.engine.nuisance.aliasing import relations_of
 from ltdsl.engine.outcomes import scale_of
-from ltdsl.engine.variance import covariance
 from ltdsl.learners.glm.basis import independent_basis
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import LearnerError, Training

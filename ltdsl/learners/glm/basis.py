@@ -7,7 +7,7 @@ import numpy as np
 
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats
-from ltdsl.util.threads import blocks, spread
+from ltdsl.util.threads import blocks, parallel_map
 
 SAMPLE_ROWS = 1_000
 _SOUND = 1e-2  # a column keeps this share of its length after the earlier ones are projected out
@@ -37,7 +37,7 @@ def independent_basis(design: Floats | Matrix, may_sample: bool = True) -> Basis
 
     # A Gram matrix has lost half the digits, so decide on a QR factor.
     whole = np.asarray(x)
-    factors = spread(lambda piece: np.linalg.qr(whole[:, piece].T, mode="r"), _pieces(x))
+    factors = parallel_map(lambda piece: np.linalg.qr(whole[:, piece].T, mode="r"), _pieces(x))
     kept, triangle = _drop_aliased(np.asarray(np.linalg.qr(np.vstack(factors), mode="r")))
     mixing = np.linalg.inv(triangle).T * np.sqrt(rows)
     mixed = Matrix(mixing @ whole[kept])
@@ -50,7 +50,9 @@ def _pieces(x: Matrix) -> list[slice]:
 
 def _moments(x: Matrix) -> Floats:
     pieces = _pieces(x)
-    gram: Floats = x.gram() if len(pieces) < 2 else np.sum(spread(lambda piece: x.on(piece).gram(), pieces), axis=0)
+    gram: Floats = (
+        x.gram() if len(pieces) < 2 else np.sum(parallel_map(lambda piece: x.on(piece).gram(), pieces), axis=0)
+    )
     return gram / x.shape[1]
 
 

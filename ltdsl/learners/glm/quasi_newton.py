@@ -11,7 +11,7 @@ import numpy as np
 from ltdsl.learners.glm.convergence import ConvergenceCheck
 from ltdsl.learners.glm.sums import Sums
 from ltdsl.util.arrays import Flags, Floats
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 # These are sizes of steps: the root mean square of the change in η.
 _FAR = 0.7  # after a longer step, the Hessian is out of date
@@ -36,7 +36,7 @@ def quasi_newton(sums: Sums, beta: Floats, check: ConvergenceCheck) -> Flags:
             near = [r for r, size in enumerate(search.size) if size < 1e-3]
             unsolved[[group[r] for r in search.descend(near, is_single=False)]] = False
 
-    spread(solve, groups)
+    parallel_map(solve, groups)
     return unsolved | check.may_be_separated(beta)
 
 

@@ -13,7 +13,7 @@ from ltdsl.learners.interface import Change, NoConvergenceError, Start, Summary,
 from ltdsl.learners.links import Link
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Flags, Floats, Numbers
-from ltdsl.util.threads import blocks, spread
+from ltdsl.util.threads import blocks, parallel_map
 
 
 class LinearModel(NamedTuple):
@@ -37,7 +37,7 @@ class LinearModel(NamedTuple):
             for slope, values in varying:
                 eta[:, rows] += slope * values[rows]
 
-        spread(of_block, blocks(x.shape[1], rows_per_block(len(design.dense), len(beta))))
+        parallel_map(of_block, blocks(x.shape[1], rows_per_block(len(design.dense), len(beta))))
         return eta
 
 

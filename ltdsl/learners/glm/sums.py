@@ -9,7 +9,7 @@ import numpy as np
 from ltdsl.learners.links import expit_of_negated, softplus
 from ltdsl.learners.matrix import Matrix, sampled
 from ltdsl.util.arrays import Floats, Numbers
-from ltdsl.util.threads import blocks, spread
+from ltdsl.util.threads import blocks, parallel_map
 
 _BLOCK_ENTRIES = 2**19  # so that a block stays in the cache between the passes over it
 _NONE = np.zeros(0)
@@ -53,7 +53,7 @@ class Sums:
             _, y, weights = self._double[number]
             return Piece(x.on(self._rows[number]), y.astype("f4"), None if weights is None else weights.astype("f4"))
 
-        self._single = spread(narrowed, range(len(self._rows)))
+        self._single = parallel_map(narrowed, range(len(self._rows)))
 
     def gradient(self, responses: list[int], beta: Floats, is_single: bool) -> Floats:
         """(responses, columns)."""
@@ -126,5 +126,5 @@ def _added(of_piece: Callable[[Piece], Parts], pieces: list[Piece]) -> Parts:
     if len(pieces) == 1:
         return of_piece(pieces[0])
     # Each thread has its own error state.
-    parts = zip(*spread(np.errstate(all="ignore")(of_piece), pieces), strict=True)
+    parts = zip(*parallel_map(np.errstate(all="ignore")(of_piece), pieces), strict=True)
     return tuple(np.add.reduce(part, dtype=float) for part in parts)  # type: ignore[return-value]

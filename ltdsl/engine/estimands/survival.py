@@ -8,11 +8,11 @@ import numpy as np
 from ltdsl.compiler.program import Contrast
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.analysis import Analysis, prepare
-from ltdsl.engine.contrasts import Row, with_interval
-from ltdsl.engine.means import estimate_means
+from ltdsl.engine.estimands.means import estimate_means
+from ltdsl.engine.inference.rows import Row, with_interval
+from ltdsl.engine.inference.support import caution, cautious_contrast, support
+from ltdsl.engine.inference.variance import Means, combine
 from ltdsl.engine.outcomes import cumulative
-from ltdsl.engine.support import caution, cautious_contrast, support
-from ltdsl.engine.variance import Means, combine
 from ltdsl.util.arrays import Floats
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltdsl.compiler.program import Program
-from ltdsl.engine import student
+from ltdsl.engine.inference import student
 from ltdsl.util.arrays import Floats
 
 

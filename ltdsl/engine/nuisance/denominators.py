@@ -10,17 +10,17 @@ from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.values import ABSENT, Value
 from ltdsl.diagnostics import DataError, Diagnostic, Label
-from ltdsl.engine.choose import choose
 from ltdsl.engine.context import Context, Response
-from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block, Design
+from ltdsl.engine.nuisance.choose import choose
+from ltdsl.engine.nuisance.fitting import Task, fit_folds, predict_held_out
 from ltdsl.learners.glm.multinomial import Multinomial
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Start
 from ltdsl.learners.links import Link, expit
 from ltdsl.util import limits
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 # For those followed just before each node: the probability that it is 1; for a category, that of each
 # of its `levels`, as (levels, people); for a continuous decision, its mean and standard deviation, as (2, people).
@@ -44,7 +44,7 @@ def fit_denominators(context: Context, denominators: Sequence[Denominator], node
     if is_slow and not context.workers and context.sample.rows < 300_000:
         ways, chains = 2, [[pool for pool in pools[way::2] if pool] for way in range(2)]
     branches = [context.branch(shows_progress=way == 0) for way in range(ways)]
-    fitted = spread(lambda way: _fit_in_turn(branches[way], chains[way]), range(ways))
+    fitted = parallel_map(lambda way: _fit_in_turn(branches[way], chains[way]), range(ways))
     context.merge(branches)
     return dict(sorted(item for probabilities in fitted for item in probabilities.items()))
 

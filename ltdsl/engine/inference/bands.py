@@ -12,7 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from ltdsl.compiler.program import Program
-from ltdsl.engine.contrasts import Row, bounds_of, limits
+from ltdsl.engine.inference.rows import Row, bounds_of, limits
 from ltdsl.util.arrays import Floats
 
 DRAWS = 10_000

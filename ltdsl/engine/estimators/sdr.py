@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.engine.weights import Followers
+from ltdsl.engine.nuisance.weights import Followers
 from ltdsl.util.arrays import Floats, Integers
 
 

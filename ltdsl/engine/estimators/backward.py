@@ -14,11 +14,13 @@ from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.engine.context import Context, Response
-from ltdsl.engine.denominators import Probabilities, observed, of_observed
-from ltdsl.engine.draws import Rule
-from ltdsl.engine.fitting import Task, fit_folds
-from ltdsl.engine.folds import held_out
+from ltdsl.engine.estimators.sdr import Correction, carried_back, pseudo_outcome
 from ltdsl.engine.interface import Block
+from ltdsl.engine.nuisance.denominators import Probabilities, observed, of_observed
+from ltdsl.engine.nuisance.draws import Rule
+from ltdsl.engine.nuisance.fitting import Task, fit_folds
+from ltdsl.engine.nuisance.folds import held_out
+from ltdsl.engine.nuisance.weights import Followers, Weights
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.engine.predictions import (
     Fluctuation,
@@ -32,12 +34,10 @@ from ltdsl.engine.predictions import (
     untargeted,
     unweighted,
 )
-from ltdsl.engine.sdr import Correction, carried_back, pseudo_outcome
-from ltdsl.engine.weights import Followers, Weights
 from ltdsl.learners.interface import Model, Start
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 
 class Batch(NamedTuple):
@@ -130,7 +130,7 @@ class BackwardPass:
                 groups = [list(shares)] if self.joint else [[r] for r in shares]
                 large = self.z[:, later, :, : sample.followed[step.start]].size > 20_000
                 for horizons, theirs in _in_pieces(later, shares, sample.followed[step.start]):
-                    spread(partial(self._advance, step, horizons, link, theirs), groups, worthwhile=large)
+                    parallel_map(partial(self._advance, step, horizons, link, theirs), groups, worthwhile=large)
                 del shares, theirs  # hold one step's design at a time
             for r, weights in enumerate(self.batch.weights if self.method == "sdr" else ()):
                 carried = carried_back(self._corrections[r], weights[step].alone or weights[step], sample.rows)

@@ -9,9 +9,9 @@ from ltdsl.compiler.program import Regime
 from ltdsl.compiler.timeline import Node
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
+from ltdsl.engine.inference.robust import Leaning, leaning, units_of
 from ltdsl.engine.interface import Sample
-from ltdsl.engine.robust import Leaning, leaning, units_of
-from ltdsl.engine.weights import Weights, at_horizons
+from ltdsl.engine.nuisance.weights import Weights, at_horizons
 from ltdsl.util.arrays import Integers, Numbers
 
 FEW = 20  # effective followers

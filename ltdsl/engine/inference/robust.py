@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.engine.inference.variance import unit_count, variances
 from ltdsl.engine.interface import Sample
 from ltdsl.engine.noise import TINY, Noise
-from ltdsl.engine.variance import unit_count, variances
 from ltdsl.util.arrays import Floats, Integers
 
 PRIOR_FREEDOM = 15  # what the modelled variance counts for, against the followers' own squared residuals

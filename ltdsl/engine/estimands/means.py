@@ -8,16 +8,16 @@ import numpy as np
 
 from ltdsl.compiler.program import Regime
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.engine.backward import BackwardPass, Batch
-from ltdsl.engine.contrasts import rising
-from ltdsl.engine.ipw import IPW_PRIOR_FREEDOM, ipw, ipw_moments
+from ltdsl.engine.estimators.backward import BackwardPass, Batch
+from ltdsl.engine.estimators.ipw import IPW_PRIOR_FREEDOM, ipw, ipw_moments
+from ltdsl.engine.inference.robust import PRIOR_FREEDOM, most_freedom, steady
+from ltdsl.engine.inference.rows import rising
+from ltdsl.engine.inference.variance import Means, check_mean_zero
 from ltdsl.engine.outcomes import scale_of
 from ltdsl.engine.predictions import Targeting
-from ltdsl.engine.robust import PRIOR_FREEDOM, most_freedom, steady
 from ltdsl.engine.step_watcher import StepWatcher
-from ltdsl.engine.variance import Means, check_mean_zero
 from ltdsl.util.arrays import Floats
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 if TYPE_CHECKING:
     from ltdsl.engine.analysis import Analysis
@@ -86,7 +86,7 @@ def means_of_batch(
         own = None if plug_in is None else plug_in[:, r]
         freedom[:, r] = steady(influence[:, r], own, moments, leanings, sample, prior, borrows)
 
-    spread(rescale, range(len(batch.regimes)), worthwhile=influence.size > 100_000)
+    parallel_map(rescale, range(len(batch.regimes)), worthwhile=influence.size > 100_000)
     ceiling = most_freedom(sample)
     return Means(values, influence, np.minimum(freedom, ceiling), ceiling), predicted
 

@@ -14,15 +14,15 @@ import numpy as np
 
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import Analysis
-from ltdsl.engine.bands import with_bands
 from ltdsl.engine.context import Context, Workers
-from ltdsl.engine.contrasts import RATIOS, Row, bounds_of, label_of, with_interval
-from ltdsl.engine.crossfit import cut_folds
+from ltdsl.engine.inference.bands import with_bands
+from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, label_of, with_interval
+from ltdsl.engine.inference.variance import unit_count
 from ltdsl.engine.interface import Sample
 from ltdsl.engine.notes import Notes
-from ltdsl.engine.variance import unit_count
+from ltdsl.engine.nuisance.crossfit import cut_folds
 from ltdsl.util.arrays import Floats
-from ltdsl.util.threads import blocks, spread, thread_count
+from ltdsl.util.threads import blocks, parallel_map, thread_count
 
 Analyse = Callable[[Context], Analysis]
 _PIECES = 100  # of work, for an executor
@@ -54,7 +54,7 @@ def _here(
     # Threads only get in each other's way on small arrays.
     heavy = context.sample.rows > 5_000 or any(record.fit.learner.kind != "glm" for record in context.fitted)
     for first in range(0, len(pieces), threads := thread_count()):
-        yield from spread(partial(work, context), pieces[first : first + threads], worthwhile=heavy)
+        yield from parallel_map(partial(work, context), pieces[first : first + threads], worthwhile=heavy)
 
 
 def _replicates(analyse: Analyse, labels: dict[Row, bool], context: Context, numbers: range) -> list[Replicate]:

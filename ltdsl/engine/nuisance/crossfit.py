@@ -7,9 +7,9 @@ import numpy as np
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.timeline import EXITS, OUTCOMES, Variable
 from ltdsl.diagnostics import DataError, Diagnostic
-from ltdsl.engine.choose import learners_of
 from ltdsl.engine.context import Context
-from ltdsl.engine.folds import Fold
+from ltdsl.engine.nuisance.choose import learners_of
+from ltdsl.engine.nuisance.folds import Fold
 from ltdsl.learners.splits import deal
 from ltdsl.util.arrays import Flags, Numbers
 

@@ -9,8 +9,8 @@ from ltdsl.compiler.program import Fit, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.diagnostics import DataError, Diagnostic, Label, Severity, counted
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import known_decisions, levels, observed, of_each_level
-from ltdsl.engine.draws import Draw, Rule
+from ltdsl.engine.nuisance.denominators import known_decisions, levels, observed, of_each_level
+from ltdsl.engine.nuisance.draws import Draw, Rule
 from ltdsl.util.arrays import Flags, Integers, Rows, count, indices
 
 _IMPOSSIBLE = 1e-6  # a separated fit's probabilities are this close to their limits

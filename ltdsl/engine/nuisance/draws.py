@@ -11,7 +11,7 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import Probabilities, levels, observed, of_observed
+from ltdsl.engine.nuisance.denominators import Probabilities, levels, observed, of_observed
 from ltdsl.util.arrays import Floats, Numbers, Rows, indices
 
 LEAST_FITTED = 1e-16  # a fitted probability can round to 0

@@ -12,12 +12,12 @@ from ltdsl.compiler.program import Program, Regime, Step
 from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.context import Context
-from ltdsl.engine.denominators import Probabilities, observed, of_observed
-from ltdsl.engine.density_ratios import density_ratios
-from ltdsl.engine.draws import Rule
-from ltdsl.engine.positivity import Positivity
+from ltdsl.engine.nuisance.denominators import Probabilities, observed, of_observed
+from ltdsl.engine.nuisance.density_ratios import density_ratios
+from ltdsl.engine.nuisance.draws import Rule
+from ltdsl.engine.nuisance.positivity import Positivity
 from ltdsl.util.arrays import Floats, Integers, Rows, quantiles
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 
 class Followers(NamedTuple):
@@ -82,7 +82,7 @@ def follow_all(
     def follow(regime: Regime) -> Weights:
         return _follow(_Walk(context, regime, fitted, densities.pop(regime)), steps[regime], checks[regime])
 
-    weights = spread(follow, list(steps), worthwhile=context.sample.rows > 30_000)
+    weights = parallel_map(follow, list(steps), worthwhile=context.sample.rows > 30_000)
     for positivity in checks.values():
         positivity.warn()
     return dict(zip(steps, weights, strict=True))

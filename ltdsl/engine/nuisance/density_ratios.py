@@ -17,12 +17,12 @@ from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.engine.choose import choose, choose_for_shifts
 from ltdsl.engine.context import Context, Response
-from ltdsl.engine.denominators import choosing, observed, strata
-from ltdsl.engine.draws import Rule
-from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
 from ltdsl.engine.interface import Block
+from ltdsl.engine.nuisance.choose import choose, choose_for_shifts
+from ltdsl.engine.nuisance.denominators import choosing, observed, strata
+from ltdsl.engine.nuisance.draws import Rule
+from ltdsl.engine.nuisance.fitting import Task, fit_folds, predict_held_out
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.links import CERTAIN, Link
 from ltdsl.util.arrays import Floats, Numbers, Rows, count, indices

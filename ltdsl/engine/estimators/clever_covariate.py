@@ -9,15 +9,15 @@ from ltdsl.compiler.program import Fit, Regime, Step
 from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import ABSENT
 from ltdsl.engine.context import Context, Response
-from ltdsl.engine.denominators import choosing, known_decisions, observed, split
-from ltdsl.engine.fitting import Task, fit_folds, predict_held_out
+from ltdsl.engine.inference.robust import Leaning, Moments, head_counts, load_sums, most_freedom, steady
+from ltdsl.engine.inference.variance import check_mean_zero, pooled_freedom
 from ltdsl.engine.interface import Block
 from ltdsl.engine.noise import noise_of, noise_sums, witnesses
+from ltdsl.engine.nuisance.denominators import choosing, known_decisions, observed, split
+from ltdsl.engine.nuisance.fitting import Task, fit_folds, predict_held_out
+from ltdsl.engine.nuisance.weights import Weights
 from ltdsl.engine.outcomes import outcomes, scale_of
-from ltdsl.engine.robust import Leaning, Moments, head_counts, load_sums, most_freedom, steady
 from ltdsl.engine.step_watcher import MOST_TILT, kept_by, mean_and_variance
-from ltdsl.engine.variance import check_mean_zero, pooled_freedom
-from ltdsl.engine.weights import Weights
 from ltdsl.learners.links import CERTAIN, Link, expit
 from ltdsl.util.arrays import Floats, Numbers, indices
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ltdsl.engine.backward import Batch, Estimates
 from ltdsl.engine.context import Context
+from ltdsl.engine.estimators.backward import Batch, Estimates
+from ltdsl.engine.inference.robust import Moments, head_counts, load_sums, loads_of
 from ltdsl.engine.noise import TINY, Noise
-from ltdsl.engine.robust import Moments, head_counts, load_sums, loads_of
-from ltdsl.engine.weights import at_horizons
+from ltdsl.engine.nuisance.weights import at_horizons
 from ltdsl.util.arrays import Floats
 
 IPW_PRIOR_FREEDOM = 10  # its modelled variance has no outcome model behind it, and counts for less

@@ -8,14 +8,14 @@ import numpy as np
 
 from ltdsl.compiler.interventions import Intervention
 from ltdsl.diagnostics import DataError, Diagnostic, Severity
-from ltdsl.engine.aliasing import untold_columns
-from ltdsl.engine.choose import choose
 from ltdsl.engine.context import Context, Fitted, Response
 from ltdsl.engine.interface import Block, Design
+from ltdsl.engine.nuisance.aliasing import untold_columns
+from ltdsl.engine.nuisance.choose import choose
 from ltdsl.learners.interface import Learner, LearnerError, Model, Start, Training
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
-from ltdsl.util.threads import spread
+from ltdsl.util.threads import parallel_map
 
 
 class Task(NamedTuple):
@@ -66,7 +66,7 @@ def fit_folds(
         regressions = list(map(Regression, (job.task for job in jobs), designs, models))
     else:
         heavy = jobs[0].task.blocks[0].fit.learner.kind != "glm" or count(jobs[0].rows) > 5_000
-        regressions = spread(partial(_regression, context), jobs, worthwhile=heavy)
+        regressions = parallel_map(partial(_regression, context), jobs, worthwhile=heavy)
     found: list[Regression | None] = [None] * len(tasks)
     for (place, (task, rows, _)), regression in zip(by_place.items(), regressions, strict=True):
         found[place], fold, summary = regression, place % len(context.folds), regression.model.summary

@@ -1,0 +1,1 @@
+"""What a study asks for, each as a function of estimates."""

@@ -1,0 +1,1 @@
+"""From influence curves to standard errors, intervals and bands; and the bootstrap."""
