@@ -15,7 +15,7 @@ from pathlib import Path
 
 import cohort
 import polars as pl
-from scenarios.regimes import WORLDS, Intervention, simulate
+from scenarios.regimes import WORLDS, World, simulate
 
 import ltdsl
 
@@ -39,7 +39,7 @@ def end_study(rule: str, members: int) -> ltdsl.Study:
     return ltdsl.compile(models + family("treat", rule.replace("a[", "treat[").replace(" l ", " lab1 "), members))
 
 
-def study(world: Intervention, rule: str, members: int) -> ltdsl.Study:
+def study(world: World, rule: str, members: int) -> ltdsl.Study:
     return ltdsl.compile(f"""
 baseline w
 each t in 1..{world.times} {{\nmeasure l\ndecide a: {world.kind}\n}}
@@ -55,7 +55,7 @@ def seconds(compiled: ltdsl.Study, table: pl.DataFrame) -> float:
     return min(timeit.repeat(lambda: compiled.run(table, progress=False), number=1, repeat=3))
 
 
-def against_lmtp(world: Intervention) -> None:
+def against_lmtp(world: World) -> None:
     table, compiled = pl.DataFrame(simulate(world, 1)), study(world, f"natural + {SHIFT}", 1)
     with tempfile.TemporaryDirectory() as folder:
         table.write_csv(path := Path(folder) / "cohort.csv")

@@ -41,7 +41,7 @@ set truncate = 0
 """
 
 
-class Intervention(NamedTuple):
+class World(NamedTuple):
     prompt: str  # random, diagnosis or lab
     stopping: float = 0.0  # a rate a year, halved while there is a sign
     effect: float = 1.0  # the hazard ratio
@@ -50,7 +50,7 @@ class Intervention(NamedTuple):
     forced: int | None = None  # everyone's treatment, for the truth
 
 
-def simulate(world: Intervention, n: int, seed: int) -> dict[str, pl.DataFrame]:
+def simulate(world: World, n: int, seed: int) -> dict[str, pl.DataFrame]:
     rng = np.random.default_rng(seed)
     now, ill = np.zeros(n), rng.random(n) < 0.2
     treated, failed = np.zeros(n, bool), np.zeros(n, bool)
@@ -124,11 +124,11 @@ def ever_against_never(tables: dict[str, pl.DataFrame]) -> float:
     return float(ill[ever].mean() - ill[~ever].mean())
 
 
-def risk(world: Intervention, n: int, seed: int) -> float:
+def risk(world: World, n: int, seed: int) -> float:
     return float(simulate(world, n, seed)["table"]["failed"].to_numpy().mean())
 
 
-def exact_risk(world: Intervention, arm: int, months: int | None = None) -> float:
+def exact_risk(world: World, arm: int, months: int | None = None) -> float:
     """By the Markov chain of (ill, sign, treated). Treatment is held at `arm` throughout or, with `months`, is set to
     it whenever a period opens and then takes its natural course."""
 
@@ -162,7 +162,7 @@ def whole_periods_dropped(people: pl.DataFrame, months: int) -> float:
     return float(1 - np.prod([1 - count / (count + (period > k).sum()) for k, count in enumerate(events)]))
 
 
-WORLDS = [Intervention(prompt, stopping) for stopping in (0.0, 0.4) for prompt in ("random", "diagnosis", "lab")]
+WORLDS = [World(prompt, stopping) for stopping in (0.0, 0.4) for prompt in ("random", "diagnosis", "lab")]
 
 
 def no_effect(n: int) -> None:
@@ -192,7 +192,7 @@ def censoring(n: int) -> None:
     print("10% censored a period: the risk's bias, as a share of that of the same people uncensored")
     print("months a period | ltdsl | whole periods dropped")
     for months in (3, 12):
-        world = Intervention("random", censoring=-np.log(0.9) * 12 / months, forced=0)
+        world = World("random", censoring=-np.log(0.9) * 12 / months, forced=0)
         tables = simulate(world, 4 * n, 20)
         tables["rx"] = pl.DataFrame({"id": [0], "date": [1e4], "days": [30]})
         uncensored = risk(world._replace(censoring=0), 4 * n, 20)
