@@ -49,7 +49,7 @@ def main(seeds: int) -> None:
     differences = np.abs(np.array(ours, float).reshape(theirs.shape) - theirs).max(axis=1)
     print(f"{'':42} estimate       se      ipw   ltmle's, for seed 0")
     for name, largest, pinned in zip(CASES, differences, theirs[:, 0], strict=True):
-        print(f"{name:42}", *(f"{one:8.0e}" for one in largest), " ", ", ".join(f"{one:.8f}" for one in pinned))
+        print(f"{name:42}", *(f"{value:8.0e}" for value in largest), " ", ", ".join(f"{value:.8f}" for value in pinned))
 
 
 if __name__ == "__main__":

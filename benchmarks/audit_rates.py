@@ -207,7 +207,7 @@ def main() -> None:
         if table is None or studies % arguments.plant_every:
             continue
         for kind, leaky, line, changed in Planter(spec, table, studies).studies():
-            hit = any(one.span and one.span.line == line for one in alarms(ltdsl.compile(leaky).audit(changed)))
+            hit = any(alarm.span and alarm.span.line == line for alarm in alarms(ltdsl.compile(leaky).audit(changed)))
             planted[kind] += 1
             found[kind] += hit
             if not hit:

@@ -41,7 +41,7 @@ set truncate = 0
 """
 
 
-class World(NamedTuple):
+class Process(NamedTuple):
     prompt: str  # random, diagnosis or lab
     stopping: float = 0.0  # a rate a year, halved while there is a sign
     effect: float = 1.0  # the hazard ratio
@@ -50,20 +50,20 @@ class World(NamedTuple):
     forced: int | None = None  # everyone's treatment, for the truth
 
 
-def simulate(world: World, n: int, seed: int) -> dict[str, pl.DataFrame]:
+def simulate(process: Process, n: int, seed: int) -> dict[str, pl.DataFrame]:
     rng = np.random.default_rng(seed)
     now, ill = np.zeros(n), rng.random(n) < 0.2
     treated, failed = np.zeros(n, bool), np.zeros(n, bool)
 
     def shown(people: np.ndarray) -> np.ndarray:
-        if world.prompt != "lab":
+        if process.prompt != "lab":
             return ill[people]
         return rng.random(len(people)) < np.where(ill[people], np.where(treated[people], 0.3, 0.9), 0.05)
 
     active = np.arange(n)
     sign = shown(active)
-    prompted = world.prompt != "random"
-    treated[:] = rng.random(n) < 0.2 + 0.3 * (prompted & sign) if world.forced is None else world.forced
+    prompted = process.prompt != "random"
+    treated[:] = rng.random(n) < 0.2 + 0.3 * (prompted & sign) if process.forced is None else process.forced
     signs = [(active, np.full(n, -1 / DAYS), sign.copy())]
     since, spells = np.zeros(n), []
     while len(active):
@@ -71,17 +71,17 @@ def simulate(world: World, n: int, seed: int) -> dict[str, pl.DataFrame]:
         start = np.where(marked, 1.5, 0.2 if prompted else 0.4)
         rates = np.stack(
             [
-                OUTCOME * np.where(ill[active], 3, 1) * np.where(on, world.effect, 1),
+                OUTCOME * np.where(ill[active], 3, 1) * np.where(on, process.effect, 1),
                 ILLNESS * ~ill[active],
-                np.where(on, world.stopping / (1 + marked), start) * (world.forced is None),
-                np.full(len(active), VISIT * (world.prompt == "lab")),
+                np.where(on, process.stopping / (1 + marked), start) * (process.forced is None),
+                np.full(len(active), VISIT * (process.prompt == "lab")),
             ]
         ).cumsum(axis=0)
         now[active] = np.minimum(now[active] + rng.exponential(1 / rates[-1]), YEARS)
         what = np.where(now[active] < YEARS, (rng.random(len(active)) * rates[-1] > rates).sum(axis=0), -1)
         failed[active[what == 0]] = True
         ill[active[what == 1]] = True
-        seen = active[what == (3 if world.prompt == "lab" else 1)]
+        seen = active[what == (3 if process.prompt == "lab" else 1)]
         sign[seen] = shown(seen)
         signs.append((seen, now[seen], sign[seen]))
         ending = active[on & ((what <= 0) | (what == 2))]
@@ -91,7 +91,7 @@ def simulate(world: World, n: int, seed: int) -> dict[str, pl.DataFrame]:
         since[switching] = now[switching]
         active = active[what > 0]
 
-    lost = rng.exponential(1 / world.censoring, n) if world.censoring else np.full(n, np.inf)
+    lost = rng.exponential(1 / process.censoring, n) if process.censoring else np.full(n, np.inf)
     end = np.minimum(now, lost) * DAYS
     people = pl.DataFrame({"id": np.arange(n), "end": end, "failed": failed & (now < lost)})
     who, start, stop = map(np.concatenate, zip(*spells, strict=True))
@@ -100,7 +100,7 @@ def simulate(world: World, n: int, seed: int) -> dict[str, pl.DataFrame]:
     rx = pl.DataFrame({"id": who.repeat(fills), "date": start.repeat(fills) * DAYS + 30 * nth})
     left = (stop - start).repeat(fills) * DAYS - 30 * nth
     # A supply that an outcome cuts short is recorded in full all the same.
-    stopped = world.exact & (stop < now[who]).repeat(fills)
+    stopped = process.exact & (stop < now[who]).repeat(fills)
     rx = rx.with_columns(days=np.where(stopped, np.minimum(left, 30), 30))
     who, when, value = map(np.concatenate, zip(*signs, strict=True))
     tests = pl.DataFrame({"id": who, "date": when * DAYS, "value": value.astype(np.int8)})
@@ -124,28 +124,28 @@ def ever_against_never(tables: dict[str, pl.DataFrame]) -> float:
     return float(ill[ever].mean() - ill[~ever].mean())
 
 
-def risk(world: World, n: int, seed: int) -> float:
-    return float(simulate(world, n, seed)["table"]["failed"].to_numpy().mean())
+def risk(process: Process, n: int, seed: int) -> float:
+    return float(simulate(process, n, seed)["table"]["failed"].to_numpy().mean())
 
 
-def exact_risk(world: World, arm: int, months: int | None = None) -> float:
+def exact_risk(process: Process, arm: int, months: int | None = None) -> float:
     """By the Markov chain of (ill, sign, treated). Treatment is held at `arm` throughout or, with `months`, is set to
     it whenever a period opens and then takes its natural course."""
 
     def shows(ill: int, treated: int) -> float:
-        return ill if world.prompt != "lab" else (0.3 if treated else 0.9) if ill else 0.05
+        return ill if process.prompt != "lab" else (0.3 if treated else 0.9) if ill else 0.05
 
-    prompted, rates, alive = world.prompt != "random", np.zeros((2,) * 6), np.zeros((2, 2, 2))
+    prompted, rates, alive = process.prompt != "random", np.zeros((2,) * 6), np.zeros((2, 2, 2))
     for state in product((0, 1), repeat=3):
         (ill, sign, on), to = state, rates[state]
         marked = prompted and sign
-        to[1, sign if world.prompt == "lab" else 1, on] += ILLNESS * (not ill)
-        to[ill, 1 - sign, on] += VISIT * abs(sign - shows(ill, on)) * (world.prompt == "lab")
+        to[1, sign if process.prompt == "lab" else 1, on] += ILLNESS * (not ill)
+        to[ill, 1 - sign, on] += VISIT * abs(sign - shows(ill, on)) * (process.prompt == "lab")
         if months:
             to[ill, sign, 1 - on] += (
-                world.stopping / (1 + marked) if on else 1.5 if marked else 0.2 if prompted else 0.4
+                process.stopping / (1 + marked) if on else 1.5 if marked else 0.2 if prompted else 0.4
             )
-        to[state] -= to.sum() + OUTCOME * 3**ill * world.effect**on
+        to[state] -= to.sum() + OUTCOME * 3**ill * process.effect**on
         alive[state] = (0.2 if ill else 0.8) * abs(1 - sign - shows(ill, 0)) * (not on)
     months = months or 12 * YEARS
     period = expm(rates.reshape(8, 8) * months / 12)
@@ -162,42 +162,44 @@ def whole_periods_dropped(people: pl.DataFrame, months: int) -> float:
     return float(1 - np.prod([1 - count / (count + (period > k).sum()) for k, count in enumerate(events)]))
 
 
-WORLDS = [World(prompt, stopping) for stopping in (0.0, 0.4) for prompt in ("random", "diagnosis", "lab")]
+PROCESSES = [Process(prompt, stopping) for stopping in (0.0, 0.4) for prompt in ("random", "diagnosis", "lab")]
 
 
 def no_effect(n: int) -> None:
     print("No effect: risk difference at three years (se), quarterly periods")
     print("start | stopping | always vs never | from the second period vs never | ever vs never treated")
-    for seed, world in enumerate(WORLDS):
-        tables = simulate(world, n, seed)
+    for seed, process in enumerate(PROCESSES):
+        tables = simulate(process, n, seed)
         cells = [*differences(run(tables, 3, "always, later vs never")), f"{ever_against_never(tables):+.4f}"]
-        print(world.prompt, bool(world.stopping), *cells, sep=" | ", flush=True)
+        print(process.prompt, bool(process.stopping), *cells, sep=" | ", flush=True)
 
 
 def effect(n: int) -> None:
     print("A hazard ratio of 0.6, with stopping: always vs never")
     print("start | months a period | true, if held throughout | true, if set at each opening | estimate | long-period")
-    for seed, world in enumerate(WORLDS[3:], 10):
-        world = world._replace(effect=0.6, exact=True)
+    for seed, process in enumerate(PROCESSES[3:], 10):
+        process = process._replace(effect=0.6, exact=True)
         for months, people in ((3, 4 * n), (1, n)):
-            truths = [exact_risk(world, 1, set_every) - exact_risk(world, 0, set_every) for set_every in (None, months)]
-            result = run(simulate(world, people, seed), months, "always vs never", gap=1)
-            found = next(one for one in result.diagnostics if one.code == "long-period")
+            truths = [
+                exact_risk(process, 1, set_every) - exact_risk(process, 0, set_every) for set_every in (None, months)
+            ]
+            result = run(simulate(process, people, seed), months, "always vs never", gap=1)
+            found = next(note for note in result.diagnostics if note.code == "long-period")
             said = f"{found.severity}: {re.findall(r'[0-9.]+%', found.message)[0]}"
             cells = [*(f"{truth:+.4f}" for truth in truths), differences(result)[0], said]
-            print(world.prompt, months, *cells, sep=" | ", flush=True)
+            print(process.prompt, months, *cells, sep=" | ", flush=True)
 
 
 def censoring(n: int) -> None:
     print("10% censored a period: the risk's bias, as a share of that of the same people uncensored")
     print("months a period | ltdsl | whole periods dropped")
     for months in (3, 12):
-        world = World("random", censoring=-np.log(0.9) * 12 / months, forced=0)
-        tables = simulate(world, 4 * n, 20)
+        process = Process("random", censoring=-np.log(0.9) * 12 / months, forced=0)
+        tables = simulate(process, 4 * n, 20)
         tables["rx"] = pl.DataFrame({"id": [0], "date": [1e4], "days": [30]})
-        uncensored = risk(world._replace(censoring=0), 4 * n, 20)
+        uncensored = risk(process._replace(censoring=0), 4 * n, 20)
         found = run(tables, months, "never").estimates["estimate"][0], whole_periods_dropped(tables["table"], months)
-        print(months, *(f"{one / uncensored - 1:+.2%}" for one in found), sep=" | ", flush=True)
+        print(months, *(f"{estimate / uncensored - 1:+.2%}" for estimate in found), sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

@@ -119,8 +119,8 @@ def main():
         workload = WORKLOADS[name]
         with tempfile.TemporaryDirectory() as folder:
             parquet, csv = Path(folder, "cohort.parquet"), Path(folder, "cohort.csv")
-            rivals = [peer for peer in workload.peers if peer in peers]
-            for path in [parquet, csv] if rivals else [parquet]:
+            compared = [peer for peer in workload.peers if peer in peers]
+            for path in [parquet, csv] if compared else [parquet]:
                 child(
                     sys.executable,
                     HERE / "cohort.py",
@@ -135,7 +135,7 @@ def main():
             first, seconds, answers = json.loads(output)
             ours = Timing(seconds, megabytes, answers)
             print(f"| `{name}` | ltdsl | {seconds:.2f} (first run {first:.2f}) | {megabytes:,.0f} | | | |", flush=True)
-            for peer in rivals:
+            for peer in compared:
                 theirs = time_peer(peer, csv, workload.history, arguments.cleverly)
                 agrees, words = agreement(peer, ours, theirs)
                 agreed &= agrees

@@ -125,8 +125,8 @@ def listing(items: Sequence[object], most: int = 8, quote: str = "`") -> str:
     return " and ".join([", ".join(shown[:-1]), shown[-1]] if len(shown) > 1 else shown)
 
 
-def counted(count: float, one: str = "person", many: str = "people") -> str:
-    return f"{count:,.0f} {one if count == 1 else many}"
+def counted(count: float, singular: str = "person", plural: str = "people") -> str:
+    return f"{count:,.0f} {singular if count == 1 else plural}"
 
 
 def literal(value: object) -> str:

@@ -45,8 +45,8 @@ result = LTMLE(
 seconds = time.perf_counter() - start
 # The last horizon's estimates, in the order that cohort.R prints them.
 last = [
-    [one for name, one in result.estimates.items() if regime in name and "vs" not in name][-1]
+    [estimate for name, estimate in result.estimates.items() if regime in name and "vs" not in name][-1]
     for regime in ("always", "never")
 ]
-print(visits[-1], *(number for one in last for number in (one.psi, one.std_error)), sep=",")
+print(visits[-1], *(number for estimate in last for number in (estimate.psi, estimate.std_error)), sep=",")
 print("# seconds", round(seconds, 2))

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from ltdsl.audit import baselines, copies, giveaways
+from ltdsl.audit import baselines, copies, near_deterministic
 from ltdsl.audit.dated import check_dates
 from ltdsl.audit.gaps import after_exit, filled
 from ltdsl.audit.panel import Panel, draw_sample, everyone
@@ -38,14 +38,16 @@ def audit_cohort(cohort: Cohort, notes: bool) -> list[Diagnostic]:
         found += _suspicions(cohort)
     if notes:
         found += [*after_exit(Panel(cohort)), *filled(Panel(cohort))]
-    return sorted(found, key=lambda one: one.span.start if one.span else 0)
+    return sorted(found, key=lambda finding: finding.span.start if finding.span else 0)
 
 
 def _suspicions(cohort: Cohort) -> Iterator[Diagnostic]:
     """At most one for each declaration: the plainest check comes first."""
     sample = draw_sample(cohort)
     screen = Screen(sample or Panel(cohort))
-    suspects: Iterator[Suspect] = chain(baselines.suspects(screen), copies.suspects(screen), giveaways.suspects(screen))
+    suspects: Iterator[Suspect] = chain(
+        baselines.suspects(screen), copies.suspects(screen), near_deterministic.suspects(screen)
+    )
     reported = set()
     for suspect in suspects:
         if suspect.variable in reported:
@@ -78,7 +80,7 @@ class Audit:
         except DataError as error:
             found = list(dict.fromkeys([*binding.notes, *error.diagnostics]))
         order = ("error", "warning", "note")
-        self.diagnostics: list[Diagnostic] = sorted(found, key=lambda one: order.index(one.severity))
+        self.diagnostics: list[Diagnostic] = sorted(found, key=lambda finding: order.index(finding.severity))
 
     @property
     def ok(self) -> bool:
@@ -94,7 +96,7 @@ class Audit:
         return predictor_text(self._binding)
 
     def verdict(self) -> str:
-        counts = {kind: sum(one.severity == kind for one in self) for kind in ("error", "warning", "note")}
+        counts = {kind: sum(finding.severity == kind for finding in self) for kind in ("error", "warning", "note")}
         tally = ", ".join(counted(count, kind, f"{kind}s") for kind, count in counts.items() if count)
         if counts["error"] or counts["warning"]:
             return tally

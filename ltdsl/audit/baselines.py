@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.audit.measures import disorder, is_binary, paired, ranks, unexplained, varied
+from ltdsl.audit.measures import discordance, is_binary, paired, ranks, unexplained, varied
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen, scores, shared_variance
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node, Variable
@@ -28,13 +28,13 @@ _LENGTHS = ("the length of follow-up", "the length of follow-up of those who lea
 
 _SCREEN, _SCREEN_CUT, _SCREEN_LENGTH = 0.6, 0.3, 0.15  # r²; a binary baseline can only cut a summary in two
 _TRIED = 4  # of a baseline's closest summaries
-_DISORDER_COARSE = 0.06  # with the length of follow-up, or between two binary values
-_DISORDER_SINGLE = 0.03  # with one of the values
-_DISORDER = 0.01  # a mean may honestly come close to the trait that it measures
+_DISCORDANCE_COARSE = 0.06  # with the length of follow-up, or between two binary values
+_DISCORDANCE_SINGLE = 0.03  # with one of the values
+_DISCORDANCE = 0.01  # a mean may honestly come close to the trait that it measures
 _FEWEST, _CHI_SQUARE = 8, 30
 
 
-class Summary(NamedTuple):
+class FalseBaseline(NamedTuple):
     """Does `signal` reproduce a summary of these nodes or, without any, the length of follow-up?"""
 
     signal: Signal
@@ -56,10 +56,10 @@ class Summary(NamedTuple):
         if min(varied(x), varied(y)) * panel.slack < _FEWEST:
             return None
         x_ranks, y_ranks = ranks(x), ranks(y)
-        shared, misfit = 1 - unexplained(x_ranks, y_ranks), disorder(x_ranks, y_ranks) / panel.slack
+        shared, misfit = 1 - unexplained(x_ranks, y_ranks), discordance(x_ranks, y_ranks) / panel.slack
         both_binary = is_binary(x) and is_binary(y)
-        limit = _DISORDER_SINGLE if self.which <= _LAST else _DISORDER
-        limit = _DISORDER_COARSE if both_binary or not self.nodes else limit
+        limit = _DISCORDANCE_SINGLE if self.which <= _LAST else _DISCORDANCE
+        limit = _DISCORDANCE_COARSE if both_binary or not self.nodes else limit
         if misfit > limit or len(x) * shared * panel.slack < _CHI_SQUARE:
             return None
         if both_binary and not self._is_ever(x, y, shared, panel.slack):
@@ -71,7 +71,7 @@ class Summary(NamedTuple):
             first = [ranks(side) for side in paired(baseline, history[0])]
             closer = (1 - shared) / panel.slack + 1e-9 < unexplained(*first) * (0.6 if both_binary else 0.2)
             if not (
-                self.nodes[0].role in EXITS or closer or (5 * misfit + 1e-9 < disorder(*first) and not both_binary)
+                self.nodes[0].role in EXITS or closer or (5 * misfit + 1e-9 < discordance(*first) and not both_binary)
             ):
                 return None
             return self._finding(panel, x, y, is_binary(paired(history)[0]))
@@ -98,7 +98,7 @@ class Summary(NamedTuple):
         equal = int(np.count_nonzero(x == y))
         evidence = f"equal for {equal:,} of {counted(len(x))}"
         if equal < 0.9 * len(x):
-            agreement = 1 - disorder(ranks(x), ranks(y))
+            agreement = 1 - discordance(ranks(x), ranks(y))
             evidence = f"their orders agree to {agreement:.1%}, over {counted(len(x))}"
         message = f"{panel.describe(self.signal, variable.nodes)} reproduces {what} ({evidence})"
         message += ", though it is declared to be known at the start"
@@ -109,7 +109,7 @@ class Summary(NamedTuple):
         return Diagnostic("false-baseline", message, variable.span, hint, "warning", related=related)
 
 
-def suspects(screen: Screen) -> Iterator[Summary]:
+def suspects(screen: Screen) -> Iterator[FalseBaseline]:
     # A measure that never changes is a baseline by another name.
     first, last = screen.matrix[screen.rows[[0, -1]]]
     lasting = ((first == last) | np.isnan(last)).all(axis=1) & (screen.stage[0] == 0) & (screen.stage[-1] >= 0)
@@ -136,10 +136,10 @@ def suspects(screen: Screen) -> Iterator[Summary]:
         closest = columns[np.argsort(-close[row, columns].round(5), kind="stable")].tolist()
         for column in [column for place, column in enumerate(closest) if place < _TRIED or column < len(_LENGTHS)]:
             if column < len(_LENGTHS):
-                yield Summary(signal, (), column)
+                yield FalseBaseline(signal, (), column)
             else:
                 which, number = divmod(column - len(_LENGTHS), len(series))
-                yield Summary(signal, series[number], which)
+                yield FalseBaseline(signal, series[number], which)
 
 
 def _is_fixed(screen: Screen, row: int) -> bool:

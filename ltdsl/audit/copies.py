@@ -7,7 +7,7 @@ import numpy as np
 
 from ltdsl.audit.lags import WrongLag, is_a_lag
 from ltdsl.audit.measures import is_binary, paired, unexplained, varied
-from ltdsl.audit.panel import Panel, Signal
+from ltdsl.audit.panel import Pairs, Panel, Signal
 from ltdsl.audit.screen import Screen, shared_variance
 from ltdsl.compiler.timeline import COVARIATES, EXITS, OUTCOMES, Node, Variable
 from ltdsl.diagnostics import Diagnostic, Label, counted, literal
@@ -18,8 +18,6 @@ _EXACT = 1e-9
 _NEAR = 0.02  # unexplained, and also a tenth of what the value known by then leaves
 _NEAR_ALONE = 0.01  # with a decision or an outcome that has no other time to compare
 _POOLED_ROWS, _SINGLE_ROWS = 8, 16  # that tell the two readings apart
-
-Pairs = list[tuple[Node, Node]]
 
 
 class Copy(NamedTuple):
@@ -140,9 +138,9 @@ def _overwritten(screen: Screen, itself: np.ndarray) -> Iterator[Overwritten]:
 
 
 def _match(panel: Panel, pairs: Pairs, fewest: int) -> list[Floats] | None:
-    """The two columns' values, if the earlier follows the later, and far better than it follows a rival.
+    """The two columns' values, if the earlier follows the later, and far better than it follows an alternative.
 
-    The rival is the later variable's value at another time: one that was already known, if there is any.
+    The alternative is the later variable's value at another time: one that was already known, if there is any.
     """
     (early, late), last = (node.variable for node in pairs[0]), pairs[-1][1]
     x, y = panel.values(Signal(early), [x for x, _ in pairs]), panel.values(Signal(late), [y for _, y in pairs])
@@ -157,11 +155,11 @@ def _match(panel: Panel, pairs: Pairs, fewest: int) -> list[Floats] | None:
             return both if (both[0] == both[1]).all() else None
         return both if misfit <= (_EXACT if is_binary(both[1]) else _NEAR_ALONE) else None
     other = late.nodes[last == late.nodes[0]]
-    rivals = [late.latest_before(x.position) or (other if len(pairs) == 1 else None) for x, _ in pairs]
-    x, y, rival = paired(x, y, panel.values(Signal(late), rivals))
-    if np.count_nonzero(y != rival) * panel.slack < fewest:
+    alternatives = [late.latest_before(x.position) or (other if len(pairs) == 1 else None) for x, _ in pairs]
+    x, y, alternative = paired(x, y, panel.values(Signal(late), alternatives))
+    if np.count_nonzero(y != alternative) * panel.slack < fewest:
         return None
-    return both if misfit + _EXACT <= unexplained(x, rival) / 10 else None
+    return both if misfit + _EXACT <= unexplained(x, alternative) / 10 else None
 
 
 def _is_known_from(panel: Panel, decision: Node, earlier: Node) -> bool:

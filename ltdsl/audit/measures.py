@@ -35,7 +35,7 @@ def ranks(x: Floats) -> Floats:
     return np.asarray((np.cumsum(counts) - counts / 2 - len(x) / 2)[group])
 
 
-def disorder(x: Floats, y: Floats) -> float:
+def discordance(x: Floats, y: Floats) -> float:
     """1 - Spearman's correlation over the most that the ties allow. It is 0 where one is a cut or a log of the other.
 
     Both are `ranks`.
@@ -47,7 +47,7 @@ def disorder(x: Floats, y: Floats) -> float:
 
 
 def misses(x: Floats, happened: Flags) -> tuple[int, int]:
-    """At the cut of `x` that best foretells `happened`: the cases that it misses, and the others that it takes."""
+    """At the cut of `x` that best predicts `happened`: the cases that it misses, and the others that it takes."""
     levels, group = np.unique(x, return_inverse=True)
     cases, others = (np.cumsum(np.bincount(group[side], minlength=len(levels))) for side in (happened, ~happened))
     gap = cases / cases[-1] - others / others[-1]  # of the shares at or below each level

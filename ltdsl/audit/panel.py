@@ -11,12 +11,14 @@ from ltdsl.compiler.timeline import EXITS, INTERVENTIONS, Node, Variable
 from ltdsl.diagnostics import listing
 from ltdsl.util.arrays import Flags, Floats, Integers
 
-_SPREAD = 320  # people taken evenly from the cohort
+_SAMPLE = 320  # people taken evenly from the cohort
 _RARE = 16  # and at least this many of those who leave, or take a rare decision, at each node
 _MOST_RARE = 320
 _MOST_CELLS = 2_000_000
 _MOST_COUNTED = 2_000_000
 _SLACK = 2.0
+
+Pairs = list[tuple[Node, Node]]  # an earlier node, and a later
 
 
 class Signal(NamedTuple):
@@ -108,16 +110,16 @@ def everyone(cohort: Cohort) -> Panel:
 def draw_sample(cohort: Cohort) -> Panel | None:
     """The same people on every run; None where the cohort is small enough to screen whole."""
     timeline, followed = cohort.program.timeline, cohort.followed
-    spread = int(np.clip(_MOST_CELLS // (len(timeline.times) * len(timeline.variables)), 100, _SPREAD))
-    if followed[0] <= 2 * spread and "frequency" not in cohort.program.units:
+    size = int(np.clip(_MOST_CELLS // (len(timeline.times) * len(timeline.variables)), 100, _SAMPLE))
+    if followed[0] <= 2 * size and "frequency" not in cohort.program.units:
         return None
-    even = _places(cohort, spread)
+    even = _places(cohort, size)
     groups = [np.arange(followed[node.position + 1], followed[node.position]) for node in timeline.where(*EXITS)]
     for node in timeline.where("decide", "outcome"):
         if node.variable.kind == "binary":
             taken = cohort.array(cohort.program.values.cell(node))[0]
             seen = taken[even[even < len(taken)]]
             groups += [np.flatnonzero(taken == level) for level in (0, 1) if np.count_nonzero(seen == level) < _RARE]
-    each = max(1, min(_RARE, _MOST_RARE * spread // _SPREAD // max(1, len(groups))))
+    each = max(1, min(_RARE, _MOST_RARE * size // _SAMPLE // max(1, len(groups))))
     rare = np.concatenate([even[:0], *(group[:: max(1, len(group) // each)][:each] for group in groups)])
     return Panel(cohort, np.sort(np.concatenate([even, np.setdiff1d(rare, even)])), _SLACK)

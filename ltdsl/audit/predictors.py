@@ -24,12 +24,12 @@ def _inputs(fit: Fit) -> int:
 def inputs_at(program: Program, decision: Node) -> int:
     """The nodes that anything at a decision reads: its model, a rule, eligibility, or its step's regression."""
     inputs = 0
-    for one in (program, *program.variants.values()):
-        node = one.timeline.nodes[min(decision.position, len(one.timeline.nodes) - 1)]
-        fits = [fit for pool in (*one.denominators, *one.numerators) for fit in pool if fit.node == node]
-        fits += [step.regression for steps in set(one.steps.values()) for step in steps if node in step.nodes]
-        rules = [regime.rules[node] for regime in one.regimes.values() if node in regime.rules]
-        for bits in (*map(_inputs, fits), *(named.value.inputs for named in (*rules, *one.eligibility))):
+    for study in (program, *program.variants.values()):
+        node = study.timeline.nodes[min(decision.position, len(study.timeline.nodes) - 1)]
+        fits = [fit for pool in (*study.denominators, *study.numerators) for fit in pool if fit.node == node]
+        fits += [step.regression for steps in set(study.steps.values()) for step in steps if node in step.nodes]
+        rules = [regime.rules[node] for regime in study.regimes.values() if node in regime.rules]
+        for bits in (*map(_inputs, fits), *(named.value.inputs for named in (*rules, *study.eligibility))):
             inputs |= bits
     return inputs & before(decision.position)
 

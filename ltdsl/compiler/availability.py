@@ -38,9 +38,6 @@ class Leak(NamedTuple):
     advice: str = ""
 
 
-Found = Callable[[Value], bool]
-
-
 class Availability:
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
@@ -80,7 +77,7 @@ class Availability:
             first.indices.extend(leak.indices)
 
     def _trace(
-        self, expression: n.Expression, scope: Scope, found: Found
+        self, expression: n.Expression, scope: Scope, found: Callable[[Value], bool]
     ) -> Iterator[tuple[tuple[n.Reference, ...], Value]]:
         """Each reference in the expression whose value is `found`, with its chain and that value."""
         resolver = self.resolver

@@ -88,7 +88,7 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
     steps = Steps(models)
     if not regimes:
         steps.of(None)  # so that the outcome's model is checked all the same
-    title = spec.one(n.Title, "study")
+    title = spec.single(n.Title, "study")
     return Program(
         source=spec.source,
         statements=spec.statements,
@@ -129,7 +129,7 @@ def _resolver(spec: Spec, timeline: Timeline, groups: Groups) -> Resolver:
 
 
 def _layout(spec: Spec, timeline: Timeline) -> Layout:
-    data = spec.one(n.Data, "data")
+    data = spec.single(n.Data, "data")
     if data is None:
         return Layout(None, False, None, None, spec.start)
     if data.long and not timeline.has_block:

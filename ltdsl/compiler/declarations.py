@@ -34,7 +34,7 @@ def read_groups(spec: Spec) -> Groups:
 
 def read_timeline(spec: Spec, groups: Groups) -> Timeline:
     """Raises SpecError where there is no timeline to compile the rest against."""
-    block = spec.one(n.Each, "each")
+    block = spec.single(n.Each, "each")
     timeline = Timeline(
         grid_of(block.times) if block else (0.0,), block is not None, block.name.name if block else "t", {}, []
     )

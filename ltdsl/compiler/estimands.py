@@ -33,7 +33,7 @@ def until_exit(resolver: Resolver, criterion: Value) -> Value:
     blanked = {}
     for node in timeline.members(later):
         resolver.findings.spend(1 + len(exits) // 4)
-        has_left = values.fold("any", [values.cell(one) for one in exits if one < node])
+        has_left = values.fold("any", [values.cell(earlier) for earlier in exits if earlier < node])
         blanked[values.cell(node)] = values.apply("if", has_left, values.missing, values.cell(node))
     return values.substitute(criterion, blanked, later)
 
@@ -42,9 +42,9 @@ def _listed(
     spec: Spec, resolver: Resolver, regimes: dict[str, Regime], written: tuple[n.Name | n.Call, ...]
 ) -> list[Regime]:
     found: list[Regime] = []
-    for one in written:
+    for entry in written:
         with spec.findings.collect():
-            found += members(regimes, one, resolver)
+            found += members(regimes, entry, resolver)
     return list(dict.fromkeys(found))
 
 

@@ -9,7 +9,7 @@ from ltdsl.compiler.findings import duplicate, refuse, unknown
 from ltdsl.compiler.formulas import Formulas, renamed
 from ltdsl.compiler.grid import indices_of
 from ltdsl.compiler.learners import LearnerChoice, Learners, check_unbounded
-from ltdsl.compiler.program import Assumption, Certainty, Denominator, Fit, Named
+from ltdsl.compiler.program import Assumption, Denominator, Fit, KnownDecision, Named
 from ltdsl.compiler.resolver import Resolver, Scope
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES, Node, Timeline, Variable, before
@@ -78,10 +78,9 @@ class Models:
 
     def override(self, variable: Variable, *places: Node | int) -> n.ModelLine | None:
         found = [self._single[variable, place] for place in places if (variable, place) in self._single]
-        rivals = [model for model in found if model.after and model is not found[0]]
-        if rivals:
+        if others := [model for model in found if model.after and model is not found[0]]:
             what, hint = f"the model for `{variable.name}` at one step", "these lines form one step: keep one"
-            self.spec.findings.add(duplicate(what, rivals[0].name.span, found[0].name.span, hint))
+            self.spec.findings.add(duplicate(what, others[0].name.span, found[0].name.span, hint))
         return found[0] if found else None
 
     def general(self, variable: Variable) -> n.ModelLine | None:
@@ -124,7 +123,7 @@ class Models:
             decision, condition = (Named(e.span.text, read(e, scope, site), e) for e in (line.value, line.condition))
             if condition.value.text is None:  # as an operand of `and`, it is refused if the data make it text
                 condition = condition._replace(value=self.formulas.resolver.values.apply("and", condition.value))
-            certain.append(Certainty(decision, condition, line.span))
+            certain.append(KnownDecision(decision, condition, line.span))
         return Fit(node.variable, node, terms, model, self.learner(model), by, tuple(certain), pooled)
 
     def _strata(self, expressions: tuple[n.Expression, ...], node: Node, site: Site) -> tuple[Named, ...]:

@@ -37,12 +37,12 @@ def curve_regimes(program: Program, msm: Msm) -> list[Regime]:
     """The regimes that fix a hazard model's terms. A spec without any gets `always` and `never`."""
     timeline = program.timeline
     times = [node.index for node in timeline.outcome.nodes]
-    rivals = {node.variable for node in timeline.where("competing")}
-    if not msm.hazard or any([node.index for node in rival.nodes] != times for rival in rivals):
+    competing = {node.variable for node in timeline.where("competing")}
+    if not msm.hazard or any([node.index for node in event.nodes] != times for event in competing):
         return []
     # A competing hazard takes the outcome's terms, so they must be known by then.
-    for rival in rivals:
-        for node, horizon in zip(rival.nodes, timeline.outcome.nodes, strict=True):
+    for event in competing:
+        for node, horizon in zip(event.nodes, timeline.outcome.nodes, strict=True):
             if inputs_of(msm.terms[None, horizon]) >> node.position:
                 return []
     held = timeline.variables_in(msm.inputs)
@@ -52,5 +52,5 @@ def curve_regimes(program: Program, msm: Msm) -> list[Regime]:
             rules = dict.fromkeys(decisions, Named(name, value, msm.statement.response))
             regimes.append(Regime(name, name, (), rules, msm.statement.span))
     # The model says nothing of a regime that sets some other decision.
-    told = [regime for regime in regimes if all(node.variable in held for node in regime.rules)]
-    return [regime for regime in told if not not_from_the_start(program, msm, regime)]
+    identified = [regime for regime in regimes if all(node.variable in held for node in regime.rules)]
+    return [regime for regime in identified if not not_from_the_start(program, msm, regime)]

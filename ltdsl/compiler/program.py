@@ -32,7 +32,7 @@ class Named(NamedTuple):
         return self.expression.span
 
 
-class Certainty(NamedTuple):
+class KnownDecision(NamedTuple):
     """A `known` line at one node."""
 
     decision: Named
@@ -50,7 +50,7 @@ class Fit:
     statement: n.ModelLine | n.NumeratorLine | None  # None is the default, `history`
     learner: LearnerChoice = LearnerChoice()  # noqa: RUF009
     by: tuple[Named, ...] = ()
-    known: tuple[Certainty, ...] = ()
+    known: tuple[KnownDecision, ...] = ()
     pooled: bool = False
     as_written: bool = False  # its columns are the terms themselves, as an MSM's coefficients are results
 
@@ -170,7 +170,7 @@ class Program:
     @property
     def asked(self) -> list[Regime]:
         """The regimes that an `estimate` or `msm` line names."""
-        compared = (regime for one in self.contrasts for regime in (one.regime, one.reference) if regime)
+        compared = (regime for asked in self.contrasts for regime in (asked.regime, asked.reference) if regime)
         return list(dict.fromkeys([*compared, *(regime for msm in self.msms for regime in msm.over)]))
 
     @property

@@ -38,7 +38,7 @@ def _too_deep(span: Span) -> TooLargeError:
 
 def _may_be_undefined(value: Value) -> bool:
     """A large value is not searched, as it would be at every time."""
-    return value.op in PARTIAL or value.is_stage or any(map(_may_be_undefined, value.operands))
+    return value.op in PARTIAL or value.is_materialised or any(map(_may_be_undefined, value.operands))
 
 
 class Resolver:
@@ -103,7 +103,7 @@ class Resolver:
             return values.apply("or", *(values.apply(operator, operands[0], prefix) for prefix in operands[1:]))
         value = values.apply(operator, *operands)
         if value is ABSENT and scope.skipping and scope.now >= 0 and operator in ("and", "or", "if"):
-            partial = values.apply(operator, *(values.missing if one is ABSENT else one for one in operands))
+            partial = values.apply(operator, *(values.missing if part is ABSENT else part for part in operands))
             return ABSENT if partial is values.missing else partial
         return value
 
@@ -286,7 +286,7 @@ class Resolver:
             gap = self._uncarried(arguments[0], scope) or self.resolve(arguments[0], scope._replace(skipping=False))
             return self.values.apply("missing", gap)
         if function == "coalesce":
-            return self.values.apply("first", *(self._if_defined(self.skippable(one, scope)) for one in arguments))
+            return self.values.apply("first", *(self._if_defined(self.skippable(part, scope)) for part in arguments))
         operands = [self.resolve(argument, scope) for argument in arguments]
         return operands[0] if function == "I" else self.values.apply(function, *operands)
 

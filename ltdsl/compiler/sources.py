@@ -64,7 +64,8 @@ def _read_directly(value: Value) -> set[Value]:
     if value.op == "missing" and not leaves(value, "if", *PARTIAL):
         return set()
     parts = [
-        set(leaves(operand, "read")) if operand.is_stage else _read_directly(operand) for operand in value.operands
+        set(leaves(operand, "read")) if operand.is_materialised else _read_directly(operand)
+        for operand in value.operands
     ]
     return {value}.union(*parts)
 

@@ -36,5 +36,5 @@ class Spec:
                 self.findings.add(duplicate(f"`{name(statement)}`", statement.span, first.span))
         return found
 
-    def one(self, kind: type[S], keyword: str) -> S | None:
+    def single(self, kind: type[S], keyword: str) -> S | None:
         return self.named(kind, lambda _: keyword).get(keyword)

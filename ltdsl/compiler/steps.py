@@ -6,8 +6,6 @@ from ltdsl.compiler.program import Fit, Regime, Step
 from ltdsl.compiler.resolver import Scope
 from ltdsl.compiler.timeline import INTERVENTIONS, Node, before
 
-Cut = tuple[tuple[Node, ...], ...]
-
 
 class Steps:
     def __init__(self, models: Models) -> None:
@@ -18,7 +16,7 @@ class Steps:
         # The positions of the last decision or censoring node before each horizon.
         self._terminal = {(acting & before(horizon.position)).bit_length() - 1 for horizon in horizons}
         self._steps: dict[tuple[Node, ...], Step] = {}
-        self._schedules: dict[Cut, tuple[Step, ...]] = {}
+        self._schedules: dict[tuple[tuple[Node, ...], ...], tuple[Step, ...]] = {}
 
     def of(self, regime: Regime | None) -> tuple[Step, ...]:
         """The regime's steps; without one, those of a regime that fixes every decision."""

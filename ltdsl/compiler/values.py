@@ -38,7 +38,7 @@ class Value:
         for operand in operands:
             self.inputs |= operand.inputs
             self.chance |= operand.chance
-            self.size += 1 if operand.is_stage else operand.size
+            self.size += 1 if operand.is_materialised else operand.size
             if operand.depth >= self.depth:
                 self.depth = operand.depth + 1
 
@@ -47,7 +47,7 @@ class Value:
         return self.op == "constant"
 
     @property
-    def is_stage(self) -> bool:
+    def is_materialised(self) -> bool:
         """A large value gets a column of its own, which keeps every Polars expression small."""
         return self.size > _INLINE_SIZE
 

@@ -48,7 +48,7 @@ _SUBJECTS = {
 }
 
 
-class Offer(NamedTuple):
+class Completion(NamedTuple):
     text: str
     kind: Literal["Keyword", "Variable", "Function", "Value"]
     detail: str = ""
@@ -74,7 +74,7 @@ class _Cursor(NamedTuple):
         return opened
 
 
-def completions(text: str, offset: int) -> tuple[int, list[Offer]]:
+def completions(text: str, offset: int) -> tuple[int, list[Completion]]:
     """Where the word being typed starts, and what may take its place."""
     line = text[text.rfind("\n", 0, offset) + 1 : offset]
     word = re.match(r"[^`\n]*`" if line.count("`") % 2 else r"(?:\w|(?<!\.)\.(?!\.))*", line[::-1])
@@ -92,7 +92,7 @@ def completions(text: str, offset: int) -> tuple[int, list[Offer]]:
     if not cursor.tokens and re.search(r"\beach\b[^}]*\Z", re.sub(r"\{[^{}\n]*\}", "", cursor.before)):
         keywords = [word for word in keywords if word in _TIMELINE and word != "baseline"]
     names = list(_names(cursor)) if cursor.tokens and "NAME" in accepted else []
-    return start, [*names, *(Offer(word, "Keyword") for word in keywords)]
+    return start, [*names, *(Completion(word, "Keyword") for word in keywords)]
 
 
 def _cursor(head: str, tail: str) -> _Cursor:
@@ -105,17 +105,17 @@ def _cursor(head: str, tail: str) -> _Cursor:
     return _Cursor(joined[:first], joined[first:], rest[end.start() :] if end else "", [])
 
 
-def _words(words: Iterable[str]) -> Iterator[Offer]:
-    return (Offer(spelled(word), "Value") for word in words)
+def _words(words: Iterable[str]) -> Iterator[Completion]:
+    return (Completion(spelled(word), "Value") for word in words)
 
 
-def _names(cursor: _Cursor) -> Iterator[Offer]:
+def _names(cursor: _Cursor) -> Iterator[Completion]:
     tokens, last = cursor.tokens, cursor.tokens[-1]
     said = {str(token) for token in tokens if keyword(token.type)}
     rest = cursor.with_statement("")
 
     def declared(kind: type[n.RegimeLine | n.LearnerLine]) -> list[str]:
-        return [one.name.name for one in parse(rest).statements if isinstance(one, kind)]
+        return [line.name.name for line in parse(rest).statements if isinstance(line, kind)]
 
     if cursor.keyword == "set":
         yield from _words(WORDS.get(tokens[1], ()) if len(tokens) > 1 else Settings._fields)
@@ -130,7 +130,7 @@ def _names(cursor: _Cursor) -> Iterator[Offer]:
         roles = ("decide",) if sets else _SUBJECTS.get(last, ()) if keyword(last.type) else ()
         for variable in program.timeline.variables.values():
             if variable.role in roles and not variable.name.endswith(LATE):
-                yield Offer(spelled(variable.name), "Variable", ROLES[variable.role])
+                yield Completion(spelled(variable.name), "Variable", ROLES[variable.role])
         openers = [token for token in _outside_brackets(tokens) if token in _READERS.get(cursor.keyword, ())]
         if openers and not roles:
             yield from _values(cursor, program, openers[-1])
@@ -141,12 +141,12 @@ def _outside_brackets(tokens: list[Token]) -> Iterator[Token]:
     return (token for token, depth in zip(tokens, depths, strict=True) if not depth)
 
 
-def _values(cursor: _Cursor, program: Program, opener: Token) -> Iterator[Offer]:
+def _values(cursor: _Cursor, program: Program, opener: Token) -> Iterator[Completion]:
     timeline, clock, tokens = program.timeline, program.timeline.clock, cursor.tokens
     brackets = cursor.open_brackets()
     if brackets and tokens[brackets[-1]] == "[":
         times = [clock, f"{clock}-1", *(f"..{time}" for time in (clock, f"{clock}-1") if tokens[-1] == "[")]
-        references = {f"{tokens[brackets[-1] - 1]}[{time}]": Offer(time, "Value") for time in times}
+        references = {f"{tokens[brackets[-1] - 1]}[{time}]": Completion(time, "Value") for time in times}
         yield from _accepted(cursor, opener, references)
         return
 
@@ -158,7 +158,7 @@ def _values(cursor: _Cursor, program: Program, opener: Token) -> Iterator[Offer]
         if variable.role in (*COVARIATES, "decide", "outcome") and not variable.implied:
             named.append((variable.name, ROLES[variable.role], variable.repeated))
     references = {
-        spelled(name) + subscript: Offer(spelled(name) + subscript, "Variable", detail)
+        spelled(name) + subscript: Completion(spelled(name) + subscript, "Variable", detail)
         for name, detail, repeats in named
         for subscript in (subscripts if repeats else [""])
     }
@@ -169,17 +169,17 @@ def _values(cursor: _Cursor, program: Program, opener: Token) -> Iterator[Offer]
         yield from _words(("baseline", "history") if cursor.keyword == "model" else ("baseline",))
         for group, members in program.resolver.groups.items():
             if {spelled(member.name) for member in members} <= {offer.text for offer in available}:
-                yield Offer(spelled(group), "Variable", "a group")
+                yield Completion(spelled(group), "Variable", "a group")
     if cursor.keyword == "regime":
         parameters = [name for name, following in pairwise(takewhile(lambda t: t != ":", tokens)) if following == "in"]
         yield from _words(["natural", *parameters])
     yield from _words([clock] * timeline.has_block)
     for function in [*FUNCTIONS, *ENCODINGS * is_term]:
         if cursor.keyword != "assume" and (function not in CHANCE or cursor.keyword == "regime"):
-            yield Offer(function, "Function")
+            yield Completion(function, "Function")
 
 
-def _accepted(cursor: _Cursor, opener: Token, references: dict[str, Offer]) -> Iterator[Offer]:
+def _accepted(cursor: _Cursor, opener: Token, references: dict[str, Completion]) -> Iterator[Completion]:
     """Compile the statement once with all the references in it, and keep those that draw no error."""
     statement = cursor.written[: start_of(opener) + len(opener)] + " I(0"
     if cursor.keyword == "assume":  # it concerns what the variable's own model may know

@@ -41,7 +41,7 @@ def _units(text: str) -> int:
 def _offset(source: Source, position: types.Position) -> int:
     *above, line = source.text.split("\n")[: position.line + 1]
     column = bisect_left(range(len(line)), position.character, key=lambda end: _units(line[:end]))
-    return sum(len(one) + 1 for one in above) + column
+    return sum(len(earlier) + 1 for earlier in above) + column
 
 
 def _range(span: Span) -> types.Range:
@@ -71,7 +71,7 @@ def _as_protocol(found: Diagnostic, source: Source) -> types.Diagnostic:
 @server.feature(types.TEXT_DOCUMENT_DID_OPEN)
 def publish(params: types.DidOpenTextDocumentParams | types.DidChangeTextDocumentParams) -> None:
     source = _source(params.text_document.uri)
-    found = [_as_protocol(one, source) for one in _checked(source).diagnostics]
+    found = [_as_protocol(diagnostic, source) for diagnostic in _checked(source).diagnostics]
     server.text_document_publish_diagnostics(
         types.PublishDiagnosticsParams(source.name, found, params.text_document.version)
     )

@@ -42,7 +42,7 @@ def check(
     statements, syntax_errors, skipped = parse(source)
     program, errors = build(source, statements, as_statements(settings or {}), estimators)
     programs = [program, *program.variants.values()] if program else []
-    errors += [leak for one in programs for leak in look_ahead.check(one)]
+    errors += [leak for study in programs for leak in look_ahead.check(study)]
     if syntax_errors:
         # Keep what cannot be an echo of a statement that was skipped.
         lost = set(re.findall(r"[\w.]+", skipped))
@@ -53,12 +53,12 @@ def check(
             or (error.code == "unknown-name" and error.span and error.span.text not in lost and "{" not in skipped)
         ]
     else:
-        errors += [found for one in programs for found in _judge_models(one, errors)]
+        errors += [found for study in programs for found in _judge_models(study, errors)]
     refused = []
     if program and not has_errors(errors):
         refused = refusals(program)
         errors += [*map(as_warning, refused), *no_effect.check(program)]
-        errors += [found for one in programs for rule in _ADVICE for found in rule.check(one)]
+        errors += [found for study in programs for rule in _ADVICE for found in rule.check(study)]
     # A dated censoring line's twin would repeat every finding on the line itself.
     distinct = {
         (x.code, x.span, x.message.replace(f"{LATE}`", "`")): x for x in sorted(errors, key=_is_not_twins)

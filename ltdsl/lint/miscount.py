@@ -12,7 +12,7 @@ def check(program: Program) -> Iterator[Diagnostic]:
     # In `sum(x) / count(x)`, all the times are what is wanted.
     divisors = {part.operands[1] for part in program.syntax if isinstance(part, n.Operation) and part.operator == "/"}
     for call in (part for part in program.syntax if isinstance(part, n.Call) and part.function.name == "count"):
-        for argument in (one for one in call.arguments if call not in divisors and _is_yes_or_no(program, one)):
+        for argument in (part for part in call.arguments if call not in divisors and _is_yes_or_no(program, part)):
             message = f"`count` counts the times at which `{argument.span.one_line}` has a value, true or false"
             summed = f"sum({argument.span.one_line})"
             hint = f"`{summed}` counts those at which it holds"

@@ -51,7 +51,7 @@ def _forced_by_covariates(program: Program, msm: Msm) -> dict[Variable, tuple[Sp
     """The weighted decisions with a `known` line that reads more than the treatment history and the model's terms."""
     timeline, weighted = program.timeline, set(weighted_nodes(program, msm))
     harmless = msm.inputs | sum(1 << node.position for node in {*weighted, *timeline.where(*EXITS)})
-    for assumption in (one for one in program.assumptions if one.variable is timeline.outcome):
+    for assumption in (line for line in program.assumptions if line.variable is timeline.outcome):
         harmless |= reduce(or_, assumption.ignored.values())
     return {
         fit.variable: (line.span, timeline.variables_in(causes))

@@ -11,15 +11,17 @@ from ltdsl.syntax import nodes as n
 def check(study: Program) -> Iterator[Diagnostic]:
     """A line of the study may serve only its variants, so this rule takes them all together."""
     programs = [study, *study.variants.values()]
-    found = [one for rule in (_models, _removals, _constants, _late_rules, _bootstrap) for one in rule(programs)]
+    found = [
+        finding for rule in (_models, _removals, _constants, _late_rules, _bootstrap) for finding in rule(programs)
+    ]
     for span, message, hint in (*found, *_additions(study)):
         yield Diagnostic("no-effect", message, span, hint, "warning")
 
 
 def _models(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
-    fits = [fit for one in programs for pool in (*one.denominators, one.regressions) for fit in pool]
+    fits = [fit for program in programs for pool in (*program.denominators, program.regressions) for fit in pool]
     used = {fit.span for fit in fits}
-    weighs_history = any(not msm.over for one in programs for msm in one.msms)
+    weighs_history = any(not msm.over for program in programs for msm in program.msms)
     for program in programs:
         for line in program.statements:
             # Until there is a regime, the outcome has no regressions.

@@ -32,13 +32,13 @@ def _needs_of_a_covariate(program: Program) -> Iterator[str]:
 
 def _why_no_measures(program: Program) -> tuple[str, str] | None:
     timeline, settings = program.timeline, program.settings
-    rivals = timeline.where("competing")
+    competing = timeline.where("competing")
     if timeline.outcome.role != "event" or not program.contrasts:
         return "`measures` adds to the `estimate` lines of an `event`", "remove the line"
-    if "competing_risk" in settings.measures and not rivals:
+    if "competing_risk" in settings.measures and not competing:
         return "the study has no competing event", "add a `competing` line, or remove `competing_risk`"
     horizons = {node.index: node for node in timeline.outcome.nodes}
-    if late := [node for node in rivals if node > horizons.get(node.index, timeline.outcome.nodes[-1])]:
+    if late := [node for node in competing if node > horizons.get(node.index, timeline.outcome.nodes[-1])]:
         message = f"`{late[-1].name}` stands after `{timeline.outcome.name}`, so its risk would lag by one time"
         return message, "put the `competing` line before the `event` line"
     times = [node.index for node in timeline.outcome.nodes]

@@ -172,7 +172,7 @@ class Translator(Expressions):
         waiting = [self.body(value)] if value.op == "cell" else list(value.operands)
         while waiting:
             part = waiting.pop()
-            if part.op in STORED or part.is_stage:
+            if part.op in STORED or part.is_materialised:
                 found[part] = None
             else:
                 waiting += part.operands
@@ -191,7 +191,7 @@ class Translator(Expressions):
         return list(ordered)
 
     def operand(self, value: Value) -> pl.Expr:
-        return column(self.name(value)) if value.op in STORED or value.is_stage else self.expression(value)
+        return column(self.name(value)) if value.op in STORED or value.is_materialised else self.expression(value)
 
     def _leaf_is_text(self, value: Value) -> bool | None:
         if value.op == "read":

@@ -120,7 +120,7 @@ def _with_values(translator: Translator, wanted: Iterable[Value]) -> pl.LazyFram
     stored = [
         part
         for value in dict.fromkeys(wanted)
-        for part in ([value] if value.op in STORED or value.is_stage else translator.needs(value))
+        for part in ([value] if value.op in STORED or value.is_materialised else translator.needs(value))
     ]
     depth: dict[Value, int] = {}
     layers: dict[int, list[Value]] = defaultdict(list)

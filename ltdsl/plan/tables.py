@@ -26,9 +26,9 @@ def _from_long(translator: Translator, reads: list[Value]) -> pl.LazyFrame:
     """Give everyone a row at every grid time, so that lags follow the grid and never the row order."""
     binding, frame, times = translator.binding, translator.binding.frame, len(translator.program.timeline.times)
     columns = [read.leaf for read in reads if read.op == "read"]
-    names = list({binding.names[one]: None for one in columns})
-    baselines = {binding.names[one]: f"#first {binding.names[one]}" for one in columns if one.row is None}
-    repeated = {binding.names[one]: None for one in columns if one.row is not None}
+    names = list({binding.names[source]: None for source in columns})
+    baselines = {binding.names[source]: f"#first {binding.names[source]}" for source in columns if source.row is None}
+    repeated = {binding.names[source]: None for source in columns if source.row is not None}
     rows = frame.lazy().select(frame.ids(binding.id).alias(PERSON), _index(binding), *map(frame.plain, names))
 
     first_row = pl.col(_INDEX).fill_null(times).arg_min()

@@ -151,8 +151,8 @@ def _place(line: _Line) -> int:
 
 def _paddings(widths: list[int]) -> list[str]:
     furthest = min(widths, default=0) + _MOST_PADDING
-    widest = max((one for one in widths if one <= furthest), default=0)
-    return [" " * (widest - one) for one in widths]
+    widest = max((taken for taken in widths if taken <= furthest), default=0)
+    return [" " * (widest - taken) for taken in widths]
 
 
 def _joined(words: list[_Word]) -> str:

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ltdsl
-from ltdsl.audit.measures import disorder, misses, ranks
+from ltdsl.audit.measures import discordance, misses, ranks
 from ltdsl.cli import main
 
 SPEC = """data long by id, visit
@@ -253,5 +253,5 @@ def test_the_measures_against_their_definitions(rows):
     missed, mistaken = misses(x.astype(float), happened)
     best = min(*errors, *(2 - error for error in errors))
     assert missed / happened.sum() + mistaken / (~happened).sum() == pytest.approx(best)
-    assert disorder(ranks(x), ranks(x > 2)) == pytest.approx(0)
-    assert disorder(ranks(x), ranks(np.exp(-x))) == pytest.approx(0)
+    assert discordance(ranks(x), ranks(x > 2)) == pytest.approx(0)
+    assert discordance(ranks(x), ranks(np.exp(-x))) == pytest.approx(0)

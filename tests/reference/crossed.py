@@ -101,7 +101,7 @@ class Crossed:
         if maybe(0.4):
             self.rng.shuffle(exits)
         if is_dated and not (self.ending == "event" and exits[-1][0] == "censor"):
-            exits.sort(key=lambda one: one[0] != "censor")
+            exits.sort(key=lambda line: line[0] != "censor")
         block += (
             exits + [("outcome", "y")] * (self.ending == "repeated") + [("censor", "c")] * (self.layout == "rows stop")
         )
@@ -193,17 +193,17 @@ class Crossed:
     def product(self, node, inclusive=False, without=""):
         """A saturated formula for what comes before a node."""
         before = self.nodes[: self.nodes.index(node) + inclusive]
-        past = [one for one in before if one.role not in EXITS and one.name != without]
+        past = [earlier for earlier in before if earlier.role not in EXITS and earlier.name != without]
         lasting = {"w", *["sick"] * self.sparse}
         terms = [
-            self.written(one.name, one.time)
-            + f"[t-{node.time - one.time}]"
-            * (self.layout != "flat" and one.name not in lasting and one.time < node.time)
-            for one in past
+            self.written(earlier.name, earlier.time)
+            + f"[t-{node.time - earlier.time}]"
+            * (self.layout != "flat" and earlier.name not in lasting and earlier.time < node.time)
+            for earlier in past
         ]
         return " * ".join(
-            f"factor({term})" if one.name == "a" and self.decision == "dose" else term
-            for one, term in zip(past, terms, strict=True)
+            f"factor({term})" if earlier.name == "a" and self.decision == "dose" else term
+            for earlier, term in zip(past, terms, strict=True)
         )
 
     def _timeline_lines(self):
@@ -218,7 +218,7 @@ class Crossed:
 
         if self.layout == "flat":
             return [line(*node[:3]) for node in self.nodes]
-        block = [f"each t in {', '.join(map(str, self.grid))} {{", *(line(*one) for one in self.block), "}"]
+        block = [f"each t in {', '.join(map(str, self.grid))} {{", *(line(*entry) for entry in self.block), "}"]
         return ["baseline w", *block, *[line("outcome", "y")] * (self.ending == "once")]
 
     def _model_lines(self):

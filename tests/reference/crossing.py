@@ -100,7 +100,7 @@ def check_numbers(study, rows):
 def check_outputs(result, assess):
     assert "nan" not in str(result).split()
     assert len(json.loads(result.to_json())["estimates"]) == result.estimates.height
-    tables = [getattr(one, name) for one in (result, *result.variants.values()) for name in TABLES]
+    tables = [getattr(study, name) for study in (result, *result.variants.values()) for name in TABLES]
     if assess:
         tables += [getattr(result.assess, name) for name in result.assess.names()]
     for table in tables:

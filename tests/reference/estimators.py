@@ -137,10 +137,10 @@ class Literal:
         beta = self.glm(self.design(self.regression(d, 1, "c"))[seen], y[seen], self.weight[seen])
         h, q = [], []
         for value in (0, 1):
-            world = d | {("a", 1): np.full(self.n, value)}
-            stays = 1 - expit(self.design(self.denominators["c"].terms(world, 1)) @ gamma)
+            intervened = d | {("a", 1): np.full(self.n, value)}
+            stays = 1 - expit(self.design(self.denominators["c"].terms(intervened, 1)) @ gamma)
             h.append((2 * value - 1) / np.maximum((g if value else 1 - g) * stays, self.truncate))
-            q.append(expit(self.design(self.regression(world, 1, "c")) @ beta))
+            q.append(expit(self.design(self.regression(intervened, 1, "c")) @ beta))
         own_h, own_q = np.where(a, h[1], h[0]), np.where(a, q[1], q[0])
         (epsilon,) = self.glm(own_h[seen], y[seen], self.weight[seen], offset=logit(own_q[seen]))
         effect = expit(logit(q[1]) + epsilon * h[1]) - expit(logit(q[0]) + epsilon * h[0])

@@ -39,7 +39,7 @@ class Case(NamedTuple):
 def simulate(case, seed=0):
     rng, people = np.random.default_rng(seed), case.people
     z, site = rng.normal(size=people), rng.integers(case.sites, size=people)
-    columns = {"W": z, "V": np.exp(8 + 2 * z), "S": [f"s{one:02}" for one in site]}
+    columns = {"W": z, "V": np.exp(8 + 2 * z), "S": [f"s{number:02}" for number in site]}
     columns |= {"w": rng.integers(4, size=people) / 2, "clinic": rng.integers(people // 5, size=people)}
     base = 0.3 * z + rng.normal(0, 0.3, case.sites)[site]
     followed, died, competed = np.ones(people, bool), np.zeros(people, bool), np.zeros(people, bool)

@@ -37,7 +37,7 @@ def _lines(spec: Spec) -> Iterator[n.Line]:
 
 def lowered(spec: Spec) -> tuple[Spec, m.Records | None]:
     """Raises SpecError where there is no clock to compile the rest against."""
-    clock, block = spec.one(n.Clock, "clock"), spec.one(n.Each, "each")
+    clock, block = spec.single(n.Clock, "clock"), spec.single(n.Each, "each")
     if clock is None:
         dated = [*spec.all(n.Table), *(item.on for line in _lines(spec) for item in line.items if item.on)]
         if dated:
@@ -52,7 +52,7 @@ def lowered(spec: Spec) -> tuple[Spec, m.Records | None]:
 class _Lowering:
     def __init__(self, spec: Spec, clock: n.Clock, block: n.Each) -> None:
         self.spec, self.block, self.grid = spec, block, grid_of(block.times)
-        self.data = spec.one(n.Data, "data") or n.Data(clock.span, None, False, ())
+        self.data = spec.single(n.Data, "data") or n.Data(clock.span, None, False, ())
         tables = spec.named(n.Table, lambda table: table.name.name)
         self.reader = reader = Reader(tables, spec.findings)
         zero: m.Date = m.FixedDate(0.0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltdsl.audit.measures import is_binary, misses, paired
-from ltdsl.audit.panel import Panel, Signal
+from ltdsl.audit.panel import Pairs, Panel, Signal
 from ltdsl.audit.screen import Screen
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node, Variable
 from ltdsl.diagnostics import Diagnostic, Label
@@ -14,14 +14,12 @@ from ltdsl.util.arrays import Flags, Floats
 
 _SCREEN_DISTANCE, _SCREEN_Z = 1.2, 3.5  # between the two groups' means, in standard deviations and standard errors
 _ERROR = 0.12  # 1 - sensitivity, plus 1 - specificity, at the best cut
-_ERROR_OF_OUTCOME = 0.03  # an outcome that ends nothing may well be foretold by its own earlier measures
+_ERROR_OF_OUTCOME = 0.03  # an outcome that ends nothing may well be predicted by its own earlier measures
 _FEWEST_POOLED, _FEWEST_SINGLE, _FEWEST_MISSING = 5, 8, 15
 
-Pairs = list[tuple[Node, Node]]
 
-
-class Giveaway(NamedTuple):
-    """Does `signal` foretell `target`, among those whose previous value of it was `before`?"""
+class NearDeterministic(NamedTuple):
+    """Does `signal` predict `target`, among those whose previous value of it was `before`?"""
 
     signal: Signal
     target: Signal
@@ -49,7 +47,7 @@ class Giveaway(NamedTuple):
         previous = panel.values(self.target, [_previous(panel, node) for node in later])
         x[((previous == 1) != self.before) | np.isnan(y) | _settled(panel, later)] = np.nan
         y[np.isnan(x)] = np.nan
-        # A time at which either is the same for everyone says nothing, and pooling it would foretell by the clock.
+        # A time at which either is the same for everyone says nothing, and pooling it would predict by the clock.
         telling = _varies(x) & _varies(y)
         x, y = paired(x[telling], y[telling])
         if not len(x):
@@ -71,7 +69,7 @@ class Giveaway(NamedTuple):
         return not is_binary(*paired(panel.values(Signal(self.target.variable), self.target.variable.nodes)))
 
     def _is_habit(self, panel: Panel, error: float) -> bool:
-        """At the first time, a record of earlier treatment foretells as well as the previous decision does later."""
+        """At the first time, a record of earlier treatment predicts as well as the previous decision does later."""
         nodes = self.target.variable.nodes
         if len(nodes) < 2 or self.target.variable.role in EXITS:
             return False
@@ -102,7 +100,7 @@ class Giveaway(NamedTuple):
         return Diagnostic("too-predictive", message, variable.span, hint, "warning", related=related)
 
 
-def suspects(screen: Screen) -> Iterator[Giveaway]:
+def suspects(screen: Screen) -> Iterator[NearDeterministic]:
     panel, times = screen.panel, len(screen.rows)
     targets = [number for number, signal in enumerate(screen.signals) if _is_target(signal)]
     groups, members = _groups(screen, targets)
@@ -135,7 +133,7 @@ def suspects(screen: Screen) -> Iterator[Giveaway]:
         at = np.flatnonzero(valid[:, signal, group]).tolist() if time == 0 else [time - 1]
         nodes = [(screen.nodes[signal][now], screen.nodes[targets[target]][now + step]) for now in at]
         pairs = [(x, y) for x, y in nodes if x and y]
-        yield Giveaway(screen.signals[signal], screen.signals[targets[target]], before, pairs)
+        yield NearDeterministic(screen.signals[signal], screen.signals[targets[target]], before, pairs)
 
 
 def _is_target(signal: Signal) -> bool:
@@ -161,7 +159,7 @@ def _groups(screen: Screen, targets: list[int]) -> tuple[list[tuple[int, int]], 
 
 
 def _previous(panel: Panel, node: Node) -> Node | None:
-    """Treatment persists, so whatever records the last decision foretells the next. It must be held fixed."""
+    """Treatment persists, so whatever records the last decision predicts the next. It must be held fixed."""
     if node.role in EXITS:
         return None
     if node.variable.repeated or node.role != "decide":
