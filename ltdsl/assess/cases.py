@@ -7,7 +7,7 @@ import polars as pl
 
 from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.program import Fit, Program
-from ltdsl.diagnostics import Diagnostic, Span, listing, literal
+from ltdsl.diagnostics import Diagnostic, Span, listing
 
 FALSE_ALARMS = 0.01  # the chance that a test fires without cause
 Case = dict[str, Any]  # a row of a table
@@ -22,8 +22,12 @@ def worst_first(table: pl.DataFrame, holds: pl.Expr, badness: pl.Expr) -> list[C
 
 
 def where(program: Program, case: Case) -> str:
-    time = "" if case.get("time") is None else f" at {program.timeline.clock} = {literal(case['time'])}"
-    return time + (f" (subgroup {case['subgroup']})" if case["subgroup"] else "")
+    """Only an estimate has a `reference`. Its time is a period's end, and a model's is the period."""
+    timeline, time = program.timeline, case.get("time")
+    when = "" if time is None else timeline.when([timeline.times.index(time)])
+    if when and timeline.period and "reference" in case:
+        when = f" {timeline.by} {timeline.horizon(case['time'])}"
+    return when + (f" (subgroup {case['subgroup']})" if case["subgroup"] else "")
 
 
 def also(cases: Sequence[Case], key: str = "regime", joiner: str = "under") -> str:

@@ -142,22 +142,50 @@ class Timeline:
         times = _abridged(["..".join(dict.fromkeys(literal(self.times[end]) for end in run)) for run in runs])
         if not (self.period and joiner):  # a heading has no joiner, and gives its own dates
             return f"{joiner}{self.clock} = {times}"
-        spans = _abridged(
-            [f"{literal(self.elapsed(first))} to {literal(self.elapsed(last + 1))}" for first, last in runs]
-        )
-        return (
-            f"{joiner}{self.clock} = {times} ({spans} {self.period.unit}{'s' * (self.elapsed(runs[-1][1] + 1) != 1)})"
-        )
+        return f"{joiner}{self.clock} = {times} ({self._spans(runs)})"
+
+    def _spans(self, runs: list[list[int]]) -> str:
+        *spans, last = (f"{literal(self.elapsed(first))} to {literal(self.elapsed(end + 1))}" for first, end in runs)
+        return f"{_abridged([*spans, last])} {self._unit(runs[-1][1] + 1)}"
+
+    def _unit(self, periods: int) -> str:
+        assert self.period
+        return self.period.unit + "s" * (self.elapsed(periods) != 1)
 
     def elapsed(self, periods: int) -> float:
         """From time zero, in the unit of the clock."""
         assert self.period
         return float(periods * self.period.amount)
 
-    def after(self, periods: int) -> str:
-        """Such as "15 months"."""
-        assert self.period
-        return f"{literal(self.elapsed(periods))} {self.period.unit}{'s' * (self.elapsed(periods) != 1)}"
+    def period_of(self, time: float | None) -> str | None:
+        """With a clock, such as "12 to 15 months"."""
+        return self._spans([[self.times.index(time)] * 2]) if self.period and time is not None else None
+
+    def end_of(self, time: float | None) -> str | None:
+        """With a clock, such as "15 months": an estimate is of the end of its time's period."""
+        if not self.period or time is None:
+            return None
+        periods = self.times.index(time) + 1
+        return f"{literal(self.elapsed(periods))} {self._unit(periods)}"
+
+    def horizon(self, time: float) -> str:
+        """An estimate's time, such as "t = 12", and with a clock "15 months (t = 12)"."""
+        named = f"{self.clock} = {literal(time)}"
+        return f"{self.end_of(time)} ({named})" if self.period else named
+
+    @property
+    def by(self) -> str:
+        """The word before an estimate's time."""
+        return "by" if self.outcome.role == "event" else "at"
+
+    @property
+    def in_grid_units(self) -> str:
+        """With a clock, such as ", in months" or ", in periods of 3 months"."""
+        if not self.period:
+            return ""
+        step = self.times[1] - self.times[0] if len(self.times) > 1 else 1
+        is_calendar = round(step, 9) == self.period.amount
+        return f", in {self.period.unit}s" if is_calendar else f", in periods of {self.end_of(self.times[0])}"
 
     def at(self, *nodes: Node) -> str:
         return self.when(node.index for node in nodes if node.variable.repeated)

@@ -48,7 +48,8 @@ def _joined(rows: Iterable[tuple[Row, Row]]) -> Cells:
 class Tables:
     def __init__(self, shown: Disclosure) -> None:
         self.shown, self.program = shown, shown.result._program
-        self.clock = self.program.timeline.clock
+        self.timeline = self.program.timeline
+        self.clock = self.timeline.clock
         self.interval = f"{literal(100 * self.program.settings.level)}% CI"
 
     def plain(self, table: pl.DataFrame, most: int = 200, without: Iterable[str] = ()) -> Cells:
@@ -56,6 +57,12 @@ class Tables:
         useless = [column.name for column in table if column.count() == 0]
         useless += ["step"] * ("step" in table.columns and table["step"].n_unique() == 1)
         table = table.drop(*useless, *without, strict=False)
+        if self.timeline.period and "time" in table.columns:
+            name, say = "period", self.timeline.period_of
+            if "reference" in table.columns:  # estimates
+                name, say = self.timeline.by, self.timeline.end_of
+            said = pl.Series(name, map(say, table["time"]), pl.String)
+            table = table.clone().insert_column(table.get_column_index("time") + 1, said)
         words = [n for n, kind in table.schema.items() if kind in (pl.String, pl.Boolean) or n in ("time", "horizon")]
         columns = [table[name].head(most) for name in dict.fromkeys([*words, *table.columns])]
         header = [
@@ -86,7 +93,8 @@ class Tables:
 
     def _labels(self, row: Row, name: str) -> Row:
         subgroup = row["subgroup"] or (EVERYONE if any(part.subgroup for part in self.shown.result._parts) else None)
-        return {"Subgroup": subgroup, name: estimand_name(row), self.clock: row["time"]}
+        end = {self.timeline.by.capitalize(): self.timeline.end_of(row["time"])}
+        return {"Subgroup": subgroup, name: estimand_name(row), **end, self.clock: row["time"]}
 
     def _final(self) -> pl.DataFrame:
         estimates = self.shown.estimates.filter(col("variant").is_null())
@@ -144,9 +152,10 @@ class Tables:
         """Restricted means and the competing events' risks."""
         rows = self._final().filter(col("measure").str.contains("^(restricted|competing)")).to_dicts()
         rows.sort(key=lambda row: (row["term"] or "", bool(row["reference"])))
+        restricted = "restricted mean survival time" + self.timeline.in_grid_units
 
         def labels(row: Row) -> Row:
-            what = f"risk of {row['term']}" if row["term"] else "restricted mean survival time"
+            what = f"risk of {row['term']}" if row["term"] else restricted
             return (
                 {"Measure": "difference in " * bool(row["reference"]) + what}
                 | self._labels(row, "Regime")
@@ -245,7 +254,10 @@ class Tables:
                 (f"events{so_far}\0{name}", row["time"], row["events"]),
             ]
         cells = _joined(
-            ({self.clock: name}, {literal(time): self.shown.shown(count)})
+            (
+                {"Period" if self.timeline.period else self.clock: name},
+                {self.timeline.period_of(time) or literal(time): self.shown.shown(count)},
+            )
             for name, time, count in rows
             if time in times and count is not None
         )

@@ -86,7 +86,7 @@ def _assignment(program: Program) -> Iterator[str]:
 def _follow_up(program: Program) -> Iterator[str]:
     timeline = program.timeline
     ends = [_code(variable.name) for variable in _declared(program, "event", "competing")]
-    last = f"{timeline.clock} = {literal(timeline.times[-1])}" if timeline.has_block else "the outcome is measured"
+    last = timeline.horizon(timeline.times[-1]) if timeline.has_block else "the outcome is measured"
     if program.records:
         yield f"Dated records are cut by {_code(program.records.clock.span.text)}."
     yield f"From just before {_code(timeline.label(timeline.entry))} until {' or '.join([*ends, last])}."

@@ -136,14 +136,15 @@ def _printed(result: Result) -> list[dict[str, Any]]:
 
 
 def tables(result: Result) -> list[Cells]:
-    is_risk = result._program.timeline.outcome.kind == "binary"
+    timeline = result._program.timeline
+    is_risk = timeline.outcome.kind == "binary"
     names = {
         "mean": "risk" if is_risk else "mean",
         "difference": "risk difference" if is_risk else "difference",
         "ratio": "risk ratio",
         "odds_ratio": "odds ratio",
-        "restricted_mean": "restricted mean survival time",
-        "restricted_mean_difference": "difference in restricted mean",
+        "restricted_mean": "restricted mean survival time" + timeline.in_grid_units,
+        "restricted_mean_difference": "difference in restricted mean" + timeline.in_grid_units,
         "competing_risk": "risk of {}",
         "competing_risk_difference": "difference in risk of {}",
     }
@@ -152,12 +153,16 @@ def tables(result: Result) -> list[Cells]:
         for name, one in [(None, result), *result.variants.items()]
         for row in one.followers.to_dicts()
     }
+
+    def timed(row: dict[str, Any]) -> dict[str, Any]:
+        return {timeline.clock: row["time"]} | ({timeline.by: timeline.end_of(row["time"])} if timeline.period else {})
+
     level = literal(100 * result._program.settings.level)
     means, others, contrasts, terms = [], [], [], []
     for row in _printed(result):
         variant = row["variant"] or ("(main)" if result.variants else None)
         keys = {"variant": variant, "subgroup": row["subgroup"], "method": row["method"]}
-        keys[result._program.timeline.clock] = row["time"]
+        keys |= timed(row)
         estimate, se, interval, band = _numbers(row)
         limits = {f"{level}% interval": interval, f"{level}% band": band}
         tested = {"p": None if row["p_value"] is None else p_text(row["p_value"]), "caution": row["caution"]}
@@ -183,10 +188,9 @@ def tables(result: Result) -> list[Cells]:
             keys |= {"regime": row["regime"], "measure": measure}
             others.append((keys, {"estimate": estimate, "se": se, **limits, "caution": row["caution"]}))
     if not means:
-        clock = result._program.timeline.clock
         last = result.followers["time"].max()
         means = [
-            ({"regime": row["regime"], "subgroup": row["subgroup"], clock: row["time"]}, _counts(row))
+            ({"regime": row["regime"], "subgroup": row["subgroup"], **timed(row)}, _counts(row))
             for row in result.followers.to_dicts()
             if row["time"] == last
         ]

@@ -152,9 +152,8 @@ def _sentences(program: Program, rows: pl.DataFrame) -> list[str]:
 
 def _outcome(program: Program, row: Row) -> str:
     timeline = program.timeline
-    by = "by" if timeline.outcome.role == "event" else "at"
     return f"`{timeline.outcome.name}`" + (
-        f" {by} {timeline.clock} = {literal(row['time'])}" if row["time"] is not None else ""
+        f" {timeline.by} {timeline.horizon(row['time'])}" if row["time"] is not None else ""
     )
 
 

@@ -1,5 +1,7 @@
 """A time is said as it is meant: in calendar words with a clock, and only of what it holds for."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -52,3 +54,40 @@ def test_each_term_that_a_model_leaves_out_has_its_own_times():
         "the model for `drug` leaves out `early` at t = 1",
         "the model for `drug` leaves out `late` and `also_late` at t = 3",
     ]
+
+
+def test_each_model_has_its_own_times():
+    """Two strata of one line, and two lines, are constant at different times."""
+    rng = np.random.default_rng(0)
+    visit = np.tile([1, 2, 3], 400)
+    site = np.repeat([0, 1], 600)
+    drug, diet, y = rng.integers(2, size=(3, 1200)) * [visit != site + 1, visit != 3, visit > 0]
+    table = pl.DataFrame({"id": np.repeat(range(400), 3), "visit": visit, "site": site, "drug": drug, "diet": diet})
+    study = ltdsl.compile("""data long by id, visit
+    baseline site
+    each t in 1..3 {
+        decide drug
+        decide diet
+        outcome y
+    }
+    model drug ~ 1 by site
+    model diet ~ 1
+    regime never: drug = 0, diet = 0
+    estimate never
+    set methods = ipw""")
+    said = [d.message for d in study.run(table.with_columns(y=y)).diagnostics if d.code == "constant-response"]
+    found = {re.search(r"(site=\d|diet).* at t = (\S+),", message).groups() for message in said}
+    assert found == {("site=0", "1"), ("site=1", "2"), ("diet", "3")}
+
+
+def test_an_estimate_is_of_the_end_of_its_period(tmp_path):
+    """A quarter die in month 14, which `t = 12` includes."""
+    people = pl.DataFrame({"started": [None] * 80 + [0] * 80, "end": [425, None, None, None] * 40})
+    result = dated(more="estimate never at 9, 12\nset measures = restricted_mean").run(people)
+    assert re.search(r"12 +15 months +never +0\.25", str(result))
+    assert "restricted mean survival time, in months" in str(result)
+    (axes,) = result.plot.risks().axes
+    assert axes.get_xlabel() == "Months from time zero"
+    assert axes.lines[-1].get_xydata().round(3).tolist() == [[12, 0], [15, 25]]
+    result.report(tmp_path / "report.html")
+    assert "by 15 months (t = 12) would have been an estimated 25.0%" in (tmp_path / "report.html").read_text("utf-8")

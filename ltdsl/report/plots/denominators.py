@@ -15,7 +15,7 @@ from ltdsl.report.digests import final as final_rows
 from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.estimates import regime_looks
 from ltdsl.report.plots.layout import BLUE, GREY, ORANGE, Look, Panel, logarithmic
-from ltdsl.report.plots.marks import curves, floats, series, titled
+from ltdsl.report.plots.marks import curves, floats, series, time_axis, titled
 
 _SIDES: dict[str, Look] = {"yes": {"color": ORANGE, "ls": "-"}, "no": {"color": BLUE, "ls": "--"}}
 _BALANCE: dict[str, Look] = {
@@ -43,7 +43,7 @@ def overlap(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
     for model, bins in list(series(within(shown, "overlap", subgroup), "model"))[:_MOST_MODELS]:
         yield _histogram(titled(f"Probability of {model}", subgroup), bins)
         if len(timed := by_time(spread.filter(model=model), "side")):
-            labels = shown.result._program.timeline.clock, "Median and quartiles"
+            labels = time_axis(shown.result._program.timeline), "Median and quartiles"
             title = titled(f"Probability of {model} at each time", subgroup)
             yield curves(title, labels, timed, _SIDES, "median", bands=True, scale="zero")
 
@@ -116,7 +116,7 @@ def weights(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
             0.19 if len(final) > 5 else 0.3,
         )
     if len(timed := by_time(table)):
-        clock = shown.result._program.timeline.clock
+        clock = time_axis(shown.result._program.timeline)
         yield curves(
             titled("Effective sample size", subgroup), (clock, "People"), timed, looks, "effective", scale="log"
         )
@@ -162,7 +162,7 @@ def balance(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
             name: {"color": look["color"], "ls": ls}
             for (name, look), ls in zip(_BALANCE.items(), ("--", "-"), strict=True)
         }
-        labels = shown.result._program.timeline.clock, "Mean standardised difference"
+        labels = time_axis(shown.result._program.timeline), "Mean standardised difference"
         # On a scale of their own, the most trifling differences would look alarming.
         limits = 0, 1.05 * floats(timed, "value").max(initial=IMBALANCE)
         yield curves(titled("Balance at each time", subgroup), labels, timed, looks, "value", limits=limits)

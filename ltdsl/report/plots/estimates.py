@@ -10,7 +10,7 @@ from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.program import Program
 from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.layout import BLUE, GREEN, GREY, ORANGE, PINK, Look, Panel, looks
-from ltdsl.report.plots.marks import curves, floats, forest, series, titled
+from ltdsl.report.plots.marks import curves, floats, forest, series, time_axis, titled
 from ltdsl.report.wording import (
     METHODS,
     TERMS,
@@ -64,7 +64,7 @@ def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Loo
     is_curve, many = table["time"].n_unique() > 1, len(names) > MOST_BANDS
     for subgroup, rows in series(table, "subgroup") if is_curve and table["subgroup"].n_unique() <= 6 else ():
         scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
-        axes = program.timeline.clock, label.replace("percentage ", "")
+        axes = time_axis(program.timeline, of_estimates=True), label.replace("percentage ", "")
         yield curves(
             titled(title, subgroup),
             axes,
@@ -78,7 +78,9 @@ def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Loo
         )
     if not is_curve or many or table["subgroup"].n_unique() > 1:
         final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
-        yield forest(title + " at the last time" * is_curve, label, final, factor, null)
+        end = program.timeline.end_of(final["time"][0]) if final["time"].n_unique() == 1 else None
+        when = f" {program.timeline.by} {end}" if end else " at the last time" * is_curve
+        yield forest(title + when, label, final, factor, null)
 
 
 def risks(shown: Disclosure) -> Iterator[Panel]:
@@ -97,7 +99,7 @@ def each_regime(shown: Disclosure) -> Iterator[Panel]:
         )
         limits = factor * float(ends.min()), factor * float(ends.max())  # type: ignore[arg-type]
         for (name, subgroup), rows in list(table.group_by("name", "subgroup", maintain_order=True))[:24]:
-            axes = program.timeline.clock, axis_label(program, "mean")
+            axes = time_axis(program.timeline, of_estimates=True), axis_label(program, "mean")
             panel = curves(
                 titled(name, subgroup), axes, rows, {name: known[name]}, "estimate", factor, bands=True, limits=limits
             )

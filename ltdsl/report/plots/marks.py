@@ -1,12 +1,13 @@
 """The kinds of panel that several figures share."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
+from ltdsl.compiler.timeline import Timeline
 from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel, logarithmic, whole_numbers
 from ltdsl.util.arrays import Floats
 
@@ -54,9 +55,22 @@ def forest(
     )
 
 
+class TimeAxis(NamedTuple):
+    label: str
+    places: dict[float, float]  # of the grid's times
+
+
+def time_axis(timeline: Timeline, of_estimates: bool = False) -> TimeAxis:
+    """With a clock, an estimate stands where its period closes, and a decision where it opens."""
+    if not timeline.period:
+        return TimeAxis(timeline.clock, {time: time for time in timeline.times})
+    label = f"{timeline.period.unit.capitalize()}s from time zero" + " to the period's start" * (not of_estimates)
+    return TimeAxis(label, {time: timeline.elapsed(index + of_estimates) for index, time in enumerate(timeline.times)})
+
+
 def curves(
     title: str,
-    labels: Sequence[str],
+    labels: tuple[TimeAxis, str],
     table: pl.DataFrame,
     looks: dict[str, Look],
     y: str,
@@ -68,6 +82,7 @@ def curves(
 ) -> Panel:
     """One line over `time` for each `name`."""
     shown = {name: look for name, look in looks.items() if name in table["name"]}
+    table = table.with_columns(time=pl.Series([labels[0].places.get(time) for time in table["time"]], dtype=pl.Float64))
 
     def draw(axes: Axes) -> None:
         for name, rows in series(table.sort("time", maintain_order=True), "name"):
@@ -81,7 +96,7 @@ def curves(
         if null is not None:
             axes.axhline(null, color=GREY, lw=0.8)
         whole_numbers(axes, table["time"].to_list())
-        axes.set(xlabel=labels[0], ylabel=labels[1])
+        axes.set(xlabel=labels[0].label, ylabel=labels[1])
         if limits:
             axes.set_ylim(limits)
         elif scale == "zero":

@@ -12,7 +12,7 @@ from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.denominators import by_time, calibration_panel, within
 from ltdsl.report.plots.estimates import regime_looks
 from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel
-from ltdsl.report.plots.marks import curves, floats, series, titled
+from ltdsl.report.plots.marks import curves, floats, series, time_axis, titled
 
 
 def _distinct(shown: Disclosure, table: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, Look]]:
@@ -63,7 +63,7 @@ def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look], least: f
 
 def targeting(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
     if len(timed := by_time(within(shown, "final_targeting", subgroup))):
-        clock, looks = shown.result._program.timeline.clock, regime_looks(shown)
+        clock, looks = time_axis(shown.result._program.timeline), regime_looks(shown)
         yield curves(titled("Each step's ε", subgroup), (clock, "ε"), timed, looks, "epsilon", null=0)
         yield curves(
             titled("Influence curve's mean before targeting", subgroup),

@@ -60,7 +60,8 @@ def timeline(shown: Disclosure) -> Iterator[Panel]:
                 place for place, node in zip(x, nodes, strict=True) if node.variable.repeated and node.index == index
             ]:
                 axes.axvspan(inside[0] - 0.4, inside[-1] + 0.4, color=INK, alpha=0.055, lw=0)
-                ticks[(inside[0] + inside[-1]) / 2] = f"{line.clock} = {literal(line.times[index])}"
+                label = line.period_of(line.times[index]) or f"{line.clock} = {literal(line.times[index])}"
+                ticks[(inside[0] + inside[-1]) / 2] = "\n".join(label.rsplit(" ", 1)) if line.period else label
         axes.set_xticks(list(ticks), list(ticks.values()), parse_math=False)
         axes.tick_params(axis="x", length=0)
         axes.grid(False)
