@@ -23,7 +23,7 @@ from ltdsl.editor.completion import completions
 from ltdsl.editor.fixes import fixes
 from ltdsl.editor.names import declaration_at, description
 from ltdsl.lint.check import check
-from ltdsl.lint.show import as_annotation
+from ltdsl.lint.github import as_annotation
 from ltdsl.syntax.layout import formatted
 from ltdsl.syntax.lines import without_comments
 from ltdsl.syntax.parser import parse

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning", "note"]
+
+_WIDEST = 160
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Source(NamedTuple):
@@ -77,9 +82,35 @@ class Diagnostic(NamedTuple):
         }
 
     def __str__(self) -> str:
-        from ltdsl.lint.show import show
+        """With the lines of the spec that it concerns."""
+        lines = [f"{self.severity}[{self.code}]: {self.message}"]
+        margin = "  "
+        if span := self.span:
+            marks = [(Label(span, self.label), "^")]
+            marks += [(other, "-") for other in self.related if other.span != span]
+            marks.sort(key=lambda mark: mark[0].span.start)
+            margin = " " * max(2, len(str(marks[-1][0].span.line)))
+            lines += [f"{margin}--> {span.source.name}:{span.line}:{span.column}", f"{margin} |"]
+            previous = ""
+            for label, stroke in marks:
+                before, marked, after = _split_line(label.span)
+                quoted = f"{label.span.line:>{len(margin)}} | {before}{marked}{after}".rstrip()
+                if quoted != previous:
+                    lines.append(quoted)
+                previous = quoted
+                underline = " " * width(before) + stroke * max(1, width(marked))
+                lines.append(f"{margin} | {underline} {label.text}".rstrip())
+        lines += [f"{margin} = {note}" for note in self._notes()]
+        return "\n".join(map(printable, lines))
 
-        return show(self)
+    def in_words(self) -> str:
+        """Without its lines, for where they are on the screen already."""
+        lines = [self.message, self.label, *self._notes()]
+        return "\n".join(printable(line) for line in lines if line)
+
+    def _notes(self) -> list[str]:
+        notes = {"through": " -> ".join(self.chain), "hint": self.hint}
+        return [f"{kind}: {note}" for kind, note in notes.items() if note]
 
 
 class _DiagnosedError(ValueError):
@@ -132,3 +163,23 @@ def counted(count: float, singular: str = "person", plural: str = "people") -> s
 def literal(value: object) -> str:
     """A number or a level as a person would write it: 3, not 3.0."""
     return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def width(text: str) -> int:
+    """The columns that text takes on a screen."""
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def printable(text: str) -> str:
+    """Text from a spec or a table, without characters that would command a terminal or reorder a line."""
+    return _UNPRINTABLE.sub("�", text)
+
+
+def _split_line(span: Span) -> tuple[str, str, str]:
+    text = span.source.text
+    before = text[: span.start].rpartition("\n")[2]
+    rest = text[span.start :].partition("\n")[0].rstrip("\r")
+    marked, after = rest[: span.end - span.start], rest[span.end - span.start :]
+    if len(before) > _WIDEST:
+        before = "…" + before[-_WIDEST // 2 :]
+    return before.replace("\t", "    "), marked[:_WIDEST].replace("\t", " "), after[:_WIDEST].replace("\t", " ")

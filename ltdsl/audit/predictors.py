@@ -11,7 +11,7 @@ from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import Node, Timeline, Variable, before
 from ltdsl.data.binding import Binding
 from ltdsl.data.types import time_type
-from ltdsl.lint.show import printable
+from ltdsl.diagnostics import printable
 
 
 def _inputs(fit: Fit) -> int:

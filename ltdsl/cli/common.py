@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 
 from ltdsl.data.input_files import Given
-from ltdsl.diagnostics import Diagnostic
-from ltdsl.lint.show import printable
+from ltdsl.diagnostics import Diagnostic, printable
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 spec_argument = click.argument("spec", type=FILE)

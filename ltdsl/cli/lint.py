@@ -5,7 +5,7 @@ import click
 from ltdsl.cli.common import FILE, echo_diagnostics
 from ltdsl.diagnostics import Diagnostic, SpecError, counted
 from ltdsl.lint.check import check
-from ltdsl.lint.show import as_annotation
+from ltdsl.lint.github import as_annotation
 from ltdsl.syntax.files import read_source
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ltdsl.compiler import windows
 from ltdsl.compiler.findings import refuse, spelled
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.timeline import Node, before
 from ltdsl.compiler.values import ABSENT, INVALID, Value
+from ltdsl.compiler.windows import Scope, is_summary, open_windows
 from ltdsl.diagnostics import Span
 from ltdsl.syntax import nodes as n
 
@@ -61,8 +61,8 @@ class Availability:
     def check(self, expression: n.Expression, scope: Scope, value: Value, site: Site) -> None:
         if value is INVALID:
             # A look-ahead beside a misspelt name is a mistake of its own.
-            for operand in self._operands(expression, scope) if not windows.is_summary(expression) else ():
-                if not any(windows.open_windows(operand)) or scope.back is not None:
+            for operand in self._operands(expression, scope) if not is_summary(expression) else ():
+                if not any(open_windows(operand)) or scope.back is not None:
                     self.check(operand, scope, self.resolver.resolve(operand, scope), site)
         unknown = value.inputs & ~site.known
         if not unknown:
@@ -90,9 +90,9 @@ class Availability:
                 within = Scope(resolver.index_of(expression, scope), untreated_before=True, skipping=scope.skipping)
                 deeper, value = next(self._trace(feature.expression, within, found), ((), value))
             yield (expression, *deeper), value
-        elif windows.is_summary(expression) and any(windows.open_windows(n.operands(expression)[0])):
+        elif is_summary(expression) and any(open_windows(n.operands(expression)[0])):
             (argument,) = n.operands(expression)
-            for back in reversed(windows.offsets(resolver, argument, scope)):
+            for back in reversed(resolver.offsets(argument, scope)):
                 if chains := list(self._trace(argument, scope._replace(back=back), found)):
                     yield from chains
                     return

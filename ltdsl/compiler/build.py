@@ -14,13 +14,14 @@ from ltdsl.compiler.learners import Learners
 from ltdsl.compiler.models import Models, read_assumptions
 from ltdsl.compiler.program import Layout, Named, Program
 from ltdsl.compiler.regimes import read_regimes
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.settings import read_settings
 from ltdsl.compiler.sources import read_sources
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.steps import Steps
 from ltdsl.compiler.timeline import Timeline
 from ltdsl.compiler.variants import varied
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits

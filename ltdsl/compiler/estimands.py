@@ -6,11 +6,12 @@ from ltdsl.compiler.formulas import Formulas
 from ltdsl.compiler.models import declared, nodes_at
 from ltdsl.compiler.program import Contrast, Denominator, Msm, Named, Regime
 from ltdsl.compiler.regimes import members
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import EXITS, OUTCOMES, before
 from ltdsl.compiler.values import Value
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Label, listing
 from ltdsl.syntax import nodes as n
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 from functools import cache
 from math import inf
 
-from ltdsl.compiler import windows
 from ltdsl.compiler.findings import refuse
 from ltdsl.compiler.operators import ENCODINGS, FOLDS, TOLERANT
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
 from ltdsl.compiler.values import ABSENT, INVALID, Value
+from ltdsl.compiler.windows import Scope, open_windows
 from ltdsl.diagnostics import literal
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
@@ -84,9 +84,9 @@ class Factors:
         elif isinstance(atom, n.Call) and atom.function.name == "I" and len(atom.arguments) == 1:
             expression, wrapper = atom.arguments[0], "I({})"
         scopes = [scope]
-        if any(windows.open_windows(expression)):
+        if any(open_windows(expression)):
             self.resolver.resolve(expression, scope._replace(back=0))  # checks the names of an empty window
-            scopes = [scope._replace(back=back) for back in windows.offsets(self.resolver, expression, scope)]
+            scopes = [scope._replace(back=back) for back in self.resolver.offsets(expression, scope)]
 
         made = []
         for within in scopes:

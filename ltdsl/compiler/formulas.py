@@ -8,9 +8,9 @@ from operator import itemgetter
 from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.factors import Factors
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse
-from ltdsl.compiler.resolver import Scope
 from ltdsl.compiler.terms import Factor, Term
 from ltdsl.compiler.values import ABSENT, INVALID
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Span
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits

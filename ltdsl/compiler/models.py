@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ltdsl.compiler import windows
 from ltdsl.compiler.availability import Site
 from ltdsl.compiler.findings import duplicate, refuse, unknown
 from ltdsl.compiler.formulas import Formulas, renamed
 from ltdsl.compiler.grid import indices_of
 from ltdsl.compiler.learners import LearnerChoice, Learners, check_unbounded
 from ltdsl.compiler.program import Assumption, Denominator, Fit, KnownDecision, Named
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES, Node, Timeline, Variable, before
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Label
 from ltdsl.syntax import nodes as n
 
@@ -183,7 +183,7 @@ def _ignored(resolver: Resolver, references: list[n.Reference], node: Node) -> i
         if variable and isinstance(reference, n.Name):
             nodes |= variable.bits
             continue
-        backs = windows.offsets(resolver, reference, scope) if isinstance(reference, n.Window) else range(1)
+        backs = resolver.offsets(reference, scope) if isinstance(reference, n.Window) else range(1)
         if not variable:
             for back in backs:
                 nodes |= resolver.resolve(reference, scope._replace(back=back)).inputs

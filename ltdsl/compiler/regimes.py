@@ -9,11 +9,12 @@ from ltdsl.compiler.findings import TooLargeError, duplicate, refuse, unknown
 from ltdsl.compiler.grid import listed
 from ltdsl.compiler.models import declared
 from ltdsl.compiler.program import Named, Regime
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.stochastic import as_stochastic
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.compiler.values import Value, Values
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import listing, literal
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits

@@ -1,35 +1,16 @@
 """Turn an expression, read at one time, into a value."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
-from collections.abc import Callable
-from typing import NamedTuple
 
-from ltdsl.compiler import windows
 from ltdsl.compiler.declarations import Groups
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse, unknown
-from ltdsl.compiler.grid import index_of
 from ltdsl.compiler.operators import CHANCE, ENCODINGS, FUNCTIONS, OF_RECORDS, PARTIAL, SINCE, SUMMARIES
-from ltdsl.compiler.running import Blocks, Element, fold_stretch
-from ltdsl.compiler.timeline import Node, Timeline, Variable
-from ltdsl.compiler.values import ABSENT, BLOCK, INVALID, Value, Values, leaves
+from ltdsl.compiler.timeline import Timeline, Variable
+from ltdsl.compiler.values import ABSENT, INVALID, Value, leaves
+from ltdsl.compiler.windows import Scope, WindowResolver
 from ltdsl.diagnostics import Span, SpecError
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
-
-
-class Scope(NamedTuple):
-    """Where an expression is read."""
-
-    now: int  # the index of `t`
-    untreated_before: bool = False  # a binary decision is 0 before the first time
-    limit: int | None = None  # values from this position on give way to the latest before it
-    back: int | None = None  # within a window: how many times before its end
-    parameters: tuple[tuple[str, float | str], ...] = ()
-    deciding: Node | None = None  # in a regime's rule
-    column: Callable[[n.Name], Value | None] | None = None  # in a definition: the table's own columns
-    skipping: bool = False  # what lies before the first time is missing, so `and`, `or` and `if` can still decide
 
 
 def _too_deep(span: Span) -> TooLargeError:
@@ -41,19 +22,16 @@ def _may_be_undefined(value: Value) -> bool:
     return value.op in PARTIAL or value.is_materialised or any(map(_may_be_undefined, value.operands))
 
 
-class Resolver:
+class Resolver(WindowResolver):
     def __init__(
         self, timeline: Timeline, features: dict[str, n.FeatureLine], groups: Groups, findings: Findings
     ) -> None:
-        self.timeline, self.features, self.groups, self.findings = timeline, features, groups, findings
-        self.values = Values()
-        self.blocks: dict[object, Blocks] = {}  # of windows that read the same at every time
+        super().__init__(timeline, findings)
+        self.features, self.groups = features, groups
         self._features: dict[tuple[str, Scope], Value] = {}
         self._initial: dict[str, bool] = {}
         self._within: list[str] = []  # the features being written out
         self._depth = 0
-        # Every value holds a bit for each node, so the same work costs more on a long timeline.
-        self._cost = 1 + len(timeline.nodes) // 15_000
         self._unknown: set[Span] = set()
 
     def resolve(self, expression: n.Expression, scope: Scope) -> Value:
@@ -75,11 +53,6 @@ class Resolver:
         finally:
             self._depth -= 1
         return INVALID
-
-    def skippable(self, expression: n.Expression, scope: Scope) -> Value:
-        """The value for a summary, `since` or `coalesce`, which pass over it only for the people who lack it."""
-        value = self.resolve(expression, scope)
-        return self.resolve(expression, scope._replace(skipping=True)) if value is ABSENT else value
 
     def _resolve(self, expression: n.Expression, scope: Scope) -> Value:
         if isinstance(expression, n.Constant):
@@ -125,50 +98,6 @@ class Resolver:
     def _future(self) -> Value:
         return self.values.leaf("future", None, inputs=self.timeline.future)
 
-    def index_of(self, reference: n.Reference, scope: Scope) -> int:
-        """The time that a reference reads."""
-        if isinstance(reference, n.Name):
-            return scope.now
-        name = reference.name.name
-        variable = self.timeline.variables.get(name)
-        if (variable and not variable.repeated) or not self.timeline.has_block:
-            message = f"`{name}` has one value, so it takes no subscript"
-            raise refuse("type", message, reference.span, f"write `{name}`")
-        if isinstance(reference, n.Subscript):
-            return self.subscript(reference.at, scope)
-        if scope.back is None:
-            hint = f"summarise it, as in `mean({reference.span.text})`"
-            raise refuse("type", "a window holds several values", reference.span, hint)
-        return windows.ends(self, reference, scope)[1] - scope.back
-
-    def subscript(self, at: n.Expression, scope: Scope) -> int:
-        """`t - 1` counts grid times back; a number is a time on the grid."""
-        if self.is_relative(at):
-            if isinstance(at, n.Name):
-                return scope.now
-            if isinstance(at, n.Operation) and at.operator in "+-" and self.is_relative(at.operands[0]):
-                shift = sum(self._number(operand, scope) for operand in at.operands[1:])
-                if shift % 1 == 0:
-                    return self.subscript(at.operands[0], scope) + int(shift if at.operator == "+" else -shift)
-            raise self._not_a_time(at.span)
-        return index_of(self.timeline.times, self._number(at, scope), at.span)
-
-    def is_relative(self, at: n.Expression) -> bool:
-        return any(n.name_of(reference).name == self.timeline.clock for reference in n.references(at))
-
-    def _number(self, expression: n.Expression, scope: Scope) -> float:
-        value = self.resolve(expression, scope._replace(column=None))
-        if value is INVALID:
-            raise SpecError
-        if not isinstance(value.leaf, float) or self.is_relative(expression):
-            raise self._not_a_time(expression.span)
-        return value.leaf
-
-    def _not_a_time(self, span: Span) -> SpecError:
-        clock = self.timeline.clock
-        hint = f"write a time such as `3`, or whole steps from now such as `{clock}-1`"
-        return refuse("grid", "this subscript is not a time on the grid", span, hint)
-
     def named(self, name: n.Name, index: int, scope: Scope) -> Value:
         """A variable or a feature at a time."""
         if variable := self.timeline.variables.get(name.name):
@@ -211,10 +140,6 @@ class Resolver:
 
         numbers = range(-1, bisect_right(variable.nodes, node))
         return self.fold("carry", element, numbers, self.blocks.setdefault(variable, {}), scope.limit)
-
-    def fold(self, op: str, element: Element, indices: range, kept: Blocks, limit: int | None) -> Value:
-        self.findings.spend(self._cost * min(len(indices), BLOCK) // 2)
-        return fold_stretch(self.values, op, element, indices, kept, limit)
 
     def _initial_value(self, variable: Variable, limit: int | None) -> Value:
         """The value before the first time. Nothing earlier can stand in for it, where it must give way."""
@@ -279,9 +204,9 @@ class Resolver:
         if function in CHANCE and not (scope.deciding and scope.deciding.variable.kind in kinds):
             raise refuse("regime", f"`{function}` belongs in the rule for a {' or '.join(kinds)} decision", call.span)
         if function in SINCE:
-            return windows.since(self, call, scope)
+            return self.since(call, scope)
         if function in SUMMARIES and len(arguments) == 1:
-            return windows.summary(self, call, scope)
+            return self.summary(call, scope)
         if function == "missing":
             gap = self._uncarried(arguments[0], scope) or self.resolve(arguments[0], scope._replace(skipping=False))
             return self.values.apply("missing", gap)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from ltdsl.compiler.availability import Availability, Leak, Site
 from ltdsl.compiler.findings import duplicate, refuse
 from ltdsl.compiler.operators import PARTIAL
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.timeline import COVARIATES, EXITS, OUTCOMES, Node, Timeline, Variable
 from ltdsl.compiler.values import Value, leaves
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Label, Span, literal
 from ltdsl.syntax import nodes as n
 

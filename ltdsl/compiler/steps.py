@@ -3,8 +3,8 @@
 from ltdsl.compiler.availability import Site
 from ltdsl.compiler.models import Models
 from ltdsl.compiler.program import Fit, Regime, Step
-from ltdsl.compiler.resolver import Scope
 from ltdsl.compiler.timeline import INTERVENTIONS, Node, before
+from ltdsl.compiler.windows import Scope
 
 
 class Steps:

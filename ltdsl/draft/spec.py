@@ -7,10 +7,9 @@ import polars as pl
 from ltdsl.compiler.findings import spelled
 from ltdsl.data.errors import refuse
 from ltdsl.data.header import tidy
-from ltdsl.diagnostics import Source, counted, did_you_mean, listing, literal
+from ltdsl.diagnostics import Source, counted, did_you_mean, listing, literal, printable
 from ltdsl.draft.columns import Entry, entry, series_declaration
 from ltdsl.draft.shape import Keys, find_keys, find_series, grid_of
-from ltdsl.lint.show import printable
 from ltdsl.syntax.layout import formatted
 
 _INSTRUCTIONS = """\

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ltdsl.compiler.dated.model import LATE
 from ltdsl.compiler.findings import TooLargeError, spelled
 from ltdsl.compiler.program import Program
-from ltdsl.compiler.resolver import Scope
 from ltdsl.compiler.timeline import INTERVENTIONS, Variable, before
 from ltdsl.compiler.values import INVALID
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Source, listing
 from ltdsl.syntax import nodes as n
 from ltdsl.syntax.parser import parse

@@ -13,7 +13,6 @@ from ltdsl.editor.completion import completions
 from ltdsl.editor.fixes import fixes
 from ltdsl.editor.names import declaration_at, description
 from ltdsl.lint.check import check
-from ltdsl.lint.show import in_words
 from ltdsl.syntax.files import with_plain_newlines
 from ltdsl.syntax.layout import formatted
 
@@ -60,7 +59,7 @@ def _as_protocol(found: Diagnostic, source: Source) -> types.Diagnostic:
     ]
     return types.Diagnostic(
         range=_range(found.span or Span(source, 0, 0)),
-        message=in_words(found),
+        message=found.in_words(),
         severity=_SEVERITIES[found.severity],
         code=found.code,
         source="ltdsl",

@@ -9,8 +9,7 @@ from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.program import Program
 from ltdsl.data.errors import refuse
 from ltdsl.data.read import Table
-from ltdsl.diagnostics import listing, literal
-from ltdsl.lint.show import printable
+from ltdsl.diagnostics import listing, literal, printable
 from ltdsl.records.calendar import ROOM
 from ltdsl.records.checks import people_ids
 from ltdsl.records.cutting import Cutting

@@ -8,10 +8,9 @@ from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.terms import Term, term_label
 from ltdsl.compiler.timeline import COVARIATES, INTERVENTIONS, Node, Variable
 from ltdsl.compiler.values import leaves
-from ltdsl.diagnostics import literal
+from ltdsl.diagnostics import literal, printable
 from ltdsl.explain.cuts import cuts
 from ltdsl.explain.plan_text import plan_text
-from ltdsl.lint.show import printable
 
 _BINDINGS = 100  # of one variable, beyond which the pattern is plain
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ltdsl.compiler import windows
 from ltdsl.compiler.program import Fit, Program
-from ltdsl.compiler.resolver import Scope
 from ltdsl.compiler.timeline import before
 from ltdsl.compiler.values import Value
+from ltdsl.compiler.windows import Scope, is_summary
 from ltdsl.syntax import nodes as n
 
 
@@ -55,7 +54,7 @@ def _other_uses(program: Program, fits: list[Fit]) -> list[tuple[int, n.Expressi
 def _history_in(program: Program, expression: n.Expression) -> Iterator[n.Expression]:
     """The lags and summaries in a rule, except those that depend on a family's parameters."""
     timeline = program.timeline
-    if isinstance(expression, n.Subscript) or windows.is_summary(expression):
+    if isinstance(expression, n.Subscript) or is_summary(expression):
         references = list(n.references(expression))
         for reference in references:  # grows with what the subscripts read
             times = [getattr(reference, end, None) for end in ("at", "start", "end")]

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ltdsl.lint.show import printable
+from ltdsl.diagnostics import printable
 from ltdsl.report.summary import footnotes, overview, tables
 from ltdsl.report.table import Cells
 

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from lark import Token
 
-from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
-from ltdsl.syntax.lines import comments, width
+from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError, width
+from ltdsl.syntax.lines import comments
 from ltdsl.syntax.parser import parse
 from ltdsl.syntax.tokens import NAMES, start_of, tokens
 

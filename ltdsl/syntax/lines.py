@@ -1,7 +1,6 @@
 """Blank comments and join continued lines, keeping every character's offset."""
 
 import re
-import unicodedata
 from itertools import pairwise
 
 _PIECE = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|`[^`\n]*`|[()\[\]\n]""")
@@ -19,11 +18,6 @@ def comments(text: str) -> dict[int, str]:
     """Each comment, by the index of its line."""
     pieces = ((number, piece) for number, line in enumerate(text.split("\n")) for piece in _PIECE.findall(line))
     return {number: piece.rstrip() for number, piece in pieces if piece[0] == "#"}
-
-
-def width(text: str) -> int:
-    """The columns that text takes on a screen."""
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def join_lines(text: str) -> tuple[str, list[int]]:

@@ -7,9 +7,10 @@ from functools import partial
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.findings import Findings, refuse, unknown
 from ltdsl.compiler.operators import CONDITIONS, OF_RECORDS, SUMMARIES
-from ltdsl.compiler.resolver import Resolver, Scope
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.timeline import Timeline
 from ltdsl.compiler.values import INVALID, Value
+from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Span, SpecError
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
