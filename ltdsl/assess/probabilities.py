@@ -104,7 +104,7 @@ class Spread(NamedTuple):
     outside: int  # of the range of those who did otherwise
 
 
-def parallel_map(evidence: Evidence) -> Iterator[Spread]:
+def spread(evidence: Evidence) -> Iterator[Spread]:
     for model, fit, people, taken, probability in _yes_or_no(evidence):
         for side in (False, True):
             members = taken == side
