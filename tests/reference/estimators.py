@@ -90,8 +90,8 @@ class Literal:
             weights.append(np.where(follower, self.weight / np.maximum(g, max(self.truncate, 1e-300)), 0))
         return weights
 
-    def estimate(self, method, rules, time):
-        """The mean, and its influence curve."""
+    def horizon(self, time):
+        """The steps before the outcome at a time, and that outcome, scaled by its bounds."""
         (horizon,) = (i for i, (role, _, t) in enumerate(self.nodes) if role in ("event", "outcome") and t == time)
         role, outcome, _ = self.nodes[horizon]
         low, high = self.bounds or (0, 1)
@@ -99,34 +99,72 @@ class Literal:
         if role == "event":
             events = [(i, t) for i, (other, _, t) in enumerate(self.nodes[: horizon + 1]) if other == "event"]
             y = np.any([self.followed[i] & (self.data[outcome, t] == 1) for i, t in events], axis=0).astype(float)
-        steps = self.steps(horizon)
+        return self.steps(horizon), y
+
+    def estimate(self, method, rules, time):
+        """The mean, and its influence curve."""
+        (low, high), (steps, y) = self.bounds or (0, 1), self.horizon(time)
         weights = self.weights(rules, steps)
         if method == "ipw":
-            w = self.weight
-            for step, at_step in zip(steps, weights, strict=True):
-                w = np.where(self.followed[step[0]], at_step, w)
+            w = self.last_weight(steps, weights)
             mean = w @ y / w.sum()
             curve = w * (y - mean) / w.mean()
         else:
             mean, curve = self.backward(method, rules, steps, weights, y)
         return low + (high - low) * mean, (high - low) * curve
 
+    def last_weight(self, steps, weights):
+        w = self.weight
+        for step, at_step in zip(steps, weights, strict=True):
+            w = np.where(self.followed[step[0]], at_step, w)
+        return w
+
+    def predicted(self, rules, steps, w, z):
+        """The regression of z at the last of these steps, predicted under the rules, on the link's scale."""
+        _, last, t = self.nodes[steps[-1][-1]]
+        rows = w > 0 if self.fit_on == "followers" else self.followed[steps[-1][-1] + 1]
+        x = self.design(self.regression(self.data, t, last))
+        beta = self.glm(x[rows], z[rows], self.weight[rows], bool(self.bounds))
+        changed = [i for step in steps for i in step] if self.past == "regime" else steps[-1]
+        return self.design(self.regression(self.under(rules, changed), t, last)) @ beta
+
     def backward(self, method, rules, steps, weights, z):
         binary, curve = bool(self.bounds), np.zeros(self.n)
         inverse = expit if binary else np.asarray
         for number, step in reversed(list(enumerate(steps))):
-            w, (_, last, t) = weights[number], self.nodes[step[-1]]
-            rows = w > 0 if self.fit_on == "followers" else self.followed[step[-1] + 1]
-            x = self.design(self.regression(self.data, t, last))
-            beta = self.glm(x[rows], z[rows], self.weight[rows], binary)
-            changed = [i for earlier in steps[: number + 1] for i in earlier] if self.past == "regime" else step
-            eta = self.design(self.regression(self.under(rules, changed), t, last)) @ beta
+            w = weights[number]
+            eta = self.predicted(rules, steps[: number + 1], w, z)
             if method == "tmle":
                 eta += self.glm(np.ones((w > 0).sum()), z[w > 0], w[w > 0], binary, eta[w > 0])
                 curve += w * (z - inverse(eta))
             z = np.where(self.followed[step[0]], inverse(eta), z)
         mean = self.weight @ z / self.n
         return mean, curve + self.weight * (z - mean)
+
+    def working_model(self, method, regimes, times, terms):
+        """A logistic MSM's coefficients and their influence curves, by Petersen and others (2014)."""
+        parts, score = [], 0  # arrays are (regimes, people), and designs (regimes, people, terms)
+        for time in times:
+            steps, y = self.horizon(time)
+            x = np.array([self.design(terms(rules, time)) for rules in regimes])
+            z, weights = np.tile(y, (len(regimes), 1)), np.array([self.weights(rules, steps) for rules in regimes])
+            if method == "ipw":
+                parts.append((x, z, np.array([self.last_weight(steps, own) for own in weights])))
+                continue
+            for number, step in reversed(list(enumerate(steps))):
+                w = weights[:, number]
+                eta = np.array(
+                    [self.predicted(rules, steps[: number + 1], w[r], z[r]) for r, rules in enumerate(regimes)]
+                )
+                eta += x @ self.glm(x[w > 0], z[w > 0], w[w > 0], offset=eta[w > 0])
+                score += np.einsum("rpj,rp->jp", x, w * (z - expit(eta)))
+                z = np.where(self.followed[step[0]], expit(eta), z)
+            parts.append((x, z, np.tile(self.weight, (len(regimes), 1))))
+        x, z, w = map(np.concatenate, zip(*parts, strict=True))
+        beta = self.glm(x[w > 0], z[w > 0], w[w > 0])
+        mean = expit(x @ beta)
+        score += np.einsum("rpj,rp->jp", x, w * (z - mean))
+        return beta, np.linalg.solve(np.einsum("rpi,rpj,rp->ij", x, x, w * mean * (1 - mean)) / self.n, score)
 
     def clever_covariate(self):
         """The textbook TMLE of a = 1 against a = 0, for one decision `a`, then censoring `c`, then a binary `y`."""
