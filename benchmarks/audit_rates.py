@@ -88,19 +88,19 @@ class Planter:
     def column(self, name: str, values: np.ndarray, table: pl.DataFrame) -> pl.DataFrame:
         people, order = self.cohort.columns.cells.people, self.cohort.order
 
-        def parallel_map(rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        def spread(rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
             column = np.full(table.height, np.nan)
             column[rows[rows >= 0]] = numbers[rows >= 0]
             return column
 
         if values.ndim == 1 or not self.timeline.has_block:
-            return table.with_columns(**{name: parallel_map(people.first_row[order], values.ravel())})
+            return table.with_columns(**{name: spread(people.first_row[order], values.ravel())})
         if self.cohort.program.layout.long:
-            return table.with_columns(**{name: parallel_map(people.rows[order].T, values)})
+            return table.with_columns(**{name: spread(people.rows[order].T, values)})
         times = map(literal, self.timeline.times)
         first = people.first_row[order]
         return table.with_columns(
-            **{f"{name}_{t}": parallel_map(first, row) for t, row in zip(times, values, strict=True)}
+            **{f"{name}_{t}": spread(first, row) for t, row in zip(times, values, strict=True)}
         )
 
     def declared(self, line: str, is_baseline: bool) -> tuple[str, int]:

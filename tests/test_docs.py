@@ -33,10 +33,10 @@ FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def check_spec(text, options):
+def assert_finds(text, options):
     found = check(Source("example.ltm", text)).diagnostics
     expected = set(options["finds"].split(",")) if "finds" in options else set()
-    codes = {one.code for one in found if one.severity == "error" or one.code in expected}
+    codes = {finding.code for finding in found if finding.severity == "error" or finding.code in expected}
     assert codes == expected, "\n\n".join(map(str, found))
 
 
@@ -52,7 +52,7 @@ def run_command(command):
     return done.returncode, done.stdout
 
 
-def check_session(text, options):
+def assert_prints(text, options):
     for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
         status, output = run_command(command.replace("\\\n", " "))
         assert status == int(options.get("exit", 0)), f"{command}\n{output}"
@@ -62,7 +62,7 @@ def check_session(text, options):
             rest = rest[rest.index(piece) + len(piece) :]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if b"```" in page.read_bytes()], ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path, monkeypatch):
     for folder in ("examples", "specs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -74,15 +74,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
             continue
         if language == "ltm":
             spec, text = (spec, spec + text) if "more" in options else (text, text)
-            check_spec(text, options)
+            assert_finds(text, options)
         if "file" in options:
             Path(options["file"]).write_text(text, encoding="utf-8")
         elif language == "python":
             exec(compile(text, page.name, "exec"), namespace)
         elif language == "console":
-            check_session(text, options)
+            assert_prints(text, options)
         elif language == "sh":
-            check_session(re.sub(r"(?m)(?<!\\\n)^(?=[^#\s])", "$ ", re.sub(r"(?m)^#.*\n", "", text)), options)
+            assert_prints(re.sub(r"(?m)(?<!\\\n)^(?=[^#\s])", "$ ", re.sub(r"(?m)^#.*\n", "", text)), options)
 
 
 @pytest.mark.parametrize("library", ["ltmle", "lmtp"])

@@ -5,6 +5,8 @@ import pytest
 
 import ltdsl
 from ltdsl.compiler.terms import term_label
+from ltdsl.diagnostics import Source
+from ltdsl.lint.check import check
 from tests.reference.shipped import COHORT, TIMELINE, lint
 
 ONE = {"age": 70, "x_1": 9, "x_2": 1, "x_3": 2, "a_1": 1, "a_2": 0, "a_3": 1, "y_1": 0, "y_2": 0, "y_3": 0}
@@ -120,7 +122,9 @@ def test_a_pooled_summary_of_a_variable_that_starts_late_is_absent_until_then():
 def test_a_summary_of_a_variable_that_starts_late_costs_no_more_than_another(monkeypatch):
     monkeypatch.setattr("ltdsl.util.limits.COMPILE_STEPS", 20_000)
     lines = "model a ~ max(x[..t])\nmodel y ~ a"
-    ltdsl.compile(f"each t in 1..300 {{\nmeasure x at 300\ndecide a\n}}\noutcome y\n{lines}")
+    text = f"each t in 1..300 {{\nmeasure x at 300\ndecide a\n}}\noutcome y\n{lines}"
+    fits = [fit for (fit,) in check(Source("study.ltm", text)).program.denominators]
+    assert [len(fit.terms) for fit in fits] == [0] * 299 + [1]
 
 
 def test_a_sum_of_terms_can_be_crossed_while_it_is_short():

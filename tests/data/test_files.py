@@ -92,7 +92,7 @@ SAME = {
 
 @pytest.mark.parametrize("name", SAME)
 def test_a_text_table_gives_the_clean_result(name, tmp_path):
-    same(saved(tmp_path, SAME[name]))
+    assert_frame_equal(STUDY.features(saved(tmp_path, SAME[name])), STUDY.features(TABLE), check_dtypes=False)
 
 
 REFUSED = {
@@ -160,8 +160,8 @@ def test_other_formats(tmp_path):
     TABLE.write_ipc_stream(tmp_path / "a.arrows")
     flags("no", "yes").rename(str.upper).write_parquet(tmp_path / "a.parquet")
     saved(tmp_path, gzip.compress(CLEAN.encode()), "a.csv.gz")
-    for path in tmp_path.iterdir():
-        same(path)
+    for name in ("a.arrow", "a.arrows", "a.parquet", "a.csv.gz"):
+        assert_frame_equal(STUDY.features(tmp_path / name), STUDY.features(TABLE), check_dtypes=False)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "arrow", "xlsx", "dta", "sav", "sas7bdat", "xpt", "gz", "rds"])

@@ -32,7 +32,7 @@ async def session():
     try:
         await client.initialize_async(t.InitializeParams(t.ClientCapabilities()))
         client.initialized(t.InitializedParams())
-        await edit(client, published)
+        return await edit(client, published)
     finally:
         await client.shutdown_async(None)
         client.exit(None)
@@ -69,8 +69,8 @@ async def edit(client, published):
         client.text_document_did_change(t.DidChangeTextDocumentParams(document, [change]))
     while (latest := await published.get()).version < 3:
         pass
-    assert not latest.diagnostics
+    return latest.diagnostics
 
 
-def test_a_session():
-    asyncio.run(asyncio.wait_for(session(), 120))
+def test_a_session_finds_a_look_ahead_and_ends_with_it_mended():
+    assert len(asyncio.run(asyncio.wait_for(session(), 120))) == 0

@@ -131,7 +131,7 @@ def literal(nodes, data, denominators, regression, weighted=False, **options):
     return Literal(nodes, data, models, regression, bounds, truncate=0.05, weight=weight, **options)
 
 
-def check(estimates, reference, rules, time, cluster=None):
+def assert_literal(estimates, reference, rules, time, cluster=None):
     """Two regimes' means and their difference, by every method."""
     for method in ("tmle", "ipw", "gcomp"):
         (first, curve), (second, other) = (reference.estimate(method, rule, time) for rule in rules.values())
@@ -161,7 +161,7 @@ def test_engine_gives_the_literal_estimates(name, options):
     reference = literal(nodes, data, denominators, regression, **options)
     cluster = data["clinic"] if options.get("weighted") else None
     for regime, time in [("start(0)", 3)] + [("start(1)", 1 + len(options) % 2)] * (not after):
-        check(estimates, reference, {one: {"a": RULES[one][1]} for one in (regime, "never")}, time, cluster)
+        assert_literal(estimates, reference, {one: {"a": RULES[one][1]} for one in (regime, "never")}, time, cluster)
 
 
 def test_two_decisions_in_one_step_with_a_rule_that_reads_the_first():
@@ -174,7 +174,7 @@ def test_two_decisions_in_one_step_with_a_rule_that_reads_the_first():
     )
     one = {"a": lambda d, t: d["x", t] > 0, "b": lambda d, t: 1 - d["a", t]}
     both = dict.fromkeys("ab", lambda d, t: 1)
-    check(ltdsl.compile(text).run(as_table(data, "y")).estimates, reference, {"one": one, "both": both}, 2)
+    assert_literal(ltdsl.compile(text).run(as_table(data, "y")).estimates, reference, {"one": one, "both": both}, 2)
 
 
 STATIC = USUAL + "regime always: a = 1\nregime never: a = 0\nestimate always vs never"
@@ -187,7 +187,7 @@ def test_a_subgroup_is_the_study_of_its_own_people():
     for level in (0, 1):
         own = {key: values[data["g"] == level] for key, values in data.items()}
         rules = {name: {"a": RULES[name][1]} for name in ("always", "never")}
-        check(estimates.filter(subgroup=f"g={level}"), literal(nodes, own, {}, plain, weighted=True), rules, 3)
+        assert_literal(estimates.filter(subgroup=f"g={level}"), literal(nodes, own, {}, plain, weighted=True), rules, 3)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

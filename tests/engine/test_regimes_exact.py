@@ -51,7 +51,7 @@ def table(levels):
 
 
 def risks(levels, policy):
-    """Forwards, from the definition: `policy` gives the decision's distribution in the regime's own world."""
+    """Forwards, from the definition: `policy` gives the decision's distribution under the regime."""
     state, risk, curve = {(0.4, None): 1.0}, 0.0, []
     for t in range(1, TIMES + 1):
         following = defaultdict(float)
@@ -113,11 +113,11 @@ def spec(kind, rules, models):
     return f"weight share\neach t in 1..{TIMES} {{\n{block}\n}}\n{regimes}{models}\nset truncate = 0\n"
 
 
-def check(estimates, levels, policies):
+def assert_exact(estimates, levels, policies):
     for (method, regime), rows in estimates.group_by("method", "regime"):
         truth = risks(levels, list(policies.values())[int(regime[1:])])
         assert rows.sort("time")["estimate"].to_list() == pytest.approx(truth, abs=1e-8), (method, regime)
-    assert estimates["regime"].n_unique() == len(policies)
+    assert set(estimates.group_by("method").agg(pl.col("regime").n_unique())["regime"]) == {len(policies)}
 
 
 @pytest.mark.parametrize("settings", [{}, {"fit_on": "followers"}, {"past": "regime", "methods": "tmle"}], ids=str)
@@ -128,7 +128,7 @@ def test_either_model_may_be_wrong(kind, levels, policies, models, settings):
         policies = policies | ODDS  # which is defined by the propensity, and needs it right
     if settings.get("past"):  # which sets the past by the rule, and so is for rules without memory
         policies = {rule: policy for rule, policy in policies.items() if "t-1" not in rule}
-    check(ltdsl.compile(spec(kind, policies, models), settings).run(table(levels)).estimates, levels, policies)
+    assert_exact(ltdsl.compile(spec(kind, policies, models), settings).run(table(levels)).estimates, levels, policies)
 
 
 @pytest.mark.parametrize("fit_on", ["all", "followers"])
@@ -155,7 +155,7 @@ def test_a_clever_covariate_is_truncated_at_a_percentile_as_at_its_bound():
 
 def test_gcomp_alone_fits_the_propensity_that_odds_needs():
     models = "model a ~ sick + a[t-1]\nmodel y ~ sick * a\nset methods = gcomp"
-    check(ltdsl.compile(spec("binary", ODDS | BINARY, models)).run(table(2)).estimates, 2, ODDS | BINARY)
+    assert_exact(ltdsl.compile(spec("binary", ODDS | BINARY, models)).run(table(2)).estimates, 2, ODDS | BINARY)
 
 
 def test_levels_may_be_text_and_the_model_pooled_by_strata():
@@ -166,7 +166,7 @@ def test_levels_may_be_text_and_the_model_pooled_by_strata():
         'if natural == "high" then "low" else "none"': CATEGORY["max(natural - 1, 0)"],
     }
     models = WEIGHTS_RIGHT.replace("model a ~ sick + a[t-1]", "model a pooled ~ a[t-1] by sick")
-    check(ltdsl.compile(spec("category", policies, models)).run(frame).estimates, 3, policies)
+    assert_exact(ltdsl.compile(spec("category", policies, models)).run(frame).estimates, 3, policies)
 
 
 DOSES = np.arange(-7, 9.0)  # on a lattice, a normal dose's density ratio is still log-linear
@@ -207,7 +207,7 @@ def test_a_continuous_decision_is_shifted_where_only_the_weights_are_right(model
 def test_a_continuous_decision_is_shifted_where_the_outcome_model_is_right():
     policies = {rule: policy for rule, policy in CATEGORY.items() if "natural" in rule}
     models = OUTCOME_RIGHT.replace("sick * a", "sick * poly(a, 2)")
-    check(ltdsl.compile(spec("continuous", policies, models)).run(table(3)).estimates, 3, policies)
+    assert_exact(ltdsl.compile(spec("continuous", policies, models)).run(table(3)).estimates, 3, policies)
 
 
 def two_decisions():
