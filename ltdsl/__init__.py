@@ -9,12 +9,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ltdsl.diagnostics import DataError, Diagnostic, SpecError
+from ltdsl.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ltdsl.result import Result
     from ltdsl.study import Study, compile, load
 
-__version__ = "0.1.0"
 __all__ = ["DataError", "Diagnostic", "Result", "SpecError", "Study", "compile", "load"]
 
 

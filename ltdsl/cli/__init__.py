@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from ltdsl import __version__
 from ltdsl.cli.process import check_stdout, guard_streams, supervise
 from ltdsl.diagnostics import DataError, SpecError
+from ltdsl.util.version import __version__
 
 COMMANDS = ("init", "lint", "explain", "features", "audit", "run", "fmt", "rule", "lsp")
 _READING_DATA = ("init", "explain", "features", "audit", "run")

@@ -7,10 +7,10 @@ from copy import copy
 from functools import cached_property
 from itertools import compress, product, takewhile
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ltdsl.cohort.arrays import CohortArrays
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
@@ -25,9 +25,6 @@ from ltdsl.util.memory import check_memory
 from ltdsl.util.threads import blocks as split
 from ltdsl.util.threads import parallel_map
 
-if TYPE_CHECKING:
-    from ltdsl.cohort.cohort import Cohort
-
 _MANY_LEVELS, _MANY_ROWS = 32, 2_000  # from which a category's columns are held sparse
 
 _Term = tuple[Input, ...]
@@ -36,7 +33,7 @@ _Term = tuple[Input, ...]
 class Design:
     """`x` is (columns, rows), with the intercept first. `centres` have been taken from it."""
 
-    def __init__(self, cohort: Cohort, blocks: Sequence[Block], fitted: Rows) -> None:
+    def __init__(self, cohort: CohortArrays, blocks: Sequence[Block], fitted: Rows) -> None:
         self._cohort, self._blocks = cohort, blocks
         self.rows = sum(count(block.rows) for block in blocks)
         self._inputs, terms = _gather(blocks)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ltdsl.cohort.arrays import CohortArrays, is_on_scale
 from ltdsl.cohort.encodings import Encoding, Levels, NaturalSpline, Polynomial
 from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.terms import Factor
@@ -15,9 +15,6 @@ from ltdsl.data.errors import refuse
 from ltdsl.engine.interface import Block
 from ltdsl.util import limits
 from ltdsl.util.arrays import Flags, Numbers, Rows, count, indices, quantiles
-
-if TYPE_CHECKING:
-    from ltdsl.cohort.cohort import Cohort
 
 FILLED, CENTRED = 1, 2  # a number's other columns: with its `fill` where it is void; and that, less the fill
 
@@ -37,7 +34,7 @@ class Input:
         self.fill = fill  # the median, of a covariate that can be void
         self.nodes = 0  # those that it reads, as bits
 
-    def read(self, cohort: Cohort, blocks: Sequence[Block], intervention: Intervention | None = None) -> Input:
+    def read(self, cohort: CohortArrays, blocks: Sequence[Block], intervention: Intervention | None = None) -> Input:
         if len(blocks) == 1:
             self.numbers, self.void = _read(cohort, self.factors[0], blocks[0], intervention)
             return self
@@ -52,7 +49,7 @@ class Input:
             self.void = np.concatenate([np.zeros(len(x), bool) if void is None else void for x, void in pieces])
         return self
 
-    def learn(self, cohort: Cohort, blocks: Sequence[Block], fitted: Rows) -> None:
+    def learn(self, cohort: CohortArrays, blocks: Sequence[Block], fitted: Rows) -> None:
         for factor in self.factors.values():
             if is_text := cohort.is_text(factor.value):  # at a time when it is missing for everyone, it has no type
                 break
@@ -88,7 +85,7 @@ class Input:
                 "limit", message, span, "is it an id, or a number stored as text? Leave it out, or merge its levels"
             )
 
-    def _needs_fill(self, cohort: Cohort, blocks: Sequence[Block]) -> bool:
+    def _needs_fill(self, cohort: CohortArrays, blocks: Sequence[Block]) -> bool:
         """A decision from before the first time needs none, as 0 is no treatment."""
         if blocks[0].fit.as_written:
             return False
@@ -113,14 +110,8 @@ class Input:
         return encoded if self.void is None else np.where(self.void, 0, encoded)
 
 
-def is_on_scale(numbers: Numbers) -> bool:
-    """Whether they are finite, and their squares neither overflow nor vanish."""
-    largest = np.abs(numbers).max(initial=0)
-    return bool(largest == 0 or 1 / limits.MAGNITUDE <= largest <= limits.MAGNITUDE)
-
-
 def _read(
-    cohort: Cohort, factor: Factor, block: Block, intervention: Intervention | None
+    cohort: CohortArrays, factor: Factor, block: Block, intervention: Intervention | None
 ) -> tuple[Numbers, Flags | None]:
     value = intervention.of(factor.value) if intervention else factor.value
     array, finite = cohort.array(value)

@@ -7,7 +7,6 @@ from functools import lru_cache
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from ltdsl import __version__
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.editor.completion import completions
 from ltdsl.editor.fixes import fixes
@@ -15,6 +14,7 @@ from ltdsl.editor.names import declaration_at, description
 from ltdsl.lint.check import check
 from ltdsl.syntax.files import with_plain_newlines
 from ltdsl.syntax.layout import formatted
+from ltdsl.util.version import __version__
 
 _PAUSE = 0.15  # seconds without typing, before a changed spec is checked
 _SEVERITIES = {

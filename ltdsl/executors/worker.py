@@ -3,9 +3,9 @@
 import threading
 from pathlib import Path
 
-from ltdsl import __version__
 from ltdsl.executors.parcel import Opened
 from ltdsl.util.threads import alone, single_threaded_blas
+from ltdsl.util.version import __version__
 
 _KEPT = 2  # parcels that nobody will come to take away
 _lock = threading.Lock()

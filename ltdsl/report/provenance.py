@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-import ltdsl
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import literal
 from ltdsl.engine.nuisance.choose import LIBRARIES, learners_of
+from ltdsl.util.version import __version__
 
 if TYPE_CHECKING:
     from ltdsl.result import Result
@@ -32,9 +32,7 @@ def provenance(result: Result) -> dict[str, str]:
         **_data_hashes(result),
         "Settings": "; ".join(f"{name} = {value}" for name, value in settings.items()),
         "Seed": str(program.settings.seed),
-        "Versions": ", ".join(
-            [f"ltdsl {ltdsl.__version__}", f"Python {platform.python_version()}", *_versions(program)]
-        ),
+        "Versions": ", ".join([f"ltdsl {__version__}", f"Python {platform.python_version()}", *_versions(program)]),
     }
 
 
