@@ -141,7 +141,7 @@ class Study:
             from ltdsl.records.bind import bind, bind_lazily
 
             return (bind_lazily if lazily else bind)(self._program, given)
-        frame = open_frame(given[None], wanted_columns(self._program))
+        frame = open_frame(given[None], wanted_columns(self._program), self._program.settings.decimal)
         if not lazily:
             frame.compute()
         return Binding(self._program, frame)

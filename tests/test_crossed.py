@@ -50,7 +50,9 @@ def test_a_hazard_model_gives_no_curve_for_a_treatment_that_nobody_took():
 
 def test_a_hazard_of_zero_has_no_interval_and_no_ratio():
     untreated_death = (pl.col("death") == 1) & (pl.col("art") == 0)
-    table = COHORT.with_columns(dropout=pl.when(untreated_death).then(1).otherwise("dropout"))
+    table = COHORT.with_columns(
+        dropout=pl.when(untreated_death).then(1).otherwise("dropout"), death=pl.when(~untreated_death).then("death")
+    )
     implied = run("msm hazard(death) ~ art", table).estimates.filter(method="msm", time=3)
     assert implied.filter(regime="never").select("estimate", "se").row(0) == (0, None)
     assert implied.filter(measure="ratio")["estimate"].item() is None

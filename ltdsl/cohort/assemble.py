@@ -8,10 +8,11 @@ from ltdsl.cohort.baselines import check_baselines, differing_rows
 from ltdsl.cohort.checks import check_kinds, check_rows
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.cohort.follow_up import FollowUp, check_present, follow
+from ltdsl.cohort.levels import check_levels
+from ltdsl.cohort.same_row import check_same_row
 from ltdsl.compiler.timeline import EXITS
 from ltdsl.data.binding import Binding
 from ltdsl.data.cells import Cells
-from ltdsl.data.levels import unmatched_levels
 from ltdsl.data.people import People, find_people
 from ltdsl.diagnostics import DataError, has_errors
 from ltdsl.plan.columns import Columns
@@ -28,10 +29,15 @@ def place(binding: Binding) -> tuple[Translator, People, FollowUp]:
     columns = Columns(
         translator, Cells(binding, people, None, [everyone] * len(timeline.times)), [everyone] * len(timeline.nodes)
     )
-    notes = [*binding.notes, *unmatched_levels(binding)]
-    if has_errors(notes):
-        raise DataError(*notes)
-    follow_up, differing = both(partial(follow, columns), partial(differing_rows, binding, people), everyone > 5_000)
+    try:
+        follow_up, differing = both(
+            partial(follow, columns), partial(differing_rows, binding, people), everyone > 5_000
+        )
+    except DataError:  # a misspelt level may be the cause
+        if has_errors(notes := list(check_levels(columns.cells, None))):
+            raise DataError(*notes, *binding.notes) from None
+        raise
+    notes = [*binding.notes, *check_levels(columns.cells, follow_up), *check_same_row(columns, follow_up)]
     del columns
     if has_errors(notes := notes + binding.frame.screen(follow_up.eligible)):
         raise DataError(*notes)

@@ -55,7 +55,7 @@ def _changes_within(column: pl.Series, continues: pl.Series) -> bool:
 def check_baselines(
     binding: Binding, people: People, last_index: Integers, differing: list[tuple[Reading, Integers]]
 ) -> None:
-    if errors := [error for one in differing for error in _varying(binding, people, last_index, *one)]:
+    if errors := [error for found in differing for error in _varying(binding, people, last_index, *found)]:
         raise DataError(*errors)
 
 
@@ -75,6 +75,7 @@ def _varying(
         message = f"the baseline column `{name}` varies within {who(ids)}{when}"
         hint = "if it changes over time, `measure` it in the block; its first value is then "
         hint += f"`{name}[{literal(timeline.times[0])}]`"
-        if any(one.item.initially and one.item.initially.span == reading.span for one in timeline.variables.values()):
+        starts = (variable.item.initially for variable in timeline.variables.values())
+        if any(start and start.span == reading.span for start in starts):
             hint = f"to read it on the first time's row alone, write `measure {spelled(name)}` above the block"
         yield Diagnostic("baseline-varies", message, reading.span, hint)

@@ -72,7 +72,7 @@ def _check_one_type(columns: Columns, node: Node, firsts: dict[str, Node]) -> No
     """A variable is text at all its times, or at none. `firsts` keeps each one's first node that has a type."""
     is_text, cell = columns.translator.is_text, columns.translator.program.values.cell
     if is_text(cell(node)) is not None and is_text(cell(node)) != is_text(cell(firsts.setdefault(node.name, node))):
-        numbers, text = sorted((firsts[node.name], node), key=lambda one: bool(is_text(cell(one))))
+        numbers, text = sorted((firsts[node.name], node), key=lambda other: bool(is_text(cell(other))))
         message = f"{source_of(columns, text)} holds text, but {source_of(columns, numbers)} holds numbers"
         raise refuse("wrong-type", message, node.variable.span, "give its columns one type")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.timeline import COVARIATES, OUTCOMES, Node
 from ltdsl.compiler.values import Value
 from ltdsl.data.errors import refuse, who
@@ -33,6 +34,11 @@ def missing_value(columns: Columns, node: Node, people: Integers, needed_by: str
     if node.variable.implied:
         hint = "fill it in, or leave these people out with `include`"
     message = f"{source_of(columns, node)} is missing for {who(columns.cells.ids.gather(people))}"
+    binding = columns.translator.binding
+    for column in (column for column in binding.columns_of([node]) if column in binding.frame.blanked):
+        message += f", as `{column}` holds {listing(binding.frame.blanked[column])}"
+        if node.variable.item.definition:
+            hint += f'; if it means "none of these", write `coalesce({spelled(column)}, "none")` for the column'
     return refuse("missing-value", message + f", and {needed_by} needs it" * bool(needed_by), node.variable.span, hint)
 
 

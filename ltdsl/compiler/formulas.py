@@ -77,7 +77,8 @@ class Formulas:
                 terms = self._expand(formula.operands[0], scope, site, origins, depth + 1)
                 for operator, operands in _runs(formula):
                     if operator == "^":
-                        terms = _power(terms, operands[0], formula, self.resolver.findings)
+                        is_sum = self._is_sum(formula.operands[0], scope)
+                        terms = _power(terms, is_sum, operands[0], formula, self.resolver.findings)
                         continue
                     right, held = [], set(map(_identity, terms if operator == "-" else ()))
                     for operand in operands:
@@ -90,6 +91,12 @@ class Formulas:
                 terms = self._atom(formula, scope, site, origins)
         _check_width(len(terms), formula)
         return terms
+
+    def _is_sum(self, formula: n.Formula, scope: Scope) -> bool:
+        """Whether it stands for several terms, though at some times there may be only one."""
+        if isinstance(formula, n.Terms | n.NameRange | n.Window) or self._history_lags(formula, scope) is not None:
+            return True
+        return self._members(formula, scope) != [formula]
 
     def _atom(self, atom: n.Expression | n.NameRange, scope: Scope, site: Site, origins: Origins) -> list[Term]:
         if isinstance(atom, n.Constant):
@@ -183,8 +190,8 @@ def _identity(term: Term) -> frozenset[object]:
     return frozenset(factor.meaning if factor.value.inputs else factor for factor in term)
 
 
-def _power(terms: list[Term], degree: n.Formula, formula: n.Terms, findings: Findings) -> list[Term]:
-    is_one_value = len(terms) == 1 and not isinstance(formula.operands[0], n.Terms)  # a sum may be short at first
+def _power(terms: list[Term], is_sum: bool, degree: n.Formula, formula: n.Terms, findings: Findings) -> list[Term]:
+    is_one_value = len(terms) == 1 and not is_sum  # a sum may be short at first
     if is_one_value or not (isinstance(degree, n.Constant) and degree.value in range(1, 10)):
         raise refuse("formula", "in a formula, `^` crosses a sum of terms", formula.span, "a power is written `I(x^2)`")
     crossed = terms

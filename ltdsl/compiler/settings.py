@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     folds: int | None = None  # None depends on the learners
     level: float = 0.95
     seed: int = 20240101
+    decimal: str | None = None  # None is what a file shows
 
 
 WORDS = {
@@ -35,6 +36,7 @@ WORDS = {
     "past": ("observed", "regime"),
     "targeting": ("weighted", "covariate"),
     "fit_on": ("all", "followers"),
+    "decimal": ("point", "comma"),
 }
 _LISTS = ("methods", "measures")
 _ALLOWED: dict[str, Allowed] = {

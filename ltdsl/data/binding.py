@@ -7,12 +7,14 @@ import polars as pl
 
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.sources import Column, Reading, early_readers
-from ltdsl.compiler.timeline import Node, Variable
+from ltdsl.compiler.timeline import COVARIATES, Node, Variable
 from ltdsl.compiler.values import leaves
+from ltdsl.data.comparisons import column_tests
 from ltdsl.data.errors import examples
 from ltdsl.data.frame import Frame
 from ltdsl.data.labels import read_labels
-from ltdsl.data.uses import find_needs
+from ltdsl.data.markers import markers
+from ltdsl.data.uses import columns_with_gaps, find_needs
 from ltdsl.data.words import read_words
 from ltdsl.diagnostics import DataError, Diagnostic, Label, Span, listing
 
@@ -112,7 +114,7 @@ class Binding:
     def _conform(self) -> None:
         """Read labels and words as the spec means them. In wide data, all of a variable's columns are read alike."""
         program, frame = self.program, self.frame
-        worded = {name for name in frame.schema if frame.is_text(name) or name in frame.labels} - {self.id, self.time}
+        worded = {*filter(frame.is_text, frame.schema), *frame.labels, *frame.doubts} - {self.id, self.time}
         if not worded:
             return
         groups: dict[str, dict[str, Span]] = defaultdict(dict)
@@ -122,13 +124,25 @@ class Binding:
             if program.sources.definitions[node.position].op == "read":
                 bound[read.name] = node.variable
         needs, cluster = find_needs(program), program.units.get("cluster")
+        tests = [column_tests(study) for study in (program, *program.variants.values())]
+        with_gaps = columns_with_gaps(program)
         for written, group in groups.items():
-            if worded & group.keys():
-                variable, span = bound.get(written), next(iter(group.values()))
-                self.frame, notes = read_labels(self.frame, list(group), needs[written], variable, span)
-                self.notes += notes
-                if not (variable and cluster and cluster.name == variable.name):
-                    self.frame = read_words(self.frame, list(group), needs[written], variable)
+            if not worded & group.keys():
+                continue
+            variable, span, need = bound.get(written), next(iter(group.values())), needs[written]
+            is_cluster = bool(variable and cluster and cluster.name == variable.name)
+            is_term = bool(variable and variable.role in COVARIATES and not (need or is_cluster or variable.implied))
+            named = {level for own in tests for _, level in own[written]}
+            blanks = markers(named, is_term and written not in with_gaps, is_cluster)
+            for name in group:
+                if name in frame.doubts and (need or not is_term):  # the scale of a model's term changes nothing
+                    raise DataError(frame.doubts[name]._replace(span=span))
+            self.frame, notes = read_labels(self.frame, list(group), need, variable, span)
+            self.notes += notes
+            if not is_cluster:
+                self.frame = read_words(self.frame, list(group), need, variable)
+            for name in group.keys() - {self.id, self.time}:
+                self.frame = self.frame.without(name, blanks)
 
 
 def _case_twins(frame: Frame, used: Mapping[str, Variable]) -> list[Diagnostic]:

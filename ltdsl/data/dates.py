@@ -58,12 +58,12 @@ def _parsed(spellings: pl.Series, span: Span | None) -> pl.Series:
     days = days.str.replace_all(r"[-/.,\s]+", " ").str.replace(r"(?i)\bsept\b", "Sep").str.strip_chars()
 
     def read(*formats: str) -> pl.Series:
-        dates = pl.select(pl.coalesce(days.str.to_date(one, strict=False) for one in formats)).to_series()
+        dates = pl.select(pl.coalesce(days.str.to_date(form, strict=False) for form in formats)).to_series()
         return dates.set(~days.str.contains(r"\b\d{4}\b|^\d{8}$"), None)  # a short year could be of either century
 
     day_first, month_first = read(*_PLAIN, _DAY_FIRST), read(*_PLAIN, _MONTH_FIRST)
     written = text.str.extract(_CLOCK).str.replace_all(" ", "")
-    clock = pl.select(pl.coalesce(written.str.to_time(one, strict=False) for one in _CLOCKS)).to_series()
+    clock = pl.select(pl.coalesce(written.str.to_time(form, strict=False) for form in _CLOCKS)).to_series()
     where = f"the column `{spellings.name}`"
     if (wrong := (day_first.is_null() & month_first.is_null()) | (written.is_not_null() & clock.is_null())).any():
         if 2 * (is_number := text.cast(pl.Float64, strict=False).is_not_null() & wrong).sum() > len(text):
@@ -75,8 +75,8 @@ def _parsed(spellings: pl.Series, span: Span | None) -> pl.Series:
         error.spellings = spellings.filter(wrong)
         raise error
     if day_first.has_nulls() and month_first.has_nulls():
-        one, other = (spellings.filter(dates.is_null())[0] for dates in (month_first, day_first))
-        message = f"{where} has the day first in `{one}`, and the month first in `{other}`"
+        by_day, by_month = (spellings.filter(dates.is_null())[0] for dates in (month_first, day_first))
+        message = f"{where} has the day first in `{by_day}`, and the month first in `{by_month}`"
         raise refuse("ambiguous-date", message, span, _REMEDY)
     if not (day_first.has_nulls() or month_first.has_nulls()) and (differ := day_first != month_first).any():
         message = (

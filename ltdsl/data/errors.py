@@ -12,6 +12,11 @@ def who(ids: pl.Series) -> str:
     return f"{counted(len(ids))} ({ids.name} {', '.join(shown) + more if more else listing(shown, quote='')})"
 
 
+def is_few(count: float, total: float) -> bool:
+    """Whether so few values are in doubt that a warning will do."""
+    return 100 * count < total
+
+
 def examples(values: pl.Series) -> str:
     return listing([literal(value) for value in values.unique(maintain_order=True).head(3)])
 

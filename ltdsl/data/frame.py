@@ -42,6 +42,8 @@ class Frame:
         self.name = name
         self.labels = labels or {}
         self.words: Mapping[str, pl.Series] = {}  # for a column of numbers, any words that stood in it; else null
+        self.blanked: Mapping[str, list[str]] = {}  # for a column of text, the words in it that were read as missing
+        self.doubts: Mapping[str, Diagnostic] = {}  # the errors that wait until a column's scale is known to matter
         self.screen = screen  # the findings that wait until it is known who is eligible, in the order of the ids
 
     def lazy(self) -> pl.LazyFrame:
@@ -90,6 +92,21 @@ class Frame:
         new.schema = new._table.collect_schema()
         new.labels = {name: labels for name, labels in self.labels.items() if name not in columns}
         new.words = {**self.words, **words}
+        return new
+
+    def without(self, name: str, markers: list[str]) -> Self:
+        """A frame in whose column of text these words are missing values."""
+        if not self.is_text(name):
+            return self
+        text = column(name).cast(pl.String)
+        is_marker = text.is_in([*markers, " "])
+        found = markers
+        if not self.is_deferred:
+            found = self._computed(self.lazy().select(text.filter(is_marker).unique().sort())).to_series().to_list()
+        if not found:
+            return self
+        new = self.changed({name: pl.when(~is_marker).then(text)}, {})
+        new.blanked = {**self.blanked, name: found}
         return new
 
     def lacks(self, candidates: tuple[str, ...], span: Span) -> Diagnostic:

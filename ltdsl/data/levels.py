@@ -1,77 +1,140 @@
-"""A comparison with text that a column never holds, or also spells another way, is most often a slip."""
+"""A level that a column never holds, or also spells another way, would silently change who is treated or falls ill."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import polars as pl
 
-from ltdsl.compiler.program import Program
-from ltdsl.compiler.regimes import as_comparisons
-from ltdsl.compiler.values import Value, leaves
-from ltdsl.data.binding import Binding
-from ltdsl.diagnostics import Diagnostic, Span, listing
+from ltdsl.data.comparisons import Comparison, Test, comparisons
+from ltdsl.data.errors import is_few, who
+from ltdsl.data.spellings import heeds_case, slips, tidied
+from ltdsl.data.types import is_text, plain_series
+from ltdsl.diagnostics import Diagnostic, Severity, Span, listing, literal
 
-Test = tuple[str, str]  # an operator, and the text that it is given
+Holders = Callable[[pl.Series], pl.Series]  # the ids of the people who have any of these values, where that counts
 
-
-def text_tests(values: Iterable[Value]) -> Iterator[tuple[Value, Test]]:
-    """Each value that is compared with text."""
-    for test in leaves(Value("all", tuple(dict.fromkeys(values))), "==", "!=", "starts with"):
-        texts = [part.leaf for part in test.operands if part.is_constant and part.text]
-        yield from ((part, (test.op, text)) for part in test.operands if not part.is_constant for text in texts)
+_FEW_LEVELS = 20  # a column with more is a list of codes, or an amount
 
 
-def unmatched(name: str, held: pl.Series, tests: Collection[Test], span: Span) -> Iterator[Diagnostic]:
-    """`held` has the column's values. A near miss would silently change who is treated, or has the event."""
-    held = held.cast(pl.String).unique().drop_nulls().sort()
-    tidy = _tidied(held)
-
-    def matching(among: pl.Series, op: str, text: str) -> pl.Series:
-        return among.str.starts_with(text) if op == "starts with" else among == text
-
-    exact = {(op, text): matching(held, op, text) for op, text in tests if text}
-    for (op, text), found in exact.items():
-        # The stop that ends a prefix counts: "250." leaves out "2501".
-        stop = "." * (op == "starts with" and text.endswith("."))
-        close = matching(tidy, op, _tidied(pl.Series([text])).item() + stop or text) & ~found
-        for other in exact.values() if close.any() else ():
-            close &= ~other
-        if not found.any():
-            message = f'the column `{name}` never {op if op == "starts with" else "holds"} "{text}"'
-            hint = f"it holds {listing((held.filter(close) if close.any() else held).to_list())}"
-            yield Diagnostic("unknown-level", message, span, hint, "error" if close.any() else "warning")
-        elif close.any():
-            message = f'the column `{name}` also holds {listing(held.filter(close).to_list())}, unlike "{text}"'
-            yield Diagnostic("unknown-level", message, span, "list every spelling that should count", "warning")
-
-
-def _tidied(text: pl.Series) -> pl.Series:
-    """Without what the eye passes over: letter case, spaces, a closing stop, and how an accent is stored."""
-    return text.str.normalize("NFKC").str.strip_chars().str.strip_chars_end(".").str.to_lowercase()
-
-
-def unmatched_levels(binding: Binding) -> Iterator[Diagnostic]:
-    program, frame = binding.program, binding.frame
-    if not any(map(frame.is_text, frame.schema)):
+def unmatched(
+    name: str, held: pl.Series, tests: Collection[Test], span: Span, holders: Holders, aliases: Collection[str] = ()
+) -> Iterator[Diagnostic]:
+    """`held` has the column's values. `span` is where the spec reads it, and `aliases` are its other names there."""
+    if held.dtype == pl.Null or held.dtype.is_temporal():
         return
-    tests: dict[str, dict[Test, None]] = defaultdict(dict)
-    for value, test in text_tests(_values(program)):
-        value = value.operands[-1] if value.op == "carry" else value
-        value = program.sources.definitions[value.leaf.position] if value.op == "cell" else value
-        if value.op == "read":
-            tests[value.leaf.name][test] = None
-    for name, own in tests.items():
-        # In wide data, one name stands for a column at each time.
-        readings = [reading for reading in program.sources.readings if reading.column.name == name]
-        columns = map(frame.column, {binding.names[reading.column] for reading in readings})
-        yield from unmatched(name, pl.concat(one.unique().cast(pl.String) for one in columns), own, readings[0].span)
+    is_words = is_text(held.dtype)
+    held = plain_series(held.unique()).drop_nulls().sort()
+    tests = [(op, level) for op, level in tests if isinstance(level, str) == is_words and level != ""]
+    found = {test: _matching(held, *test) for test in tests}
+    if not found or held.is_empty():
+        return
+    unnamed = held.filter(~pl.int_range(len(held), eager=True).is_in(pl.concat(found.values()).implode()))
+    near = _near_misses(unnamed, tests, heeds_case(held)) if is_words else {}
+    if not near and all(len(places) for places in found.values()):
+        return
+    absent: dict[Severity, dict[Test, Span]] = defaultdict(dict)
+    misspelt: list[Diagnostic] = []
+    is_of_records = span.text.strip("`").endswith(f".{name}")
+    for line in _lines(tests, span, {name, span.text.strip("`"), *aliases}):
+        close = [test for test in line.levels if test in near]
+        others = pl.concat([held.clear(), *(near[test] for test in close)]).unique().sort()
+        counted = held[pl.concat(found[test] for test in line.levels)]
+        if close and len(people := holders(others)):
+            severity: Severity = "warning" if is_few(len(people), len(holders(counted))) else "error"
+            misspelt.append(
+                _misspelt(name, line, close, others, people, bool(len(counted)))._replace(severity=severity)
+            )
+        elif lacking := {test: place for test, place in line.levels.items() if not len(found[test])}:
+            has_levels = len(held) <= _FEW_LEVELS and not is_of_records
+            absent[_severity(line, not len(counted), has_levels, len(unnamed), len(held))] |= lacking
+    yield from sorted(misspelt, key=lambda found: found.severity)[:5]
+    yield from (_absent(name, held, levels, severity) for severity, levels in absent.items())
 
 
-def _values(program: Program) -> list[Value]:
-    values = [*program.sources.definitions, *(criterion.value for criterion in program.eligibility)]
-    rules = [(node, rule.value) for regime in program.regimes.values() for node, rule in regime.rules.items()]
-    values += [value for node, rule in rules for value in as_comparisons(program.values, node, rule)]
-    values += [named.value for contrast in program.contrasts for named in contrast.by]
-    fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
-    values += [factor.value for fit in fits for term in fit.terms for factor in term]
-    return values + [certainty.condition.value for fit in fits for certainty in fit.known]
+def _matching(among: pl.Series, op: str, level: str | float) -> pl.Series:
+    """The places of the values that pass the test."""
+    return (among.str.starts_with(str(level)) if op == "starts with" else among == level).arg_true()
+
+
+def _near_misses(unnamed: pl.Series, tests: Sequence[Test], keep_case: bool) -> dict[Test, pl.Series]:
+    """A value that the spec names anywhere is meant as it is."""
+    tidy, lower = tidied(unnamed, keep_case), unnamed.str.strip_chars().str.to_lowercase()
+    texts = pl.Series([level for _, level in tests], dtype=pl.String)
+    near = {}
+    for (op, _), text, tidy_text in zip(tests, texts, tidied(texts, keep_case), strict=True):
+        # The stop that ends a prefix of digits counts: "250." leaves out "2501".
+        stop = "." * (op == "starts with" and text.endswith(".") and text[0].isdigit())
+        places = _matching(tidy, op, tidy_text + stop or text)
+        if op == "starts with" and not text[-1].isalnum() and not any(map(str.isdigit, text)):
+            places = _matching(lower, op, text.lower())  # so does whatever ends a word: "statin " leaves out "statins"
+        elif op == "==" and (pattern := slips(text)):
+            places = places.append(lower.str.contains(pattern).arg_true())
+        if len(places):
+            near[op, text] = unnamed[places]
+    return dict(near)
+
+
+def _lines(tests: Collection[Test], span: Span, names: Collection[str]) -> Iterator[Comparison]:
+    """The spec's lines that make these tests of this column."""
+    written, unplaced = comparisons(span.source), dict.fromkeys(tests)
+    for line in written:
+        if line.subject in names and (own := {test: at for test, at in line.levels.items() if test in tests}):
+            unplaced = {test: None for test in unplaced if test not in own}
+            yield line._replace(levels=own)
+    # Text may be compared through a feature, or be given by a rule. A number that is not written there is a time.
+    for test in (test for test in unplaced if isinstance(test[1], str)):
+        places = (line.levels[test] for line in written if test in line.levels)
+        yield Comparison("", {test: next(places, span)}, is_alone=False)
+
+
+def _severity(line: Comparison, never_holds: bool, has_levels: bool, unnamed: int, held: int) -> Severity:
+    """Of the values that the spec does not name, one stands for "none of these". A second may be what was meant."""
+    is_open = unnamed > 1
+    if line.guards or not never_holds:
+        return "warning" if has_levels and is_open else "note"
+    if is_open and line.subject and (has_levels or (line.is_alone and line.role in ("decide", "event", "outcome"))):
+        return "error"
+    return "warning" if is_open or not has_levels or (line.role == "censor" and held > 1) else "note"
+
+
+def _quoted(levels: Collection[str | float], most: int = 8) -> list[str]:
+    return [f'"{level}"' if isinstance(level, str) else literal(level) for level in levels][:most]
+
+
+def _absent(name: str, held: pl.Series, levels: dict[Test, Span], severity: Severity) -> Diagnostic:
+    ops = " or ".join(dict.fromkeys("holds" if op == "==" else op for op, _ in levels))
+    named = listing(_quoted([level for _, level in levels], len(levels)), 5, quote="")
+    message = f"the column `{name}` never {ops} {named.replace(' and ', ' or ', len(levels) <= 5)}"
+    hint = f"it holds {listing([literal(value) for value in held.head(1_000)])}"
+    if severity == "error":
+        hint += "; correct the code on this line or, if nobody has it, remove the comparison"
+    return Diagnostic("unknown-level", message, next(iter(levels.values())), hint, severity)
+
+
+def _misspelt(
+    name: str, line: Comparison, close: list[Test], others: pl.Series, people: pl.Series, is_held: bool
+) -> Diagnostic:
+    (op, level), subject = close[0], line.subject or name
+    named = listing(_quoted([level for _, level in close], len(close)), 3, quote="")
+    message = f"the column `{name}` {'also holds' if is_held else 'holds'} {listing(others.to_list())}, "
+    message += f"unlike {named}, for {who(people)}"
+    listed, test = ", ".join(_quoted(others.to_list())), "in" if op == "==" else op
+    if len(line.levels) > 1:
+        hint = f"if they count too, add {listed} to the list"
+    else:
+        hint = f"if they count too, write `{subject} {test} ({_quoted([level])[0]}, {listed})`"
+    hint += f"; if they are something else, add `and {subject} not in ({listed})`"
+    return Diagnostic("unknown-level", message, line.levels[close[0]], hint)
+
+
+def two_spellings(name: str, held: pl.Series, span: Span, holders: Holders, matters: bool) -> Iterator[Diagnostic]:
+    """For a column whose levels the spec does not name. Only words are judged: `aB3` and `Ab3` may be two ids."""
+    words = held.filter(held.str.contains(r"^\s*(\p{L}\p{Ll}{2,}|\p{Lu}{3,})(\P{L}|$)|^\s*\p{L}\s*$")).sort()
+    keys = tidied(words)
+    twins = words.filter(keys.is_duplicated())
+    if len(twins) and len(people := holders(twins)):
+        first = words.filter(keys == keys.filter(keys.is_duplicated())[0])
+        message = f"the column `{name}` holds {listing(first.to_list())}, which count as different levels"
+        severity: Severity = "error" if matters and not is_few(len(people), len(holders(held))) else "warning"
+        hint = "if they are one, spell them alike in the table; if not, give them names that differ by more"
+        yield Diagnostic("unknown-level", f"{message}, for {who(people)}", span, hint, severity)

@@ -1,7 +1,9 @@
 """Open the user's table: a file, or a Polars, pandas or Arrow table."""
 
+import base64
 import csv
 import os
+import re
 import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,11 +11,14 @@ from typing import Any
 
 import polars as pl
 
-from ltdsl.data.delimited import read_delimited
 from ltdsl.data.errors import refuse
+from ltdsl.data.files.delimited import read_delimited
+from ltdsl.data.files.statistical import READERS, read_statistical
+from ltdsl.data.files.workbooks import read_workbook
 from ltdsl.data.frame import Frame, reading
 from ltdsl.data.header import match_columns
-from ltdsl.data.packages import read_statistical, read_workbook
+from ltdsl.data.markers import markers
+from ltdsl.data.marks import Marks
 from ltdsl.data.text import Use, with_types
 from ltdsl.diagnostics import literal
 from ltdsl.util.extras import extra
@@ -21,45 +26,73 @@ from ltdsl.util.extras import extra
 Table = Any  # a path; a Polars DataFrame or LazyFrame; a pandas DataFrame; an Arrow table
 
 _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_STATISTICAL = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt")
+# Polars cannot open a table with a time zone such as +05:30. This finds one in an Arrow schema's bytes.
+_ODD_OFFSET = re.compile(rb"\x06\0\0\0[-+]\d\d:(?!00)\d\d\0")
 
 
-def open_frame(table: Table, wanted: Collection[str] | Mapping[str, Use] | None = None) -> Frame:
-    """The wanted columns that the table has, or all of them. A mapping says what each is used for."""
+def open_frame(
+    table: Table, wanted: Collection[str] | Mapping[str, Use] | None = None, decimal: str | None = None
+) -> Frame:
+    """The wanted columns that the table has, or all. A mapping says what each is used for; `decimal` is the setting."""
     uses: Mapping[str, Use] | None = None
     if wanted is not None:
         uses = wanted if isinstance(wanted, Mapping) else dict.fromkeys(sorted(wanted), "any")
     if isinstance(table, str | os.PathLike):
         with reading(str(table), EOFError, RuntimeError, UnicodeError, csv.Error, zlib.error):
-            return _open_file(Path(table), uses)
-    with reading("the table", RuntimeError):
-        if type(table).__module__.startswith("pandas") and hasattr(table, "columns"):
-            return _from_pandas(table, uses)
-        if not isinstance(table, pl.DataFrame | pl.LazyFrame):
-            if not hasattr(table, "__arrow_c_stream__"):
-                hint = "give a path, or a Polars, pandas or Arrow table"
-                raise refuse("unreadable", f"a {type(table).__name__} is not a table", None, hint)
-            table = pl.DataFrame(table)
-        return _from_polars(table, uses, "the table", stable=False)
+            frame = _open_file(Path(table), uses, decimal)
+    else:
+        with reading("the table", RuntimeError):
+            frame = _open_table(table, uses)
+    for name in frame.schema:
+        if uses and uses[name] == "id":
+            frame = frame.without(name, markers(is_name=True))
+    return frame
 
 
-def _open_file(path: Path, uses: Mapping[str, Use] | None) -> Frame:
+def _open_table(table: Table, uses: Mapping[str, Use] | None) -> Frame:
+    library = type(table).__module__.partition(".")[0]
+    if library == "pandas" and hasattr(table, "columns"):
+        return _from_pandas(table, uses)
+    if not isinstance(table, pl.DataFrame | pl.LazyFrame):
+        if not hasattr(table, "__arrow_c_stream__"):
+            hint = "give a path, or a Polars, pandas or Arrow table"
+            raise refuse("unreadable", f"a {type(table).__name__} is not a table", None, hint)
+        if library == "pyarrow":
+            return _from_arrow(_arrow("pyarrow").table(table), uses, "the table")
+        table = pl.DataFrame(table)
+    return _from_polars(table, uses, "the table", stable=False)
+
+
+def _open_file(path: Path, uses: Mapping[str, Use] | None, decimal: str | None) -> Frame:
     name, kind = str(path), path.suffix.lower()
     if path.is_dir() or not path.exists():
         raise refuse("unreadable", f"there is no file `{path}`", None, "a path in a spec is relative to the spec")
     if kind in (".parquet", ".pq"):
+        with path.open("rb") as file:
+            schema = base64.b64decode(pl.read_parquet_metadata(file).get("ARROW:schema", ""))
+        if _ODD_OFFSET.search(schema):
+            return _from_arrow(_arrow("pyarrow.parquet").read_table(path), uses, name)
         return _from_polars(pl.scan_parquet(path, glob=False), uses, name, stable=True)
     if kind in (".arrow", ".feather", ".ipc", ".arrows"):
         with path.open("rb") as file:
-            is_stream = file.read(6) != b"ARROW1"
+            start = file.read(2**20)
+        is_stream = not start.startswith(b"ARROW1")
+        if _ODD_OFFSET.search(start):
+            ipc = _arrow("pyarrow.ipc")
+            return _from_arrow((ipc.open_stream if is_stream else ipc.open_file)(path).read_all(), uses, name)
         return _from_polars(pl.read_ipc_stream(path) if is_stream else pl.scan_ipc(path, glob=False), uses, name, True)
     if kind in (".rds", ".rda", ".rdata"):
         hint = 'in R, save it with arrow::write_parquet(data, "cohort.parquet") or write.csv(data, "cohort.csv")'
         raise refuse("unreadable", f"{path} is in R's own format", None, hint)
-    if kind in _STATISTICAL:
+    if kind in READERS:
         table, header, labels = read_statistical(path, uses)
         return Frame(table, header, name, True, labels)
-    return Frame(*(read_workbook if kind in _EXCEL else read_delimited)(path, uses), name, True)
+    if kind in _EXCEL:
+        return Frame(*read_workbook(path, uses, decimal), name, True)
+    table, header, doubts = read_delimited(path, uses, decimal)
+    frame = Frame(table, header, name, True)
+    frame.doubts = doubts
+    return frame
 
 
 def _from_polars(table: pl.DataFrame | pl.LazyFrame, uses: Mapping[str, Use] | None, name: str, stable: bool) -> Frame:
@@ -71,6 +104,20 @@ def _from_polars(table: pl.DataFrame | pl.LazyFrame, uses: Mapping[str, Use] | N
     return Frame(table.select(pl.nth(place).alias(new) for new, place in places.items()), header, name, stable)
 
 
+def _arrow(module: str) -> Any:
+    return extra(module, "pandas", "reading a time zone such as +05:30")
+
+
+def _from_arrow(table: Any, uses: Mapping[str, Use] | None, name: str) -> Frame:
+    columns = []
+    for new, place in match_columns(table.column_names, uses, name).items():
+        column = table.column(place)
+        if getattr(column.type, "tz", None):
+            column = _arrow("pyarrow.compute").local_timestamp(column)
+        columns.append(pl.Series(new, column))
+    return Frame(pl.DataFrame(columns), table.column_names, name, True)
+
+
 def _from_pandas(table: Any, uses: Mapping[str, Use] | None) -> Frame:
     pandas, _ = (extra(module, "pandas", "reading a pandas table") for module in ("pandas", "pyarrow"))
     if levels := [level for level in table.index.names if level is not None and level not in table.columns]:
@@ -79,15 +126,22 @@ def _from_pandas(table: Any, uses: Mapping[str, Use] | None) -> Frame:
     columns, labels = [], {}
     for name, place in match_columns(header, uses, "the table").items():
         column = table.iloc[:, place].rename(name)
-        if isinstance(column.dtype, pandas.CategoricalDtype) and column.cat.categories.dtype.kind in "iuf":
+        if isinstance(column.dtype, pandas.SparseDtype):
+            column = column.sparse.to_dense()
+        is_category = isinstance(column.dtype, pandas.CategoricalDtype)
+        held = pandas.api.types.infer_dtype(column.cat.categories if is_category else column)
+        if is_category and column.cat.categories.dtype.kind in "iuf":
             labels[name] = {float(code): literal(float(code)) for code in column.cat.categories}
             column = column.astype(float)
-        elif isinstance(column.dtype, pandas.CategoricalDtype) and column.cat.categories.dtype == "interval":
-            column = column.cat.rename_categories(str)  # from `pandas.cut`
-        elif isinstance(column.dtype, pandas.SparseDtype):
-            column = column.sparse.to_dense()
-        if pandas.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
-            columns.append(with_types(pl.Series(name, column.astype("string")).to_frame(), uses or {}).to_series())
-        else:
-            columns.append(pl.Series(name, column))
+        elif is_category and held not in ("string", "boolean"):  # such as the intervals of `pandas.cut`
+            column = column.astype(object).astype("string")
+        elif held == "datetime" and column.dtype == object:  # each may have an offset of its own
+            column = pandas.to_datetime(column.map(lambda moment: moment.replace(tzinfo=None), na_action="ignore"))
+        elif held in ("interval", "period", "mixed", "mixed-integer"):
+            text = pl.Series(name, column.astype(object).astype("string"))
+            columns.append(with_types(text.to_frame(), uses, Marks())[0].to_series())
+            continue
+        elif column.dtype.kind == "M" and getattr(column.dt, "tz", None):
+            column = column.dt.tz_localize(None)
+        columns.append(pl.Series(name, column))
     return Frame(pl.DataFrame(columns), header, "the table", True, labels)

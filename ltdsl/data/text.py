@@ -5,34 +5,41 @@ from typing import Literal
 
 import polars as pl
 
+from ltdsl.data.markers import markers
+from ltdsl.data.marks import Marks, doubt_about, points_over_commas, with_points, without_thousands
+from ltdsl.diagnostics import Diagnostic
+
 # What the reader may do with a column of digits. An `id` is a number only where that changes no spelling;
-# `levels` only where it merges no two; `text` never; `any` always.
-Use = Literal["any", "id", "levels", "text"]
+# `levels` only where it merges no two; `text` never; `any` always. A `date` is like `any`, but is on the calendar.
+Use = Literal["any", "date", "id", "levels", "text"]
+Doubts = dict[str, Diagnostic]  # for a column whose numbers may all be a thousand times as large
 
 MISSING = ["", "NA", "."]
-# Among numbers these mean missing too. Among words they could be levels.
-NO_NUMBER = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|\.[a-z_]?)$"
-THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+NO_NUMBER = rf"(?i)^(|\.[a-z_]|{'|'.join(map(pl.escape_regex, markers()))})$"  # missing, among numbers
 _R_ROUND = r"^[1-9](\.\d{1,5})?e\+(0[5-9]|1[0-4])$"  # R writes the id 100000 as 1e+05
 _SAMPLE = 2_000
 
 
-def usual_mark(rows: list[list[str]], otherwise: str) -> str:
-    """The decimal mark that a file's first rows show, in any column."""
-    marked = [cell for row in rows for cell in row if "," in cell or "." in cell]
-    points = _points_over_commas(pl.Series(marked, dtype=pl.String))
-    return "." if points > 0 else "," if points < 0 else otherwise
-
-
-def with_types(table: pl.DataFrame, uses: Mapping[str, Use], mark: str = ".") -> pl.DataFrame:
+def with_types(table: pl.DataFrame, uses: Mapping[str, Use] | None, marks: Marks) -> tuple[pl.DataFrame, Doubts]:
     """Its text columns as numbers, where every value is one. Otherwise they stay text, with points for decimals."""
-    names = [name for name, dtype in table.schema.items() if dtype == pl.String]
-    columns = [_stripped(table[name]) for name in names]
-    points = {column.name: _points_over_commas(column) for column in columns if uses.get(column.name) != "id"}
-    in_file = sum(points.values()) or (1 if mark == "." else -1)
-    return table.with_columns(
-        _typed(column, uses.get(column.name, "any"), (points.get(column.name) or in_file) < 0) for column in columns
-    )
+    columns = [_stripped(column) for column in table if column.dtype == pl.String]
+    use = {column.name: (uses or {}).get(column.name, "any") for column in columns}
+    points = {column.name: points_over_commas(column) for column in columns if use[column.name] != "id"}
+    marks = marks.seeing(sum(own for name, own in points.items() if use[name] in ("any", "date")))
+    typed, doubts = [], {}
+    for column in columns:
+        own = points.get(column.name)
+        decimal = marks.decimal if not own else "." if own > 0 else ","
+        typed.append(_typed(column, use[column.name], decimal, marks == (decimal, "stated")))
+        is_unshown = uses and use[column.name] == "any" and not own and typed[-1].dtype != pl.Int64
+        if is_unshown and _has_digits(column) and (doubt := doubt_about(column, marks)):
+            doubts[column.name] = doubt
+    return table.with_columns(typed), doubts
+
+
+def _has_digits(column: pl.Series) -> bool:
+    """Whether it starts as a column of numbers might."""
+    return bool(column.drop_nulls().head(_SAMPLE).str.contains(rf"\d|{NO_NUMBER}").any())
 
 
 def _stripped(column: pl.Series) -> pl.Series:
@@ -41,25 +48,18 @@ def _stripped(column: pl.Series) -> pl.Series:
     return column.set(missing.fill_null(False), None) if missing.any() else column
 
 
-def _points_over_commas(column: pl.Series) -> int:
-    """How many more values can only have a decimal point than can only have a decimal comma."""
-    sample = column.drop_nulls().head(_SAMPLE)
-    if sample.str.contains(r"\d").any() and not sample.str.contains("[.,]").any():
-        sample = column.filter(column.str.contains_any([".", ","])).head(_SAMPLE)
-    sample = sample.filter(sample.str.contains(r"^[-+−]?\d*[.,]\d+([eE][-+]?\d+)?$") & ~sample.str.contains(THOUSANDS))
-    return len(sample) - 2 * int(sample.str.contains(",", literal=True).sum())
-
-
 def _has_padding(digits: pl.Series) -> bool:
     """Whether some whole number is spelled with a leading zero or plus."""
     odd = digits.filter(digits < "1")  # all that start with a zero or a sign
     return bool((odd.cast(pl.Int64).cast(pl.String) != odd).any())
 
 
-def _typed(column: pl.Series, use: Use, decimal_comma: bool) -> pl.Series:
+def _typed(column: pl.Series, use: Use, decimal: str, is_stated: bool) -> pl.Series:
+    if use == "id" and (nobody := column.is_in(markers(is_name=True)).fill_null(False)).any():
+        column = column.set(nobody, None)
     if column.null_count() == len(column):
         return column.cast(pl.Null)
-    if use == "text" or not column.drop_nulls().head(_SAMPLE).str.contains(rf"\d|{NO_NUMBER}").any():
+    if use == "text" or not _has_digits(column):
         return column
     if use == "id" and column.head(_SAMPLE).str.contains(r"^\d+\.0+$").all():
         column = column.str.replace(r"^(\d+)\.0+$", "${1}")  # as pandas writes whole numbers
@@ -72,15 +72,16 @@ def _typed(column: pl.Series, use: Use, decimal_comma: bool) -> pl.Series:
     if use == "id":
         return whole if is_whole and not _has_padding(column) else column
     if is_whole:
-        return whole if use == "any" or whole.n_unique() == column.n_unique() else column
-    written = column.str.replace("−", "-", literal=True)
-    if decimal_comma:
-        # The marks change places, so that 1.234 is no number here, as 1,234 is none beside decimal points.
-        written = written.str.replace_many([",", "."], [".", ","])
+        return whole if use != "levels" or whole.n_unique() == column.n_unique() else column
+    written = with_points(column, decimal)
     numbers = written.cast(pl.Float64, strict=False)
+    if use != "levels" and numbers.null_count() > column.null_count():
+        odd = (numbers.is_null() & column.is_not_null()).arg_true()
+        written = written.scatter(odd, without_thousands(written[odd], is_stated))
+        numbers = written.cast(pl.Float64, strict=False)
     words = column.filter(numbers.is_null()).drop_nulls()
     if words.str.contains(NO_NUMBER).all() and (
-        use == "any" or numbers.drop_nulls().n_unique() == column.filter(numbers.is_not_null()).n_unique()
+        use != "levels" or numbers.drop_nulls().n_unique() == column.filter(numbers.is_not_null()).n_unique()
     ):
         return numbers
     if use == "levels":

@@ -28,10 +28,17 @@ Demand = tuple[Value, Need]
 
 def find_needs(program: Program) -> Needs:
     needs: Needs = defaultdict(lambda: Need.NOTHING)
-    for one in (program, *program.variants.values()):
-        for name, need in _columns_behind([*_of_operands(one.values), *_of_lines(one)], one.sources.definitions):
+    for study in (program, *program.variants.values()):
+        for name, need in _columns_behind([*_of_operands(study.values), *_of_lines(study)], study.sources.definitions):
             needs[name] |= need
     return needs
+
+
+def columns_with_gaps(program: Program) -> set[str]:
+    """Those of which the spec asks whether they are missing, or whose gaps it fills."""
+    asking = ("missing", "carry", "first", "last")
+    demands = [(operand, Need.NOTHING) for value in program.values if value.op in asking for operand in value.operands]
+    return {name for name, _ in _columns_behind(demands, program.sources.definitions)}
 
 
 def needs_of_fields(demands: Sequence[Demand]) -> Needs:
@@ -92,10 +99,12 @@ def wanted_columns(program: Program) -> dict[str, Use]:
     """Every name under which the table may hold something that the spec reads."""
     needs = find_needs(program)
     studies = (program, *program.variants.values())
-    clusters = {one.units["cluster"].name for one in studies if "cluster" in one.units}
+    clusters = {study.units["cluster"].name for study in studies if "cluster" in study.units}
     wanted: dict[str, Use] = {}
-    for node, column, *_ in (read for one in studies for read in (*one.sources.dates, *one.sources.readings)):
+    dates = {read.column for study in studies for read in study.sources.dates}
+    for node, column, *_ in (read for study in studies for read in (*study.sources.dates, *study.sources.readings)):
         use: Use = "levels" if node.variable.kind == "category" or node.name in clusters else "any"
+        use = "date" if column in dates else use
         use = "text" if Need.TEXT in needs[column.name] else use
         for name in filter(None, (*column.candidates, column.fallback)):
             if wanted.get(name, "any") == "any":

@@ -67,7 +67,7 @@ def find_series(names: list[str]) -> list[Series]:
         if (parts := _NUMBERED.fullmatch(name)) and parts[2] == str(int(parts[2])):
             found[parts[1], parts[3]][int(parts[2])] = name
     series = [Series(*ends, dict(sorted(columns.items()))) for ends, columns in found.items() if len(columns) > 1]
-    uses = Counter(number for one in series for number in one.columns)
+    uses = Counter(number for family in series for number in family.columns)
     shared = {number for number, count in uses.items() if count > 1}
-    series = [one for one in series if len(shared & one.columns.keys()) > 1]
-    return series if 4 * sum(len(one.columns) for one in series) >= len(names) else []
+    series = [family for family in series if len(shared & family.columns.keys()) > 1]
+    return series if 4 * sum(len(family.columns) for family in series) >= len(names) else []

@@ -113,12 +113,12 @@ def _long(table: pl.DataFrame, id: str, time: str, names: list[str]) -> list[str
 
 def _wide(table: pl.DataFrame, names: list[str]) -> list[str]:
     series = find_series(names)
-    repeated = {name for one in series for name in one.columns.values()}
+    repeated = {name for family in series for name in family.columns.values()}
     singles = [name for name in names if name not in repeated]
     once = _listed("One value a person.", [entry(spelled(name), table[name]) for name in singles])
     if not series:
         return [once]
-    grid = sorted({number for one in series for number in one.columns})
+    grid = sorted({number for family in series for number in family.columns})
     entries, taken = [], {*singles, "t"}
     for prefix, suffix, columns in series:
         values = pl.concat([table[name].rename("x").to_frame() for name in columns.values()], how="vertical_relaxed")
@@ -132,9 +132,9 @@ def _wide(table: pl.DataFrame, names: list[str]) -> list[str]:
 def _listed(title: str, entries: list[Entry]) -> str:
     if not entries:
         return ""
-    width = min(40, max(len(one.declaration) for one in entries))
+    width = min(40, max(len(entry.declaration) for entry in entries))
     lines = [title, "In alphabetical order, which says nothing of their order in time:"]
-    lines += [f"  {one.declaration:{width}}  # {one.description}" for one in entries]
+    lines += [f"  {entry.declaration:{width}}  # {entry.description}" for entry in entries]
     return "".join(f"# {printable(line)}\n" for line in lines)
 
 

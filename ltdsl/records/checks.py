@@ -1,16 +1,17 @@
 """Count and name whatever in the dated tables is left out, or cannot be right."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.data.comparisons import field_tests
 from ltdsl.data.errors import refuse, who
 from ltdsl.data.frame import column
-from ltdsl.data.levels import Test, text_tests, unmatched
+from ltdsl.data.levels import unmatched
 from ltdsl.diagnostics import Diagnostic, Severity, Span, counted, listing
 from ltdsl.records.calendar import ROOM, date_of
 from ltdsl.records.cutting import EXIT, ZERO, Cutting
@@ -97,13 +98,17 @@ def left_out_records(cutting: Cutting, table: n.Table) -> Iterator[Diagnostic]:
 
 
 def unmatched_text(cutting: Cutting, source: Source) -> Iterator[Diagnostic]:
-    tests: dict[str, dict[Test, None]] = defaultdict(dict)
-    for value, test in text_tests(value for value, _ in demands_on(cutting.records, source)):
-        if value.op == "field":
-            tests[value.leaf][test] = None
-    for name, own in tests.items():
-        held = cutting.tables.frames[source].lazy().select(column(name).unique()).collect().to_series()
-        yield from unmatched(name, held, own, cutting.records.fields[source, name])
+    tables = cutting.tables
+    frame = tables.frames[source]
+
+    def holders(name: str, values: pl.Series) -> pl.Series:
+        holds = frame.plain(name).is_in(values.implode())
+        return frame.lazy().select(tables.ids(source).filter(holds).unique().drop_nulls()).collect().to_series()
+
+    for name, tests in field_tests(demands_on(cutting.records, source)).items():
+        if (source, name) not in tables.dates:
+            held = frame.lazy().select(column(name).unique()).collect().to_series()
+            yield from unmatched(name, held, tests, cutting.records.fields[source, name], partial(holders, name))
 
 
 def rounded_ids(tables: Tables, source: Source) -> Iterator[Diagnostic]:

@@ -6,9 +6,11 @@ import polars as pl
 
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.values import Value, leaves
+from ltdsl.data.comparisons import field_tests
 from ltdsl.data.errors import examples, refuse
 from ltdsl.data.frame import Frame, column
 from ltdsl.data.labels import read_labels
+from ltdsl.data.markers import markers
 from ltdsl.data.uses import Demand, Need, needs_of_fields
 from ltdsl.data.words import read_words
 from ltdsl.diagnostics import Span, listing
@@ -47,6 +49,7 @@ def conformed(frame: Frame, demands: list[Demand], spans: Mapping[str, Span]) ->
         # A laboratory's column may hold words for some tests. It then stays text, and each reading is judged alone.
         if name not in (numbers := read_words(frame, [name], needs[name], None)).words:
             frame = numbers
+        frame = frame.without(name, markers({level for _, level in field_tests(demands)[name]}))
     return frame
 
 

@@ -15,6 +15,7 @@ from ltdsl.data.text import Use
 from ltdsl.data.uses import Need, needs_of_fields, wanted_columns
 from ltdsl.diagnostics import DataError, Span
 from ltdsl.records.dates import Place, read_date_columns
+from ltdsl.records.keys import keyed_by_person
 from ltdsl.records.rows import RowTranslator, Source, conformed, demands_on, id_of
 from ltdsl.syntax import nodes as n
 
@@ -35,6 +36,8 @@ class Tables:
         self._dated |= {(table, table.dated.name): table.dated.span for table in given if table}
         self._texts: dict[m.Aggregate, bool] = {}
         self.frames = {source: self._open(source, table) for source, table in given.items()}
+        for source in filter(None, given):
+            self.frames[source] = keyed_by_person(program, source, self.frames[source], self.frames[None], given[None])
         self.calendar, self.dates = read_date_columns(self.records, self.frames, self._dated)
         self.translators = {
             source: RowTranslator(frame, _of(source, self.records.fields), _of(source, self.dates))
@@ -71,15 +74,17 @@ class Tables:
                 case m.Aggregate(selection=selection, value=Value(op="field", leaf=name)) if selection.table is source:
                     uses[name] = self._use_of(one.name) if uses[name] == "any" else uses[name]
         uses |= {name: "text" for name, need in needs_of_fields(demands).items() if Need.TEXT in need}
+        uses |= dict.fromkeys(_of(source, self._dated), "date")
         if source and isinstance(source.lasting, n.Name):
             spans[source.lasting.name], uses[source.lasting.name] = source.lasting.span, "any"
         if key := id_of(records, source):
             spans[key.name], uses[key.name] = key.span, "id"
 
-        frame = open_frame(table, uses)
+        frame = open_frame(table, uses, self.program.settings.decimal)
         if frame.name == "the table":
             frame.name = f"the table `{source.name.name}`" if source else "the people's table"
-        if errors := [frame.lacks((name,), span) for name, span in spans.items() if name not in frame.schema]:
+        errors = [frame.lacks((name,), span) for name, span in spans.items() if name not in frame.schema]
+        if errors := errors + [doubt._replace(span=spans[name]) for name, doubt in frame.doubts.items()]:
             raise DataError(*errors)
         fields = {name: span for name, span in _of(source, records.fields).items() if (source, name) not in self._dated}
         return conformed(frame, demands, {name: span for name, span in fields.items() if uses[name] != "id"})

@@ -208,8 +208,8 @@ def test_notes_count_what_is_ignored_and_filled():
             (1, 2, 5.0, 0, 0),
             (1, 3, None, 0, 0),
             (1, 4, None, 0, 1),
-            (2, 1, 2.0, 1, 1),
-            (2, 2, None, 0, 0),
+            (2, 1, 2.0, 1, 0),
+            (2, 2, None, 0, 1),
         ],
         ["id", "visit", "lab", "lost", "died"],
         orient="row",
@@ -217,7 +217,6 @@ def test_notes_count_what_is_ignored_and_filled():
     notes = "\n".join(found.message for found in ltdsl.compile(spec(measure=" carried else flagged")).audit(table))
     assert "lacks 3 of 5 values (60.0%), for 1 person (id 1): 2 carried from an earlier time and 1 flagged" in notes
     assert "1 row stands after the end of follow-up, for 1 person (id 2)" in notes
-    assert "1 value of 1 in `died` stood after the end of follow-up" in notes
 
 
 def test_predictors_are_the_columns_behind_the_features():

@@ -4,6 +4,7 @@ import gzip
 import sys
 
 import polars as pl
+import pyreadstat
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -194,12 +195,12 @@ def test_a_missing_reader_names_its_extra(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("suffix", ["dta", "sav"])
 def test_value_labels(suffix, tmp_path):
-    from polars_readstat import write_readstat
+    write = getattr(pyreadstat, f"write_{suffix}")
 
     path = tmp_path / f"a.{suffix}"
     table = TABLE.with_columns(town=pl.col("id"), treat=2 - pl.col("treat")).rename({"größe": "height"})
     labels = {"town": {1: "Zurich", 2: "Paris", 3: "Bonn"}, "treat": {1: "Yes", 2: "No"}}
-    write_readstat(table.cast(pl.Float64), path, value_labels=labels)
+    write(table.cast(pl.Float64), path, variable_value_labels=labels)
     spec = SPEC.replace("größe", "height")
 
     features = ltdsl.compile(spec).features(path)
@@ -208,7 +209,7 @@ def test_value_labels(suffix, tmp_path):
     for criterion in ('town == "Bonn"', "town == 3"):
         assert set(ltdsl.compile(f"{spec}include when {criterion}").features(path)["id"]) == {3}
 
-    write_readstat(table.cast(pl.Float64), path, value_labels=labels | {"lab": {1234: "Unknown"}})
+    write(table.cast(pl.Float64), path, variable_value_labels=labels | {"lab": {1234: "Unknown"}})
     assert "has `1234 (Unknown)`" in refusal(path, ltdsl.compile(spec))
 
 

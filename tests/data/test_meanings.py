@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from polars_readstat import write_readstat
+from pyreadstat import write_dta
 
 import ltdsl
 from ltdsl.data.types import plain_series
@@ -36,7 +36,7 @@ def dated(reading, people=COHORT, labs=LABS):
 def stata(tmp_path):
     def write(table, **labels):
         path = tmp_path / f"{'_'.join(labels)}.dta"
-        write_readstat(table.cast(pl.Float64), path, value_labels=labels)
+        write_dta(table.cast(pl.Float64), path, variable_value_labels=labels)
         return path
 
     return write

@@ -54,7 +54,11 @@ class RandomStudy:
     def person(self, number):
         """What stands after an exit is filled in too, and must be ignored."""
         baseline = {"id": number, "w": self.rng.randint(0, 4), "x_pre": self.draw("x")}
-        return baseline | {(name, index): self.draw(name) for name, index in self.nodes}
+        values = {(name, index): self.draw(name) for name, index in self.nodes}
+        for index in range(len(self.times)):  # two exits on one row would be refused
+            exits = [(line.name, index) for line in self.lines if line.role in EXITS and values[line.name, index]]
+            values |= dict.fromkeys(exits[1:], 0)
+        return baseline | values
 
     def expression(self, depth, lags, inside=None):
         """`lags` are the offsets from now that a reference may have. `inside` is an enclosing window's."""

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +15,8 @@ import polars as pl
 
 from ltdsl.data.errors import refuse
 from ltdsl.data.header import HEAD_ROWS, find_header, match_columns
-from ltdsl.data.text import MISSING, THOUSANDS, Use, usual_mark, with_types
+from ltdsl.data.marks import EITHER, Marks, points_over_commas
+from ltdsl.data.text import MISSING, Doubts, Use, with_types
 from ltdsl.diagnostics import counted
 from ltdsl.util.encoding import as_utf8
 
@@ -33,8 +35,10 @@ class _Layout(NamedTuple):
     sample: list[list[str]]
 
 
-def read_delimited(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.DataFrame, list[str]]:
-    """The wanted columns under the spec's names, and the whole header."""
+def read_delimited(
+    path: Path, uses: Mapping[str, Use] | None, stated: str | None
+) -> tuple[pl.DataFrame, list[str], Doubts]:
+    """The wanted columns under the spec's names, the whole header, and the columns whose scale is in doubt."""
     raw = as_utf8(gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes())
     if b"\0" in raw[:4096]:
         hint = "save text as UTF-8; any other table's name ends as its format does, such as .parquet, .xlsx or .dta"
@@ -44,14 +48,25 @@ def read_delimited(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.DataF
     layout = _find_layout(raw, uses, path)
     places = match_columns(layout.header, uses, str(path))
     if not places:
-        return pl.DataFrame(), layout.header
+        return pl.DataFrame(), layout.header, {}
     tail = raw[-10_000:]
     body = raw[layout.start : len(raw) - len(tail) + len(tail.rstrip(b"\r\n\x1a"))]
     del raw
-    table = _parse(body, layout, places, uses or {}) if _is_regular(body, layout) else None
+    parse = partial(_parse, layout=layout, places=places, uses=uses, marks=_marks(layout, stated))
+    table, doubts = parse(body) if _is_regular(body, layout) else (None, {})
     if table is None or _has_empty_row(table):
-        table = _parse(_made_regular(body, layout, path), layout, places, uses or {})
-    return table, layout.header
+        table, doubts = parse(_made_regular(body, layout, path))
+    return table, layout.header, doubts
+
+
+def _marks(layout: _Layout, stated: str | None) -> Marks:
+    """What the separator and the first rows say, in any column."""
+    marked = [cell for row in layout.sample[:20] for cell in row if "," in cell or "." in cell]
+    points = points_over_commas(pl.Series(marked, dtype=pl.String))
+    if layout.separator == ",":  # the mark is a point, unless the columns that are read say otherwise
+        return Marks.of(stated, ".", "customary").seeing(max(points, 0))
+    usual = Marks.of(stated, ",", "customary") if layout.separator == ";" else Marks.of(stated, ".", "guessed")
+    return usual.seeing(points)
 
 
 def _rows(text: str, separator: str, strict: bool = False) -> "Reader":
@@ -64,10 +79,10 @@ def _find_layout(raw: bytes, uses: Mapping[str, Use] | None, path: Path) -> _Lay
     if not text.strip():
         raise refuse("empty", f"{path} is empty", None, "check the file, or the step that made it")
     headers = {}
-    for separator in (one for one in _SEPARATORS if one in text):
-        with suppress(csv.Error):  # under the wrong separator, a very wide line is one endless field
+    for separator in (mark for mark in _SEPARATORS if mark in text):
+        with suppress(csv.Error):  # under the wrong separator, a very wide line is mark endless field
             headers[separator] = find_header(list(_rows(text, separator)), uses)
-    separator = max(headers, key=lambda one: (headers[one].matches, one != " " and headers[one].names), default=",")
+    separator = max(headers, key=lambda mark: (headers[mark].matches, mark != " " and headers[mark].names), default=",")
     if " " in headers and headers[separator][:2] == (0, 0):
         separator = " "
 
@@ -127,15 +142,14 @@ def _made_regular(body: bytes, layout: _Layout, path: Path) -> bytes:
     return regular.getvalue().encode()
 
 
-def _parse(body: bytes, layout: _Layout, places: Mapping[str, int], uses: Mapping[str, Use]) -> pl.DataFrame:
+def _parse(
+    body: bytes, layout: _Layout, places: Mapping[str, int], uses: Mapping[str, Use] | None, marks: Marks
+) -> tuple[pl.DataFrame, Doubts]:
     """Polars reads the numbers itself if the first rows foretell their types; otherwise all is read as text."""
     if not body:
-        return pl.DataFrame(schema=dict.fromkeys(places, pl.Null))
+        return pl.DataFrame(schema=dict.fromkeys(places, pl.Null)), {}
 
-    # Between commas, the mark is a point unless the columns that are read say otherwise.
-    mark = "." if layout.separator == "," else usual_mark(layout.sample[:20], "," if layout.separator == ";" else ".")
-
-    def read(types: Mapping[int, type[pl.DataType]]) -> pl.DataFrame:
+    def read(types: Mapping[int, type[pl.DataType]]) -> tuple[pl.DataFrame, Doubts]:
         schema = {str(place): types.get(place, pl.String) for place in range(len(layout.header))}
         rows = pl.scan_csv(
             body,
@@ -146,16 +160,17 @@ def _parse(body: bytes, layout: _Layout, places: Mapping[str, int], uses: Mappin
             null_values=MISSING,
         )
         table = rows.select(pl.col(str(place)).alias(name) for name, place in places.items()).collect()
-        return with_types(table, uses, mark)
+        return with_types(table, uses, marks.seeing(pl.Float64 in types.values()))
 
     columns = list(zip(*(row for row in layout.sample if len(row) == len(layout.header)), strict=True))
     if columns and layout.separator != ";":
-        types = {place: _foretold(columns[place]) for name, place in places.items() if uses.get(name, "any") == "any"}
+        numeric = [place for name, place in places.items() if not uses or uses[name] in ("any", "date")]
+        types = {place: _foretold(columns[place]) for place in numeric}
         with suppress(pl.exceptions.ComputeError):
             return read(types)
-        if pl.Float64 in types.values():  # so the mark is a point, and a decimal may stand further down
+        if pl.Float64 in types.values():  # a mark may stand further down among whole numbers
             with suppress(pl.exceptions.ComputeError):
-                return read({place: pl.Float64 if kind == pl.Int64 else kind for place, kind in types.items()})
+                return read({place: kind for place, kind in types.items() if kind == pl.Float64})
     return read({})
 
 
@@ -164,5 +179,5 @@ def _foretold(values: tuple[str, ...]) -> type[pl.DataType]:
     if written and all(map(_WHOLE.fullmatch, written)):
         return pl.Int64
     # A column such as 1.234, 2.500 could hold thousands, which the other columns' marks decide.
-    is_decimal = any("." in value and not re.match(THOUSANDS, value) for value in written)
+    is_decimal = any("." in value and not re.match(EITHER, value) for value in written)
     return pl.Float64 if is_decimal and all(map(_DECIMAL.fullmatch, written)) else pl.String
