@@ -36,6 +36,7 @@ class Analysis:
     means: dict[str, Means] = field(default_factory=dict)  # by method
     slopes: dict[Row, dict[tuple[int, int], float]] = field(default_factory=dict)  # of a row, in those means
     history: HistoryWeights | None = None  # of the first MSM of the observed history
+    effective_units: dict[Row, float] = field(default_factory=dict)  # people or clusters behind an MSM's term
 
 
 def analyse(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None = None) -> Analysis:

@@ -143,7 +143,8 @@ class Tables:
 
     def terms(self) -> Cells:
         table = self._final().filter(wording.TERMS)
-        headings = {"coefficient": self._heading("coefficient"), "ratio": f"Hazard ratio ({self.interval})"}
+        headings = {key: f"{name.capitalize()} ({self.interval})" for key, name in wording.TERM_MEASURES.items()}
+        headings["coefficient"] = self._heading("coefficient")
         return self._by_method(
             table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.program, row)}
         )

@@ -15,6 +15,7 @@ from ltdsl.engine.inference.support import FEW, FEW_EVENTS, MUCH_TRUNCATED
 from ltdsl.engine.nuisance.weights import largest_weight
 from ltdsl.report import learning
 from ltdsl.report.table import NO_NUMBER, Cells, joined
+from ltdsl.report.wording import TERM_MEASURES, is_term
 
 if TYPE_CHECKING:
     from ltdsl.result import Result
@@ -166,8 +167,8 @@ def tables(result: Result) -> list[Cells]:
         estimate, se, interval, band = _numbers(row)
         limits = {f"{level}% interval": interval, f"{level}% band": band}
         tested = {"p": None if row["p_value"] is None else p_text(row["p_value"]), "caution": row["caution"]}
-        if row["measure"] == "coefficient" or (row["term"] and row["measure"] == "ratio" and not row["reference"]):
-            measure = "coefficient" if row["measure"] == "coefficient" else "hazard ratio"
+        if is_term(row):
+            measure = TERM_MEASURES[row["measure"]]
             keys |= {"model": row["regime"], "term": row["term"], "measure": measure}
             terms.append(
                 (keys, {"estimate": estimate, "se": se if measure == "coefficient" else None, **limits, **tested})

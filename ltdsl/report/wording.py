@@ -11,7 +11,8 @@ from ltdsl.report.table import NO_NUMBER, Row
 
 METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
 _MOST_SENTENCES = 3
-TERMS = col("term").is_not_null() & col("measure").is_in(["coefficient", "ratio"]) & col("reference").is_null()
+TERM_MEASURES = {"coefficient": "coefficient", "ratio": "hazard ratio", "ratio_of_ratios": "ratio of ratios"}
+TERMS = col("term").is_not_null() & col("measure").is_in([*TERM_MEASURES]) & col("reference").is_null()
 _RANK = col("method").replace_strict({"ipw": 1, "gcomp": 2, "msm": 3}, default=0, return_dtype=pl.Int8)
 _PREFERRED = col("method") == col("method").filter(_RANK.eq(_RANK.min())).first()
 
@@ -34,7 +35,7 @@ def coefficient_scale(program: Program) -> str | None:
 
 def is_term(row: Row) -> bool:
     """An MSM's coefficient, or its hazard ratio."""
-    return bool(row.get("term")) and row["measure"] in ("coefficient", "ratio") and not row["reference"]
+    return bool(row.get("term")) and row["measure"] in TERM_MEASURES and not row["reference"]
 
 
 def estimand_name(row: Row) -> str:

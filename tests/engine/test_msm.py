@@ -1,11 +1,14 @@
 """Marginal structural models, survival measures and variants, against statsmodels and against each other."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
+from scipy.stats import ttest_ind
 
 import ltdsl
 from ltdsl.learners.glm.regression import Glm
@@ -322,3 +325,143 @@ def test_a_numerators_strata_obey_the_rules_of_its_terms(stratum, code):
     with pytest.raises(ltdsl.SpecError) as error:
         run("decide a; outcome y: continuous", f"msm y ~ a\nnumerator a ~ 1 by {stratum}\n")
     assert code in {found.code for found in error.value.diagnostics}
+
+
+def population():
+    """Every history of three visits, with its share. Treatment follows sickness, and dropout follows both."""
+    rows = []
+    for cells in product((0, 1), repeat=12):
+        share, before, is_followed = 1.0, 0, True
+        for sick, a, c, e in np.reshape(cells, (3, 4)):
+            chances = (0.5 - 0.2 * before, 0.2 + 0.3 * sick + 0.4 * before, 0.05 + 0.2 * a + 0.1 * sick)
+            chances += (0 if c else 0.2 + 0.2 * sick - 0.1 * a - 0.05 * before,)
+            for value, chance in zip((sick, a, c, e), chances if is_followed else [0] * 4, strict=True):
+                share *= chance if value else 1 - chance
+            before, is_followed = a, is_followed and not (c or e)
+        rows += [(*cells, share)] * bool(share)
+    return pl.DataFrame(rows, [*(f"{name}_{t}" for t in TIMES for name in "lace"), "share"], orient="row")
+
+
+def true_hazards(*decisions):
+    """In that population, with nobody lost. None is the natural course."""
+    alive, hazards = {0: 1.0, 1: 0.0}, []
+    for decision in decisions:
+        after = {0: 0.0, 1: 0.0}
+        for before, sick, a in product((0, 1), repeat=3):
+            treated = 0.2 + 0.3 * sick + 0.4 * before if decision is None else decision
+            share = alive[before] * abs(1 - sick - (0.5 - 0.2 * before)) * abs(1 - a - treated)
+            after[a] += share * (0.8 - 0.2 * sick + 0.1 * a + 0.05 * before)
+        hazards.append(1 - sum(after.values()) / sum(alive.values()))
+        alive = after
+    return np.array(hazards)
+
+
+POPULATION = population()
+EXACT = "each t in 1..3 {\n measure l\n decide a\n censor c\n event e\n}\nweight share\n"
+EXACT += "model a ~ l * a[t-1]\nmodel c ~ l * a\n"
+NUMERATORS = [
+    "",
+    "numerator a ~ a[t-1]\nnumerator c ~ a",
+    "numerator a pooled ~ a[t-1]\nnumerator c pooled ~ t + a + a[t-1]",
+    "numerator c ~ 1 by a",
+]
+
+
+@pytest.mark.parametrize("numerators", NUMERATORS)
+@pytest.mark.parametrize(("last", "terms"), [(1, "a[1]"), (2, "a[1] * I(if t == 3 then a[t-1] else a)")])
+def test_decisions_after_the_last_that_the_model_holds_take_their_natural_course(numerators, last, terms):
+    regimes = f"regime r(s in 0, 1): a = if t <= {last} then s else natural\nregime always: a = 1\n"
+    result = ltdsl.compile(f"{EXACT}{regimes}{numerators}\nmsm hazard(e) ~ {terms} * factor(t)").run(POPULATION)
+    for s in (0, 1):
+        risks = 1 - np.cumprod(1 - true_hazards(*[s] * last, *[None] * (3 - last)))
+        assert_allclose(numbers(result, measure="mean", regime=f"r({s})")[0], risks, atol=1e-7)
+    assert "always" not in result.estimates["regime"]
+    assert "`always`" in codes(result)["msm-no-curve"].message
+    assert ("msm-weights" in codes(result)) == bool(numerators)
+
+
+@pytest.mark.parametrize("numerators", ["", "numerator c ~ a"])
+def test_a_lagged_model_leaves_each_periods_own_decision_alone_and_weights_the_earlier_ones(numerators):
+    result = ltdsl.compile(f"{EXACT}{numerators}\nmsm hazard(e) ~ factor(t) + a[t-1]:I(t == 2) + a[t-1]:I(t == 3)")
+    *_, second, third = numbers(result.run(POPULATION), measure="coefficient")[0]
+    assert second == pytest.approx(logit(true_hazards(1, None)[1]) - logit(true_hazards(0, None)[1]))
+    # The hazard reads only the previous decision, so the first does not matter here.
+    assert third == pytest.approx(logit(true_hazards(0, 1, None)[2]) - logit(true_hazards(0, 0, None)[2]))
+
+
+@pytest.mark.parametrize(
+    ("msm", "method"),
+    [
+        ("hazard(e) ~ v + a + t + I(t^2) + I(t^3)", "ipw"),
+        ("hazard(e) ~ v + a * (t + I(t^2) + I(t^3))", "ipw"),
+        ("hazard(e) ~ v + a + t + I(t^2) + I(t^3) + factor(t)", "ipw"),
+        ("e ~ v + t + s + I(s^2) + I(s^3) + I(t^2) + I(t^3) over r", "tmle, ipw"),
+    ],
+)
+def test_the_origin_of_time_changes_no_estimate_or_error(msm, method):
+    rng, found = np.random.default_rng(1), []
+    drawn = {name: rng.random((5, 1500)) < chance for name, chance in (("a", 0.5), ("e", 0.15))}
+    for first in (1, 2016):
+        data = DATA.select("v", **{f"{name}_{first + t}": 1 * drawn[name][t] for name in drawn for t in range(5)})
+        grid = f"{first}..{first + 4}"
+        spec = f"baseline v\neach t in {grid} {{\n decide a\n event e\n}}\nmodel a ~ 1\nmodel e ~ v + a\nmsm {msm}\n"
+        spec += f"regime r(s in {grid}): a = t >= s" * ("over" in msm)
+        rows = ltdsl.compile(spec, {"methods": method}).run(data).estimates
+        rows = rows.filter((pl.col("method") == "msm") | pl.col("term").str.contains(r"^v$|a:I\(t\^3|^I\(s\^3"))
+        found.append(rows.select("estimate", "se", "df").to_numpy())
+    assert np.isfinite(found[0]).all()
+    assert_allclose(*found, rtol=2e-3, atol=1e-5)
+
+
+def with_a_rare_job(holders):
+    return DATA.with_columns(v=np.where(np.arange(len(DATA)) < holders, "mayor", "clerk"))
+
+
+@pytest.mark.parametrize("variance", ["robust", "influence", "bootstrap"])
+@pytest.mark.parametrize("over", ["", " over r"])
+def test_a_coefficient_that_rests_on_three_people_has_no_interval(over, variance):
+    rest = f"model a ~ 1\nmodel y ~ v + a\nregime r(s in 0, 1): a = s\nmsm y ~ v + a{over}"
+    settings = {"variance": variance, "methods": "tmle, gcomp"} | ({"bootstrap": 20} if variance == "bootstrap" else {})
+    result = run("decide a at 1; outcome y: continuous at 1", rest, with_a_rare_job(3), **settings)
+    rare = result.estimates.filter(term="v[mayor]")
+    assert rare["estimate"].null_count() == rare["se"].count() == rare["p_value"].count() == 0
+    assert result.estimates.filter(term="a")["se"][0] < 0.2
+    assert "v[mayor]" in codes(result)["no-interval"].message
+
+
+def test_a_small_level_gets_welchs_interval():
+    data = with_a_rare_job(5)
+    rest = "model a ~ 1\nmsm y ~ v"
+    row = run("decide a at 1; outcome y: continuous at 1", rest, data, variance="robust").estimates.row(1, named=True)
+    welch = ttest_ind(data["y_1"][:5], data["y_1"][5:], equal_var=False).confidence_interval()
+    assert row["upper"] - row["lower"] == pytest.approx(welch.high - welch.low, rel=0.01)
+
+
+def test_a_risk_curve_lacks_an_interval_only_where_it_rests_on_few_people():
+    person = np.arange(len(DATA))
+    data = with_a_rare_job(1).with_columns(a_1=1 * np.isin(person, [1, 2, 3]), e_2=column("e_2") | (person < 3))
+    data = data.with_columns(e_1=column("e_1") * (person > 3))
+    rest = "model a ~ 1\nnumerator a ~ 1\nmsm hazard(e) ~ v + a"
+    result = run("decide a at 1; event e", rest, data, variance="robust")
+    assert result.estimates.filter(regime="always")["se"].count() == 0
+    assert result.estimates.filter(regime="never", measure="mean")["df"].min() > 100
+
+
+@pytest.mark.parametrize(
+    ("terms", "expected"),
+    [
+        ("a * v", {"a": "ratio", "a:v": "ratio_of_ratios"}),
+        ("a * a[t-1]", {"a": "ratio", "a[t-1]": "ratio", "a:a[t-1]": "ratio_of_ratios"}),
+        ("t + a + I(a * t)", {"a": "ratio", "I(a * t)": "ratio_of_ratios"}),
+        ("v + a + I(a and v)", {"a": "ratio", "I(a and v)": "ratio_of_ratios"}),
+        ("factor(v) + a:factor(v)", {"a:factor(v)[0]": "ratio", "a:factor(v)[1]": "ratio"}),
+        ("a + poly(sum(a[..t]), 2)", {"a": "ratio"}),
+    ],
+)
+def test_an_interaction_is_a_ratio_of_ratios(terms, expected):
+    result = run("decide a; event e", f"{MODELS}msm hazard(e) ~ {terms}")
+    ratios = result.estimates.filter(pl.col("measure") != "coefficient", method="ipw")
+    assert dict(ratios.select("term", "measure").rows()) == expected
+    is_modified = "ratio_of_ratios" in expected.values()
+    assert (ratios["caution"][0] == "at reference values") == ("ratio of ratios" in repr(result)) == is_modified
+    assert repr(result).count("hazard ratio") == [*expected.values()].count("ratio")

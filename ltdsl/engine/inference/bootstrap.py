@@ -16,7 +16,7 @@ from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.context import Context, Workers
 from ltdsl.engine.inference.bands import with_bands
-from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, label_of, with_interval
+from ltdsl.engine.inference.rows import FEW_UNITS, ON_LOG_SCALE, Row, bounds_of, label_of, with_interval
 from ltdsl.engine.inference.variance import unit_count
 from ltdsl.engine.interface import Sample
 from ltdsl.engine.notes import Notes
@@ -71,7 +71,7 @@ def _replicate(analyse: Analyse, labels: dict[Row, bool], context: Context, numb
         return Replicate(np.full(len(labels), np.nan), cause)
     lacking = [label for label, needed in labels.items() if needed and found.get(label) is None]
     failure = None
-    if lacking and all(label.measure in RATIOS for label in lacking):
+    if lacking and all(label.measure in ON_LOG_SCALE for label in lacking):
         failure = "a risk of 0 or 1 leaves no ratio"
     elif lacking:
         failure = "nobody follows a regime, or its term cannot be estimated"
@@ -117,7 +117,7 @@ def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
         for horizon, behind in zip(analysis.horizons, support, strict=True)
         if not behind.has_interval
     }
-    is_ratio = [row.measure in RATIOS for row in analysis.rows]
+    is_ratio = [row.measure in ON_LOG_SCALE for row in analysis.rows]
     estimates[:, is_ratio] = np.log(estimates[:, is_ratio])
     deviations = np.zeros(estimates.shape)  # 0 where a replicate failed
     rows = []
@@ -127,7 +127,7 @@ def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
         is_supported = row.se is not None
         if row.method == "gcomp":
             is_supported = not unsupported & {(row.regime, row.time), (row.reference, row.time)}
-            is_supported &= row.reference is not None or np.ptp(drawn) != 0
+            is_supported &= (row.reference is not None or np.ptp(drawn) != 0) and row.caution != FEW_UNITS
         if row.estimate is None or not is_supported or units < 2 or (kept := found.sum()) < max(2, len(drawn) / 2):
             rows.append(label_of(row)._replace(estimate=row.estimate, caution=row.caution))
             continue
@@ -136,7 +136,7 @@ def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
         variance = deviation @ deviation / (kept - 1) * units / (units - 1)
         # The variance is uncertain twice over: from the units, and from the replicates.
         freedom = 1 / (1 / (units - 1) + 1 / (kept - 1))
-        centre = log(row.estimate) if row.measure in RATIOS else row.estimate
+        centre = log(row.estimate) if row.measure in ON_LOG_SCALE else row.estimate
         rows.append(with_interval(row, centre, variance, program.settings.level, bounds_of(program, row), freedom))
     return with_bands(program, rows, lambda numbers: deviations[:, numbers].T @ deviations[:, numbers])
 

@@ -32,9 +32,14 @@ class Row(NamedTuple):
     band_upper: float | None = None
     caution: str | None = None
 
+    def cautioned(self, *cautions: str | None) -> "Row":
+        return self._replace(caution=", ".join(filter(None, (self.caution, *cautions))) or None)
+
 
 Bounds = tuple[float, float] | None
 RATIOS = ("ratio", "odds_ratio")
+ON_LOG_SCALE = (*RATIOS, "ratio_of_ratios")
+FEW_UNITS = "three or fewer"  # the caution of an MSM's row that rests on so few people or clusters
 
 
 def label_of(row: Row) -> Row:
@@ -69,7 +74,7 @@ def with_interval(
 def limits(row: Row, z: float, bounds: Bounds) -> tuple[float | None, float | None]:
     """Of an interval or a band, from its normal critical value."""
     assert row.estimate is not None and row.se is not None
-    centre = log(row.estimate) if row.measure in RATIOS else row.estimate
+    centre = log(row.estimate) if row.measure in ON_LOG_SCALE else row.estimate
     reach = row.se * student.quantile(z, row.df or inf)
     low, width = (bounds[0], bounds[1] - bounds[0]) if bounds else (nan, nan)
     if row.reference is None and row.df and 0 < (share := (centre - low) / width) < 1:
@@ -93,8 +98,8 @@ def _logit_limits(risk: float, reach: float) -> tuple[float, float]:
 
 def _shown(row: Row, number: float, bounds: Bounds) -> float | None:
     """From the scale of the standard error to that of the row."""
-    if row.measure in RATIOS:
-        number = exp(number) if number < 700 else nan
+    if row.measure in ON_LOG_SCALE:
+        number = exp(number) if abs(number) < 700 else nan
     elif bounds:
         number = min(max(number, bounds[0]), bounds[1])
     return float(number) if isfinite(number) else None

@@ -7,9 +7,10 @@ import numpy as np
 
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.context import Context
-from ltdsl.engine.inference.robust import most_freedom, units_of
+from ltdsl.engine.inference.robust import most_freedom
+from ltdsl.engine.msm.basis import unidentified
 from ltdsl.engine.msm.weights import HistoryWeights
-from ltdsl.engine.msm.working import Working, block, fit_working, link_of, untold
+from ltdsl.engine.msm.working import Working, block, effective_units, fit_working, link_of
 from ltdsl.engine.outcomes import outcomes
 from ltdsl.util.arrays import Flags, Floats, Numbers
 
@@ -17,8 +18,17 @@ from ltdsl.util.arrays import Flags, Floats, Numbers
 class HistoryFit(NamedTuple):
     model: Working
     influence: Floats  # (kept, people)
-    freedom: Floats  # (kept,)
-    untold: set[int]  # the columns whose coefficient a bootstrap replicate cannot give
+    weights: list[Floats]  # at each time, those of the first so many people, with their sampling weights
+    unidentified: set[int]  # the columns whose coefficient a bootstrap replicate cannot give
+
+    def support(self, context: Context, gradients: Floats) -> tuple[Floats, Floats]:
+        """For combinations of the coefficients: the units that each rests on, and its degrees of freedom."""
+        sample, units = context.sample, np.full(len(gradients), np.inf)
+        if not context.resampled:
+            units = effective_units(self.model, gradients, [np.sign(weight) for weight in self.weights], sample)
+        if context.program.settings.variance != "robust":
+            return units, np.full(len(gradients), np.inf)
+        return units, (effective_units(self.model, gradients, self.weights, sample) - 1).clip(1, most_freedom(sample))
 
 
 def fit_history(context: Context, weights: HistoryWeights, response: Variable) -> HistoryFit | None:
@@ -54,18 +64,13 @@ def fit_history(context: Context, weights: HistoryWeights, response: Variable) -
     model = fit_working(design, y, load, link_of(context))
 
     # The sandwich, which takes the weights as known. A person's rows add up, and so do a cluster's people.
-    pull = model.bread @ model.x * (own * stacked(sample.weight))  # of one person's residual on the coefficients
-    residual, freedom = y - model.mean, np.full(len(model.kept), np.inf)
+    own = own * stacked(sample.weight)
+    pull = model.bread @ model.z * own  # of one person's residual on the coefficients
+    influence = sample.people * _by_person(pull * (y - model.mean), sizes, sample.rows)
     if context.program.settings.variance == "robust":
-        leverage = np.einsum("ki,ki->i", pull, model.x) * model.slope
-        residual /= np.sqrt(1 - leverage.clip(max=0.9))
-        reach = np.sqrt(_by_person((model.uncentring @ pull) ** 2 * model.slope, sizes, sample.rows))
-        if sample.weight is not None:  # which `units_of` puts back
-            reach /= sample.weight + 1e-300
-        units = np.array([units_of(one, sample).effective or np.inf for one in reach])
-        freedom = (units - 1).clip(1, most_freedom(sample))
-    influence = sample.people * _by_person(pull * residual, sizes, sample.rows)
-    return HistoryFit(model, influence, freedom, untold(design, rows, load > 0))
+        leverage = _by_person(np.einsum("ki,ki->i", pull, model.z)[None] * model.slope, sizes, sample.rows)
+        influence /= np.sqrt(1 - leverage.clip(max=0.9))
+    return HistoryFit(model, influence, np.split(own, np.cumsum(sizes)[:-1]), unidentified(design, rows, load > 0))
 
 
 def _counted(context: Context, nodes: Sequence[Node]) -> list[Flags]:

@@ -1,32 +1,32 @@
 """Add an `msm` line's rows to an analysis."""
 
-from math import inf
-
 import numpy as np
 
 from ltdsl.compiler.msms import curve_regimes, weighted_nodes
 from ltdsl.compiler.program import Contrast, Msm, Regime
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.analysis import Analysis, prepare
-from ltdsl.engine.inference.rows import Row, label_of, with_interval
+from ltdsl.engine.inference.rows import label_of
 from ltdsl.engine.inference.support import FEW, MUCH_TRUNCATED
 from ltdsl.engine.msm.curves import curve_rows
 from ltdsl.engine.msm.family import Family
 from ltdsl.engine.msm.history import fit_history
+from ltdsl.engine.msm.ratios import hazard_ratios
 from ltdsl.engine.msm.weights import history_weights
-from ltdsl.engine.msm.working import coefficient_rows, treatment_labels
+from ltdsl.engine.msm.working import Estimated, coefficient_rows
 from ltdsl.engine.nuisance.denominators import fit_denominators
-from ltdsl.util.arrays import Floats
 
 
 def add_msm(analysis: Analysis, msm: Msm) -> None:
-    for row, curve in (_over_family if msm.over else _of_history)(analysis, msm).items():
+    for row, curve, units in (_over_family if msm.over else _of_history)(analysis, msm):
         analysis.rows.append(row)
+        if units is not None:
+            analysis.effective_units[label_of(row)] = units
         if curve is not None and row.se is not None:
             analysis.influence[label_of(row)] = curve
 
 
-def _over_family(analysis: Analysis, msm: Msm) -> dict[Row, Floats | None]:
+def _over_family(analysis: Analysis, msm: Msm) -> list[Estimated]:
     context = analysis.context
     horizons = tuple(context.program.timeline.outcome.nodes)
     asked = [Contrast(regime, None, horizons, (), msm.statement.span) for regime in msm.over]
@@ -34,49 +34,49 @@ def _over_family(analysis: Analysis, msm: Msm) -> dict[Row, Floats | None]:
     if not analysis.regimes:  # then these are the followers and weights to show
         analysis.regimes, analysis.horizons, analysis.batches = over.regimes, over.horizons, over.batches
         analysis.weights, analysis.support = over.weights, over.support
-    return {row: curve for method in context.program.settings.methods for row, curve in family.rows(method).items()}
+    return [found for method in context.program.settings.methods for found in family.rows(method)]
 
 
-def _of_history(analysis: Analysis, msm: Msm) -> dict[Row, Floats | None]:
+def _of_history(analysis: Analysis, msm: Msm) -> list[Estimated]:
     context, program = analysis.context, analysis.context.program
     outcome = program.timeline.outcome
     regimes, unfitted = curve_regimes(program, msm), set(weighted_nodes(program, msm)) - set(analysis.probabilities)
     analysis.probabilities |= fit_denominators(context, program.denominators, unfitted)
     competing = [node for node in program.timeline.where("competing") if regimes and node < outcome.nodes[-1]]
-    rivals = {node.variable: None for node in competing}
+    events = {node.variable: None for node in competing}
     weights = history_weights(context, msm, analysis.probabilities, [*outcome.nodes, *competing])
     analysis.history = analysis.history or weights
 
     if (fit := fit_history(context, weights, outcome)) is None:
         message = "everyone is censored before the outcome, so the MSM has no estimate"
         context.notes.add(Diagnostic("no-followers", message, msm.statement.span, "shorten the grid", "warning"))
-        return {}
-    rows = coefficient_rows(context, msm, "ipw", *fit)
+        return []
+    units, df = fit.support(context, fit.model.to_terms)
+    rows = terms = coefficient_rows(context, msm, "ipw", fit.model, fit.influence, units, df, fit.unidentified)
     if msm.hazard:
-        rows |= dict.fromkeys(_hazard_ratios(analysis, msm, list(rows)))
-        fits = {outcome: fit} | {rival: found for rival in rivals if (found := fit_history(context, weights, rival))}
+        rows = [*terms, *hazard_ratios(program, msm, terms)]
+        fits = {outcome: fit} | {event: found for event in events if (found := fit_history(context, weights, event))}
+        regimes = regimes if len(fits) > len(events) else []
         _note_missing_curves(analysis, msm, regimes)
-        if regimes and len(fits) > len(rivals):
-            rows |= dict(curve_rows(context, msm, regimes, fits))
-    thin = _thin_times(analysis, msm) if any(row.method == "msm" for row in rows) else set()
-    truncation = ["truncation"] * (weights.truncated_weight >= MUCH_TRUNCATED)
-    return {
-        row._replace(caution=", ".join(["few followers"] * (row.time in thin) + truncation) or None): curve
-        for row, curve in rows.items()
-    }
+        rows += curve_rows(context, msm, regimes, fits, terms)
+    thin = _thin_times(analysis, msm) if msm.hazard and regimes else set()
+    truncation = "truncation" * (weights.truncated_weight >= MUCH_TRUNCATED)
+    return [
+        found._replace(row=found.row.cautioned("few followers" * (found.row.time in thin), truncation))
+        for found in rows
+    ]
 
 
 def _note_missing_curves(analysis: Analysis, msm: Msm, given: list[Regime]) -> None:
-    program = analysis.context.program
+    """A regime that another line estimates has its risks there."""
+    program, asked = analysis.context.program, analysis.context.program.asked
     lacking = [regime for regime in program.regimes.values() if regime not in given]
     if lacking or not given:
-        estimated = {regime for one in program.contrasts for regime in (one.regime, one.reference)}
-        estimated |= {regime for other in program.msms for regime in other.over}
         message = "the MSM gives no risk curve" + " for <names>" * bool(lacking)
-        hint = "it needs a regime that fixes its terms from the start; an `estimate` line serves any regime"
-        note = Diagnostic(
-            "msm-no-curve", message, msm.statement.span, hint, "note" if estimated >= {*lacking} else "warning"
-        )
+        hint = "it needs a regime that fixes, from the start, just the decisions up to the last that it holds; "
+        hint += "an `estimate` line serves any regime"
+        is_served = bool(asked) and {*asked} >= {*lacking}
+        note = Diagnostic("msm-no-curve", message, msm.statement.span, hint, "note" if is_served else "warning")
         analysis.context.notes.add(note, names=[regime.name for regime in lacking])
 
 
@@ -90,19 +90,3 @@ def _thin_times(analysis: Analysis, msm: Msm) -> set[float | None]:
         hint = "read the risks at earlier times, or end the grid sooner"
         context.notes.add(Diagnostic("few-followers", message, msm.statement.span, hint, "warning"), thin)
     return {timeline.time_of(node) for node in thin}
-
-
-def _hazard_ratios(analysis: Analysis, msm: Msm, coefficients: list[Row]) -> list[Row]:
-    """exp(β), for the terms that hold a decision."""
-    program = analysis.context.program
-    treated = treatment_labels(program, msm)
-    return [
-        with_interval(
-            row._replace(measure="ratio"), row.estimate, row.se**2, program.settings.level, freedom=row.df or inf
-        )
-        for row in coefficients
-        if row.estimate is not None and row.se is not None
-        if any(
-            part == label or part.startswith(label + "[") for part in (row.term or "").split(":") for label in treated
-        )
-    ]

@@ -2,28 +2,27 @@
 
 import numpy as np
 
+from ltdsl.engine.msm.basis import orthonormal
 from ltdsl.learners.links import CERTAIN, Link, softplus
 from ltdsl.util.arrays import Floats, Integers
 
 
 def target_along(link: Link, initial: Floats, response: Floats, weights: Floats, x: Floats, row: Integers) -> Floats:
-    """The vector ε with Σ W x (Z − Q*) = 0, where link(Q*) = link(Q) + ε·x.
+    """ε·x for each row of `x` (terms, rows), where ε solves Σ W x (Z − Q*) = 0, where link(Q*) = link(Q) + ε·x.
 
-    Each follower has a `row` of `x`, which is (terms, rows). Directions that do not vary among them stay at 0.
+    Each follower has a `row`. A term that earlier ones explain among them has no part in ε.
     """
     shares = weights / weights.sum()
 
     def by_row(values: Floats) -> Floats:
         return np.asarray(np.bincount(row, values, x.shape[1]))
 
-    gram = (x * (totals := by_row(shares))) @ x.T
-    size = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
-    lengths, directions = np.linalg.eigh(gram / np.outer(size, size))
-    varying = lengths > 1e-11 * lengths.max()
-    whitening = (directions[:, varying] / np.sqrt(lengths[varying])).T / size
-    x = whitening @ x * (totals > 0)
+    totals = by_row(shares)
+    seen = np.flatnonzero(totals)
+    every_row = orthonormal(x[:, seen] * np.sqrt(totals[seen] * len(seen))).mixing @ x
+    x = every_row * (totals > 0)
     if link is Link.IDENTITY:
-        return np.asarray(x @ by_row(shares * (response - initial)) @ whitening)
+        return np.asarray(x @ by_row(shares * (response - initial)) @ every_row)
 
     def loss(epsilon: Floats) -> float:
         eta = initial + (epsilon @ x)[row]
@@ -42,4 +41,4 @@ def target_along(link: Link, initial: Floats, response: Floats, weights: Floats,
         while np.abs(step @ x).max() > 1 and loss(epsilon + step) > loss(epsilon):
             step /= 2
         epsilon += step
-    return np.asarray(epsilon @ whitening)
+    return np.asarray(epsilon @ every_row)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.compiler.msms import weighted_nodes
+from ltdsl.compiler.msms import numerators_of, weighted_at
 from ltdsl.compiler.program import Msm
 from ltdsl.compiler.timeline import Node
 from ltdsl.diagnostics import Diagnostic
@@ -53,11 +53,15 @@ def running_products(
 
 
 def history_weights(context: Context, msm: Msm, denominators: Probabilities, ends: Sequence[Node]) -> HistoryWeights:
-    """Just before each of `ends`."""
+    """Just before each of `ends`. A competing event has the terms, and so the decisions, of its time's outcome."""
     program, sample = context.program, context.sample
-    weighted = weighted_nodes(program, msm)
-    numerators = _numerators(context, msm, weighted)
-    products = running_products(context, sorted({*weighted, *ends}), denominators, numerators)
+    numerators = _numerators(context, msm)
+    at_time = {horizon.index: nodes for horizon, nodes in weighted_at(program, msm).items()}
+    censoring = program.timeline.where("censor")
+    order: dict[Node, None] = {}  # a decision joins the product at the first end that weights it
+    for end in sorted(ends):
+        order |= dict.fromkeys([*(node for node in (*at_time[end.index], *censoring) if node < end), end])
+    products = running_products(context, list(order), denominators, numerators)
     before = {node: weight for node, _, weight in products if node in ends}
 
     # One percentile serves all the times.
@@ -67,9 +71,10 @@ def history_weights(context: Context, msm: Msm, denominators: Probabilities, end
     who = np.concatenate(list(people.values()))
     caps = dict.fromkeys(before, cap_of(context, stacked, who))
     if program.settings.truncate is None:  # the default bound grows with each decision, as unstabilised weights do
-        for node in (one for one in weighted if one.role == "decide" and one not in numerators):
-            choices = len(levels(context, node.variable))
-            caps |= {end: cap * choices for end, cap in caps.items() if end > node}
+        for end in caps:
+            for node in at_time[end.index]:
+                if node.role == "decide" and node not in numerators and node < end:
+                    caps[end] *= len(levels(context, node.variable))
     before = {node: np.minimum(weight, caps[node]) for node, weight in before.items()}
 
     capped = np.concatenate([before[node][rows] for node, rows in people.items()])
@@ -82,9 +87,14 @@ def history_weights(context: Context, msm: Msm, denominators: Probabilities, end
     return HistoryWeights(msm, numerators, before, caps, held)
 
 
-def _numerators(context: Context, msm: Msm, weighted: Sequence[Node]) -> Probabilities:
-    """In a model of the risk, those who had an event stay in, and would outweigh survivors whose weights shrank."""
-    numerators = fit_denominators(context, context.program.numerators, weighted)
+def _numerators(context: Context, msm: Msm) -> Probabilities:
+    pools, removed = numerators_of(context.program, msm)
+    numerators = fit_denominators(context, pools, {fit.node for pool in pools for fit in pool})
+    for fit, term in removed:
+        message = f"the numerator for `{fit.node.name}` leaves out <names><when>: it takes its natural course"
+        hint = "the MSM holds only earlier decisions, and the weights would keep the selection by this one"
+        context.notes.add(Diagnostic("msm-weights", message, fit.span, hint, "note"), [fit.node], [term])
+    # In a model of the risk, those who had an event stay in, and would outweigh survivors whose weights shrank.
     exits = [] if msm.hazard else context.program.timeline.where("event", "competing")
     for node in [node for node in numerators if node.role == "censor" and exits and node > exits[0]]:
         del numerators[node]

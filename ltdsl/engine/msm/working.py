@@ -1,6 +1,6 @@
 """A working model: its design, its fit, and its coefficients as rows of the result."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,18 +11,19 @@ from ltdsl.compiler.program import Fit, Msm, Program, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.inference.rows import Row, with_interval
+from ltdsl.engine.inference.robust import units_of
+from ltdsl.engine.inference.rows import FEW_UNITS, Row, with_interval
 from ltdsl.engine.inference.variance import covariance
-from ltdsl.engine.interface import Block, Design
-from ltdsl.engine.nuisance.aliasing import relations_of
+from ltdsl.engine.interface import Block, Design, Sample
+from ltdsl.engine.msm.basis import Orthonormal, identified, orthonormal
 from ltdsl.engine.outcomes import scale_of
-from ltdsl.learners.glm.basis import independent_basis
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
-from ltdsl.util.arrays import Flags, Floats, Numbers, Rows
+from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
 
 AT_LIMIT = 1e-6  # under separation, a probability this near 0 or 1 stands for that limit
+TOO_FEW = 3.5  # effective people or clusters: three or fewer give no interval
 
 
 def block(
@@ -41,88 +42,78 @@ def block(
 
 
 class Working(NamedTuple):
-    """A fitted working model, on the columns that are not aliased."""
+    """A fitted working model, on orthonormal columns."""
 
     design: Design
-    link: Link
-    kept: list[int]
-    beta: Floats  # (kept,), on the centred columns
+    basis: Orthonormal
+    z: Floats  # (kept, rows): those columns
+    beta: Floats  # (kept,)
     mean: Floats  # (rows,)
     slope: Floats  # of the mean in the linear predictor, likewise
-    bread: Floats  # (kept, kept): the inverse of Σ w slope x x′
-    finite: list[int]  # those of `kept` whose coefficient is finite: all, unless it is separated
-    relations: Floats  # (aliased, columns): the combinations of columns that are 0 on the fitted rows
+    bread: Floats  # (kept, kept): the inverse of Σ w slope z z′
+    finite: list[int]  # the kept columns whose coefficient is finite: all, unless it is separated
+
+    @property
+    def kept(self) -> list[int]:
+        return self.basis.kept
 
     @property
     def is_separated(self) -> bool:
         return self.finite != self.kept
 
-    def can_predict(self, x: Floats) -> bool:
-        """Whether these rows (columns, rows) keep the relations. If not, the prediction is arbitrary."""
-        sizes = np.abs(self.relations) @ (np.abs(x) + np.abs(self.design.centres)[:, None])
-        return bool((np.abs(self.relations @ x) <= 1e-6 * sizes).all())
-
     @property
-    def uncentring(self) -> Floats:
-        """(kept, kept): takes coefficients on the centred columns to those that are reported."""
-        return _uncentring(self.design, self.kept)
+    def to_terms(self) -> Floats:
+        return self.basis.to_terms(self.design)
 
-    @property
-    def x(self) -> Floats:
-        return self.design.matrix[self.kept] if len(self.kept) < len(self.design.matrix) else self.design.matrix
+
+class Estimated(NamedTuple):
+    row: Row
+    influence: Floats | None = None  # (people,)
+    units: float | None = None  # the effective number of people, or clusters, that a coefficient rests on
 
 
 def fit_working(design: Design, y: Numbers, weights: Floats, link: Link) -> Working:
     """Solve Σ w x (y − m) = 0."""
     used = slice(None) if weights.all() else np.flatnonzero(weights)
-    x = design.matrix
+    basis = orthonormal(design.matrix[:, used])
+    z, names = basis.mixing @ design.matrix, [design.columns[column] for column in basis.kept]
     try:
-        model = Glm().fit(Training(x[:, used], y[None, used], weights[used], link, design.columns, design.centres))
+        model = Glm().fit(Training(z[:, used], y[None, used], weights[used], link, names, np.zeros(len(z))))
     except LearnerError as error:
         raise DataError(Diagnostic("learner-failed", f"cannot fit the `msm`: {error}", None, error.hint)) from error
-    kept = [column for column in range(len(x)) if column not in model.summary.aliased]
-    if model.summary.constant[0]:  # which needs no fit, so nothing was found to be aliased
-        kept = independent_basis(x[:, used]).kept
-    mean = link.inverse(model.predict(x)[0])
+    mean = link.inverse(model.predict(z)[0])
     slope = mean * (1 - mean) if link is Link.LOGIT else np.ones(len(mean))
-    finite, spanning = kept, list(range(len(kept)))
-    separated, at_limit = model.summary.separated[0], slope < AT_LIMIT
-    if separated or (model.summary.constant[0] and at_limit.any()):
-        # Rows at a limit tell nothing more. The others may still settle some coefficients, on fewer columns.
-        slope[at_limit], telling = 0, (weights > 0) & ~at_limit
-        finite = settled(design, kept, telling) if (at_limit & (weights > 0)).any() else []
-        spanning = independent_basis(x[kept][:, telling]).kept if telling.any() else []
-    information = ((x[kept] * (weights * slope)) @ x[kept].T)[np.ix_(spanning, spanning)]
-    sizes = np.sqrt(np.outer(information.diagonal(), information.diagonal())).clip(1e-300)
-    bread = np.zeros((len(kept), len(kept)))
-    bread[np.ix_(spanning, spanning)] = np.linalg.pinv(information / sizes, 1e-15, hermitian=True) / sizes
-    relations = relations_of(x[:, used], [column for column in range(len(x)) if column not in kept])
-    return Working(design, link, kept, model.beta[0, kept], mean, slope, bread, finite, relations)
+    finite, at_limit = basis.kept, slope < AT_LIMIT
+    if model.summary.separated[0] or (model.summary.constant[0] and at_limit.any()):
+        # Rows at a limit tell nothing more. The others may still settle some coefficients.
+        slope[at_limit] = 0
+        finite = identified(design, basis, (weights > 0) & ~at_limit) if (at_limit & (weights > 0)).any() else []
+    return Working(design, basis, z, model.beta[0], mean, slope, _bread(z, weights * slope), finite)
 
 
-def settled(design: Design, columns: list[int], rows: Flags) -> list[int]:
-    """In a model of these columns, those whose reported coefficient the predictions for these rows settle."""
-    if not rows.any():
-        return []
-    x, reported = design.matrix[columns][:, rows], _uncentring(design, columns)
-    # Adding a relation to the coefficients changes no prediction there.
-    relations = relations_of(x, sorted({*range(len(x))} - {*independent_basis(x).kept}))
-    is_moved = np.abs(reported @ relations.T) > 1e-6 * np.abs(reported) @ np.abs(relations.T)
-    return [column for column, moved in zip(columns, is_moved, strict=True) if not moved.any()]
+def _bread(z: Floats, weights: Floats) -> Floats:
+    return np.asarray(np.linalg.pinv((z * weights) @ z.T, 1e-13, hermitian=True))
 
 
-def untold(design: Design, rows: Flags, some: Flags) -> set[int]:
-    """The columns with a coefficient on these rows, which would lack one or mean another on only some of them."""
-    if (some == rows).all():
-        return set()
-    columns = independent_basis(design.matrix[:, rows]).kept
-    return set(columns) - set(settled(design, columns, some))
+def effective_units(
+    model: Working, gradients: Floats, weights: Sequence[Floats], sample: Sample, kind: Integers | None = None
+) -> Floats:
+    """How many people, or clusters, each combination (combinations, kept) of the coefficients rests on.
 
-
-def _uncentring(design: Design, columns: list[int]) -> Floats:
-    matrix = np.eye(len(columns))
-    matrix[0, 1:] = -design.centres[columns[1:]]
-    return matrix
+    It is (Σ v)² / Σ v², where v is what the model expects each to add to the variance (Satterthwaite, Biometrics
+    Bulletin 1946). Residuals would not show it, as the fit passes through a person who is alone in a level.
+    `weights` has the first so many people's, for each block of the design. Each has a row, or their `kind` has.
+    """
+    counts = np.ones(sample.rows) if sample.frequency is None else sample.frequency
+    loads = [weight * counts[: len(weight)] for weight in weights]
+    loads = loads if kind is None else [np.asarray(np.bincount(kind, load), float) for load in loads]
+    pull = gradients @ _bread(model.z, np.concatenate(loads) * model.slope)
+    shares, start = np.zeros((len(gradients), sample.rows)), 0
+    for weight, load in zip(weights, loads, strict=True):
+        rows = slice(start, start := start + len(load))
+        by_row = (pull @ model.z[:, rows]) ** 2 * model.slope[rows]
+        shares[:, : len(weight)] += (by_row if kind is None else by_row.take(kind, axis=1)) * weight**2
+    return np.array([units_of(share, sample._replace(weight=None)).effective or np.inf for share in shares])
 
 
 def coefficient_rows(
@@ -131,31 +122,39 @@ def coefficient_rows(
     method: str,
     model: Working,
     influence: Floats | None,
-    freedom: Floats,
+    units: Floats,
+    df: Floats,
     unfollowed: Collection[int] = (),
-) -> dict[Row, Floats | None]:
-    """Each term's row, and its influence curve. `influence` is (kept, people), on the centred columns."""
-    program, design = context.program, model.design
-    beta, curves = model.uncentring @ model.beta, None if influence is None else model.uncentring @ influence
+) -> list[Estimated]:
+    """One for each term. `influence` is (kept, people), on the orthonormal columns."""
+    beta, curves = model.to_terms @ model.beta, None if influence is None else model.to_terms @ influence
     variance = np.full(len(beta), np.nan) if curves is None else covariance(curves, context.sample).diagonal()
     _note_troubles(context, msm, model, unfollowed)
-    rows: dict[Row, Floats | None] = {}
-    for column, term in enumerate(design.columns):
-        if _is_spare(model, column):
-            continue
+    found = []
+    for column, term in enumerate(model.design.columns):
         row = Row(method, "coefficient", label_of_msm(context, msm), term=term)
         if column in model.finite and column not in unfollowed:
             k = model.kept.index(column)
-            row = with_interval(row, beta[k], variance[k], program.settings.level, freedom=freedom[k])
-            rows[row] = None if curves is None else curves[k]
-        else:
-            rows[row] = None
-    return rows
+            row = with_interval(row, beta[k], variance[k], context.program.settings.level, freedom=df[k])
+            row = row if units[k] > TOO_FEW else without_interval(context, msm, row, term)
+            found.append(Estimated(row, None if curves is None else curves[k], float(units[k])))
+        elif not _is_spare(model, column):
+            found.append(Estimated(row))
+    return found
+
+
+def without_interval(context: Context, msm: Msm, row: Row, name: str, horizons: Sequence[Node] = ()) -> Row:
+    """The fit follows so few people closely, so their residuals say little of its error."""
+    who = "people" if context.sample.cluster is None else "clusters"
+    message = f"the MSM's estimate for <names><when> rests on three {who} or fewer, so it has no interval"
+    hint = "merge rare levels, or use fewer terms"
+    context.notes.add(Diagnostic("no-interval", message, msm.statement.span, hint, "warning"), horizons, [name])
+    return row._replace(se=None, lower=None, upper=None, p_value=None, df=None).cautioned(FEW_UNITS)
 
 
 def label_of_msm(context: Context, msm: Msm) -> str | None:
     """What tells a later `msm` line's rows from the first's."""
-    number = [one.statement for one in context.program.msms].index(msm.statement)
+    number = [other.statement for other in context.program.msms].index(msm.statement)
     return f"msm {number + 1}" if number else None
 
 
@@ -177,7 +176,7 @@ def _note_troubles(context: Context, msm: Msm, model: Working, unfollowed: Colle
     note("no-followers", {*unfollowed}, message, "leave out those regimes, or describe the family with fewer terms")
     message = "the MSM has no coefficient for <names>: constant, or a combination of earlier terms"
     written = {column for column in range(len(model.design.columns)) if not _is_spare(model, column)}
-    note("aliased-term", written - {*model.kept, *unfollowed}, message, "remove that term")
+    note("aliased-term", written - {*model.kept, *unfollowed}, message, "remove that term, or centre its values")
     message = "the MSM predicts some outcomes perfectly, so it has no finite coefficient for <names>"
     note("separation", {*model.kept} - {*model.finite, *unfollowed}, message, "use fewer terms, or merge levels")
 
