@@ -99,9 +99,7 @@ class Planter:
             return table.with_columns(**{name: spread(people.rows[order].T, values)})
         times = map(literal, self.timeline.times)
         first = people.first_row[order]
-        return table.with_columns(
-            **{f"{name}_{t}": spread(first, row) for t, row in zip(times, values, strict=True)}
-        )
+        return table.with_columns(**{f"{name}_{t}": spread(first, row) for t, row in zip(times, values, strict=True)})
 
     def declared(self, line: str, is_baseline: bool) -> tuple[str, int]:
         """The spec with one more line, and that line's number."""

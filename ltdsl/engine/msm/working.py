@@ -20,7 +20,7 @@ from ltdsl.engine.outcomes import scale_of
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
-from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
+from ltdsl.util.arrays import Flags, Floats, Integers, Numbers, Rows
 
 AT_LIMIT = 1e-6  # under separation, a probability this near 0 or 1 stands for that limit
 TOO_FEW = 3.5  # effective people or clusters: three or fewer give no interval
@@ -96,7 +96,7 @@ def _bread(z: Floats, weights: Floats) -> Floats:
 
 
 def effective_units(
-    model: Working, gradients: Floats, weights: Sequence[Floats], sample: Sample, kind: Integers | None = None
+    model: Working, gradients: Floats, weights: Sequence[Floats | Flags], sample: Sample, kind: Integers | None = None
 ) -> Floats:
     """How many people, or clusters, each combination (combinations, kept) of the coefficients rests on.
 
