@@ -119,7 +119,7 @@ class Assessment:
 
     @cached_property
     def balance(self) -> pl.DataFrame:
-        """How far the followers' covariates lie from those of the people they stand for, before and after weighting."""
+        """Each covariate's standardised difference between the arms, before and after weighting."""
         return self._each(balance.Balance, balance.balance)
 
     @cached_property
@@ -206,11 +206,11 @@ class Assessment:
     def quick_warnings(self) -> list[Diagnostic]:
         """The concerns that cost next to nothing, which every run shows."""
         rows = [(one.part.subgroup, row) for one in self._evidence for row in weights.final_weights(one)]
-        return list(concerns.about_weights(self._program, rows))
+        return list(concerns.quick(self, rows))
 
     @cached_property
     def warnings(self) -> list[Diagnostic]:
-        """Every concern. This computes most of the tables."""
+        """Every concern, and as notes those that do not move the estimate. This computes most of the tables."""
         # Most of the time goes into these, whose lines share nothing but the run's own analysis.
         lines = [
             ("reduced_histories", "put_back", "balance"),
@@ -224,7 +224,7 @@ class Assessment:
     @cached_property
     def concerns(self) -> pl.DataFrame:
         """What threatens the estimate, the gravest first, with a next step."""
-        rows = [(found.code, found.message, found.hint) for found in self.warnings]
+        rows = [(found.code, found.message, found.hint) for found in self.warnings if found.severity == "warning"]
         return pl.DataFrame(rows, dict.fromkeys(("code", "concern", "next_step"), pl.String), orient="row")
 
     @classmethod

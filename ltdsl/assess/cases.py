@@ -7,7 +7,7 @@ import polars as pl
 
 from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.program import Fit, Program
-from ltdsl.diagnostics import Diagnostic, Span, listing
+from ltdsl.diagnostics import Diagnostic, Severity, Span, listing
 
 FALSE_ALARMS = 0.01  # the chance that a test fires without cause
 Case = dict[str, Any]  # a row of a table
@@ -58,8 +58,8 @@ def fit_of(program: Program, model: str) -> Fit:
     return next(fit for fit in fits if f"{model} = ".startswith((f"{fit.variable.name} = ", f"{fit.variable.name} > ")))
 
 
-def concern(code: str, message: str, span: Span | None, hint: str) -> Diagnostic:
-    return Diagnostic(code, message, span, hint, "warning")
+def concern(code: str, message: str, span: Span | None, hint: str, severity: Severity = "warning") -> Diagnostic:
+    return Diagnostic(code, message, span, hint, severity)
 
 
 def of_regime(program: Program, cases: Sequence[Case], code: str, message: str, hint: str) -> Diagnostic:

@@ -2,6 +2,7 @@
 
 A concern needs a departure that is both large enough to matter and, where chance could explain it,
 beyond chance after allowing for the number of comparisons. Each is said once, of its worst case.
+It is a note where the estimate is shown not to depend on it, and otherwise a warning.
 """
 
 from __future__ import annotations
@@ -28,25 +29,96 @@ from ltdsl.assess.cases import (
 from ltdsl.assess.positivity import UNLIKELY
 from ltdsl.assess.weights import HISTORY, Health
 from ltdsl.compiler.program import Program
-from ltdsl.diagnostics import Diagnostic, counted, listing
+from ltdsl.diagnostics import Diagnostic, Severity, counted, listing
+from ltdsl.engine.inference.rows import label_of
 from ltdsl.engine.inference.support import FEW, MUCH_TRUNCATED
+from ltdsl.util.threads import single_threaded_blas
 
 if TYPE_CHECKING:
     from ltdsl.assess.assessment import Assessment
 
 IMBALANCE = 0.1  # in standard deviations
 MISFIT = 0.05  # a mean residual, as a share of the range of the predictions
+HARMLESS = 1 / 3  # a move, in standard errors: as a bias it would leave a 95% interval 93.7% coverage
+AMPLE = 100  # an effective sample size at which the interval allows for uneven weights
 
 
 def find(assess: Assessment) -> list[Diagnostic]:
     """Bias comes before imprecision, and evidence about the data before evidence about one model."""
-    first = (_poor_overlap, _histories, _imbalance)
-    later = (_truncation, _methods, _influence, _surprises, _calibration, _residuals, _predictions, _sparse_cells)
-    found = [one for check in first for one in check(assess)]
-    return found + assess.quick_warnings + [one for check in later for one in check(assess)]
+    histories, methods = list(_histories(assess)), list(_methods(assess))
+    denominators = [*_imbalance(assess), *_surprises(assess), *_calibration(assess)]
+    misfit, reach = list(_residuals(assess)), [*_predictions(assess), *_sparse_cells(assess)]
+    overlap, weights = list(_poor_overlap(assess)), assess.quick_warnings
+    # A fault in one kind of model is harmless if the other kind passes its checks, and alone gives that estimate.
+    if not _warns([*histories, *misfit, *reach]) and _agrees(assess, "gcomp"):
+        reason = "g-computation, which uses no weights, gives nearly the same estimate"
+        denominators, methods = _noted(denominators, reason), _noted(methods, reason)
+    elif not _warns([*histories, *denominators, *overlap, *weights]) and _agrees(assess, "ipw"):
+        reason = "IPW, which uses no outcome model, gives nearly the same estimate"
+        reach = _noted(reach, reason)
+        if _balances_squares(assess):  # or else both kinds of model may miss the same curve
+            misfit, methods = _noted(misfit, reason), _noted(methods, reason)
+    stability = [*_truncation(assess), *methods, *_influence(assess)]
+    found = [*overlap, *histories, *denominators, *weights, *stability, *misfit, *reach]
+    return sorted(found, key=lambda concern: concern.severity != "warning")
 
 
-def about_weights(program: Program, rows: Iterable[tuple[str | None, Health]]) -> Iterator[Diagnostic]:
+def _warns(found: Iterable[Diagnostic]) -> bool:
+    return any(concern.severity == "warning" for concern in found)
+
+
+def _noted(found: Iterable[Diagnostic], reason: str) -> list[Diagnostic]:
+    return [concern._replace(message=f"{concern.message}; but {reason}", severity="note") for concern in found]
+
+
+def _stays(before: float | None, after: float | None, se: float | None) -> bool:
+    return before is not None and after is not None and abs(after - before) <= HARMLESS * (se or 0)
+
+
+def _agrees(assess: Assessment, method: str) -> bool:
+    """Whether this method gives every estimate that the study prints, to within a harmless move."""
+    table = _against(assess.methods, col("method") == assess._evidence[-1].method)
+    printed = table.filter(col("method").is_in([method, *assess._program.settings.methods]))
+    is_complete = not assess._program.msms and method in printed["method"]
+    return is_complete and all(_stays(*row) for row in printed.select("own", "estimate", "own_se").rows())
+
+
+def _balances_squares(assess: Assessment) -> bool:
+    """Of the features along which the outcome model is off, or else of all that were looked at."""
+    residuals = assess.residuals
+    off = residuals.filter(beyond_chance(residuals))
+    features = (off if len(off) else residuals)["feature"].implode()
+    return assess.balance.filter(col("covariate").is_in(features), col("p_square") < 0.05).is_empty()
+
+
+def quick(assess: Assessment, rows: Iterable[tuple[str | None, Health]]) -> Iterator[Diagnostic]:
+    """What every run shows. Only heavy truncation costs anything: the last time is estimated again without it."""
+    for found in _about_weights(assess._program, rows):
+        yield _untruncated(assess, found) if found.code == "heavy-truncation" else found
+
+
+def _untruncated(assess: Assessment, found: Diagnostic) -> Diagnostic:
+    moves = []
+    for evidence in assess._evidence:
+        with single_threaded_blas():
+            again = {label_of(row): row.estimate for row in evidence.rerun(truncate=0.0, variance="influence")}
+            moves += [
+                {**row._asdict(), "subgroup": evidence.part.subgroup, "again": again.get(label_of(row))}
+                for row in evidence.unchanged
+                if row.estimate is not None
+            ]
+    moved = [move for move in moves if not _stays(move["estimate"], move["again"], move["se"])]
+    if moves and not moved and len(assess._program.settings.methods) == 1 and not assess._program.msms:
+        return _noted([found], "without truncation the estimate hardly moves")[0]
+    if known := [move for move in moved if move["se"] and move["again"] is not None]:
+        worst = max(known, key=lambda move: abs(move["again"] - move["estimate"]) / move["se"])
+        was, now = (value(assess._program, worst, name) for name in ("estimate", "again"))
+        what = estimand(worst) + where(assess._program, worst | {"time": None})
+        return found._replace(message=f"{found.message}; without truncation, {what} moves from {was} to {now}")
+    return found
+
+
+def _about_weights(program: Program, rows: Iterable[tuple[str | None, Health]]) -> Iterator[Diagnostic]:
     """From plain rows, since every run asks for these."""
     weighted = [{"subgroup": subgroup, **row._asdict()} for subgroup, row in rows]
     every = [case for case in weighted if case["regime"] != HISTORY]
@@ -83,7 +155,9 @@ def about_weights(program: Program, rows: Iterable[tuple[str | None, Health]]) -
         followers, worth = counted(cases[0]["followers"], *nouns), counted(round(cases[0]["effective"]))
         message = f"<under> the weights are so uneven that {followers} are worth about {worth}"
         hint = "drop terms that predict the decision but not the outcome, or narrow eligibility to those with a choice"
-        yield of_regime(program, cases, "uneven-weights", message, hint)
+        found = of_regime(program, cases, "uneven-weights", message, hint)
+        is_ample = all(case["effective"] >= AMPLE and case["regime"] != HISTORY for case in cases)
+        yield from _noted([found], "the interval allows for that") if is_ample else [found]
 
 
 def _poor_overlap(assess: Assessment) -> Iterator[Diagnostic]:
@@ -100,13 +174,14 @@ def _poor_overlap(assess: Assessment) -> Iterator[Diagnostic]:
     same = [col(key).eq_missing(case[key]) for key in ("subgroup", "regime", "time")]
     drivers = worst_first(assess.overlap_drivers.filter(same), col("difference").abs() > 0.5, col("difference"))[:2]
     if drivers:
-        marks = [f"{'high' if one['difference'] > 0 else 'low'} `{one['covariate']}`" for one in drivers]
+        marks = [f"{'high' if row['difference'] > 0 else 'low'} `{row['covariate']}`" for row in drivers]
         message += f"; the largest weights go with {' and '.join(marks)}"
     hint = "for them the estimate rests on the outcome model: exclude them with `include`, or let the regime adapt"
     yield of_regime(assess._program, cases, "poor-overlap", message, hint)
 
 
 def _histories(assess: Assessment) -> Iterator[Diagnostic]:
+    program = assess._program
     failed = assess.reduced_histories.filter(col("p_adjusted") < FALSE_ALARMS)
     for (model, assumed), tests in failed.group_by("model", "assumed", maintain_order=True):
         names, p = tests["variable"].unique(maintain_order=True).to_list(), tests["p_adjusted"][0]
@@ -119,28 +194,40 @@ def _histories(assess: Assessment) -> Iterator[Diagnostic]:
                 moved = estimand(move) + where(assess._program, move | {"time": None})
                 effect = f"leave {moved} at {was}" if was == now else f"move {moved} from {was} to {now}"
                 evidence += f"; put back, they {effect}"
+        compared = moves.drop_nulls("estimate").select("estimate", "restored", "se").rows()
+        # Only the first method is run again, and not an MSM that stands beside an `estimate` line.
+        is_all = len(program.settings.methods) == 1 and not (program.msms and program.contrasts)
+        severity: Severity = "note" if is_all and compared and all(_stays(*row) for row in compared) else "warning"
         if assumed:
-            lines = [one.statement for one in assess._program.assumptions if one.variable is fit.variable]
+            lines = [line.statement for line in program.assumptions if line.variable is fit.variable]
             message = f"`{model}` is assumed to ignore values of {listing(names)}, but they predict it ({evidence})"
-            yield concern("assumption-contradicted", message, lines[0].span, "add them to its model, and drop the line")
+            yield concern(
+                "assumption-contradicted", message, lines[0].span, "add them to its model, and drop the line", severity
+            )
         else:
             message = (
                 f"the model for `{model}` leaves out values of {listing(names)} that still predict it ({evidence})"
             )
             hint = "add those values to the model, or use `history`"
-            yield concern("history-matters", message, fit.span, hint)
+            yield concern("history-matters", message, fit.span, hint, severity)
 
 
 def _imbalance(assess: Assessment) -> Iterator[Diagnostic]:
-    table, left = assess.balance, col("after")
+    # Two arms that are off in the same direction hardly differ, yet each one's own estimate is biased.
+    table, left = assess.balance, pl.max_horizontal(col("after", "from_target").abs())
     if cases := worst_first(table, (left.abs() > IMBALANCE) & beyond_chance(table), left):
         others, who = (
             also(cases, "covariate", "in"),
             "followers" if cases[0]["regime"] in assess._program.regimes else "people",
         )
+        case = cases[0]
+        if abs(case["after"]) > IMBALANCE:
+            size, other = case["after"], f"those with `{case['against']}`" if case["against"] else "the rest"
+        else:
+            size, other = case["from_target"], "those they stand for"
         message = (
-            f"<under> the weighted {who} still differ from those they stand for "
-            f"by {abs(cases[0]['after']):.2f} standard deviations in `{cases[0]['covariate']}`{others}"
+            f"<under> the weighted {who} still differ from {other} "
+            f"by {abs(size):.2f} standard deviations in `{case['covariate']}`{others}"
         )
         hint = "if overlap is poor, mend that first; otherwise give it a term or a spline in the denominator models"
         yield of_regime(assess._program, cases, "imbalance", message, hint)
@@ -185,13 +272,15 @@ def _methods(assess: Assessment) -> Iterator[Diagnostic]:
 
 
 def _influence(assess: Assessment) -> Iterator[Diagnostic]:
-    for case in worst_first(assess.influential, col("variance_share") > 0.3, col("variance_share"))[:1]:
+    for case in worst_first(assess.influential, col("variance_share") > 0.3, col("shift_in_se"))[:1]:
         message = (
             f"one person accounts for {case['variance_share']:.0%} of the variance of "
             f"{estimand(case)}{where(assess._program, case)}"
         )
         hint = "check their data (`result.assess.influential` has the id), and do not rely on the interval"
-        yield concern("influential-person", message, estimate_span(assess._program, case), hint)
+        found = concern("influential-person", message, estimate_span(assess._program, case), hint)
+        is_harmless = abs(case["shift_in_se"]) <= HARMLESS  # the robust standard error may be far larger
+        yield from _noted([found], "without them the estimate hardly moves") if is_harmless else [found]
 
 
 def _surprises(assess: Assessment) -> Iterator[Diagnostic]:

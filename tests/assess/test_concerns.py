@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import ltdsl
 from ltdsl.lint import rules
+from tests.reference.shipped import ROOT
 
 SPEC = """
 baseline x, z
@@ -23,6 +24,7 @@ set variance = influence
 {more}
 """
 LOGITS = {
+    "coin": lambda x, z: 0 * x,
     "mild": lambda x, z: 0.5 * x,
     "strong": lambda x, z: 1.2 * x,
     "steep": lambda x, z: 3 * x,
@@ -87,6 +89,29 @@ def test_it_fires_with_a_next_step_and_a_page(code):
 @pytest.mark.parametrize("code", PAIRS)
 def test_it_stays_quiet(code):
     assert code not in concerns(**PAIRS[code][1])
+
+
+@pytest.mark.parametrize(
+    ("code", "harmless", "harmful"),
+    [
+        ("history-matters", {"a": "z"}, {"a": "z", "y": "z + a"}),
+        ("history-matters", {"a": "z"}, {"a": "z", "more": "set methods = tmle, ipw"}),
+        ("imbalance", {"a": "z"}, {"a": "z", "y": "z + a"}),
+        ("imbalance", {"a": "z"}, {"a": "z", "more": "set methods = ipw"}),
+        ("heavy-truncation", {"logit": "strong", "more": TIGHT}, {"logit": "strong", "y": "a", "more": TIGHT}),
+        ("denominator-miscalibrated", {"logit": "curved"}, {"logit": "curved", "mean": "bowl"}),
+        ("residual-pattern", {"logit": "coin", "mean": "bowl"}, {"logit": "curved", "mean": "bowl"}),
+    ],
+)
+def test_it_warns_only_where_the_estimate_depends_on_it(code, harmless, harmful):
+    """The estimate is biased only if both kinds of model are wrong, or the method uses just the wrong one."""
+    assert (concerns(**harmless)[code].severity, concerns(**harmful)[code].severity) == ("note", "warning")
+
+
+def test_the_shipped_trial_raises_no_alarm():
+    assess = ltdsl.load(ROOT / "examples/claims/trial.ltm").run().assess
+    assert assess.concerns.is_empty()
+    assert "history-matters" in [found.code for found in assess.warnings]
 
 
 def test_a_sound_study_raises_none():

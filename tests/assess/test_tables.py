@@ -63,8 +63,22 @@ def test_weights_and_balance(point):
     expected |= {"median": np.median(w[a == 1]), "truncated": (g[a == 1] < 0.1).mean()}
     assert {name: row[name] for name in expected} == pytest.approx(expected)
     row = result.assess.balance.filter(regime="treat", covariate="x").row(0, named=True)
-    assert row["before"] == pytest.approx((x[a == 1].mean() - x.mean()) / x.std())
-    assert row["after"] == pytest.approx((np.average(x, weights=w) - x.mean()) / x.std())
+    pooled, untreated = np.sqrt((x[a == 1].var() + x[a == 0].var()) / 2), (1 - a) / np.maximum(1 - g, 0.1)
+    assert row["against"] == "leave"
+    assert row["before"] == pytest.approx((x[a == 1].mean() - x[a == 0].mean()) / pooled)
+    assert row["after"] == pytest.approx((np.average(x, weights=w) - np.average(x, weights=untreated)) / pooled)
+    assert row["from_target"] == pytest.approx((np.average(x, weights=w) - x.mean()) / x.std())
+
+
+def test_a_lone_regime_is_balanced_against_the_rest():
+    table = point_table()
+    x, a = table["x"].to_numpy(), table["a"].to_numpy()
+    balance = (
+        ltdsl.compile(POINT.replace("treat vs leave", "leave" if a.mean() > 0.5 else "treat")).run(table).assess.balance
+    )
+    row = balance.filter(covariate="x").row(0, named=True)
+    assert row["against"] is None
+    assert abs(row["before"]) == pytest.approx((x[a == 1].mean() - x[a == 0].mean()) / x.std())
 
 
 def test_probabilities(point):

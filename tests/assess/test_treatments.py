@@ -32,10 +32,14 @@ def test_the_observed_history_is_balanced_given_what_its_numerator_holds():
     found = assess(HISTORY + "model a ~ l + a[t-1]")
     first = np.where(A1, A1.mean() / fitted(A1, X1), (1 - A1.mean()) / (1 - fitted(A1, X1)))
     numerator = fitted(A2, A1)
-    weights = A2, numerator, A2 * first * numerator / fitted(A2, L2, A1), first * numerator
-    took, could, weighted, target = (np.average(L2, weights=w) / L2.std() for w in weights)
+    weights = A2 * first * numerator / fitted(A2, L2, A1), first * numerator
+    weighted, target = (np.average(L2, weights=w) / L2.std() for w in weights)
+    others = np.average(L2, weights=(1 - A2) * first * (1 - numerator) / (1 - fitted(A2, L2, A1))) / L2.std()
+    other_gap = others - np.average(L2, weights=first * (1 - numerator)) / L2.std()
+    pooled = np.sqrt((L2[A2 == 1].var() + L2[A2 == 0].var()) / 2) / L2.std()
     row = found.balance.filter(regime="a = 1", time=2, covariate="l").row(0, named=True)
-    assert (row["before"], row["after"]) == pytest.approx((took - could, weighted - target), abs=1e-6)
+    assert (row["against"], row["from_target"]) == ("a = 0", pytest.approx(weighted - target, abs=1e-6))
+    assert row["after"] == pytest.approx((weighted - target - other_gap) / pooled, abs=1e-6)
     assert found.concerns.is_empty()
     concerns = dict(assess(HISTORY + "model a ~ a[t-1]").concerns.select("code", "concern").rows())
     assert concerns["imbalance"].startswith("in the MSM at t = ")
