@@ -70,11 +70,11 @@ def memory_diagnosed(*expected: type[BaseException]) -> Iterator[None]:
         yield
     except MemoryError:
         raise out_of_memory() from None
-    except (SpecError, SystemExit, KeyboardInterrupt, GeneratorExit, *expected):
+    except (SpecError, SystemExit, KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:
         is_explained = isinstance(error, DataError) and error.diagnostics[0].code != "unreadable"
-        if is_explained or _has_memory_to_spare():
+        if is_explained or isinstance(error, expected) or _has_memory_to_spare():
             raise
         raise out_of_memory() from None
 
