@@ -163,9 +163,4 @@ def _match(panel: Panel, pairs: Pairs, fewest: int) -> list[Floats] | None:
 
 
 def _is_known_from(panel: Panel, decision: Node, earlier: Node) -> bool:
-    fits = (fit for pool in panel.program.denominators for fit in pool if fit.node == decision)
-    return any(
-        (line.condition.value.inputs | line.decision.value.inputs) >> earlier.position & 1
-        for fit in fits
-        for line in fit.known
-    )
+    return any(line.inputs >> earlier.position & 1 for line in panel.known.get(decision, ()))

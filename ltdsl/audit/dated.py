@@ -9,7 +9,7 @@ import polars as pl
 
 from ltdsl.audit.predictors import inputs_at
 from ltdsl.cohort.cohort import Cohort
-from ltdsl.compiler.sources import Reading
+from ltdsl.compiler.sources import ColumnRead
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.data.dates import read_dates
 from ltdsl.data.errors import refuse
@@ -24,7 +24,7 @@ class _Dates:
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
-        self.readings: dict[Variable, list[Reading]] = defaultdict(list)
+        self.readings: dict[Variable, list[ColumnRead]] = defaultdict(list)
         for reading in cohort.program.sources.dates:
             self.readings[reading.node.variable].append(reading)
         self.series = {node: dates for readings in self.readings.values() for node, dates in self._read(readings)}
@@ -35,7 +35,7 @@ class _Dates:
             raise refuse("wrong-date", message, self.readings[numbers][0].span, "give both as dates, or both as days")
         self.numbers = {node: _as_numbers(dates) for node, dates in self.series.items()}
 
-    def _read(self, readings: list[Reading]) -> Iterator[tuple[Node, pl.Series]]:
+    def _read(self, readings: list[ColumnRead]) -> Iterator[tuple[Node, pl.Series]]:
         # All of a variable's times are read as one, since any of them may show whether the day comes first.
         columns, followed = self.cohort.columns, self.cohort.followed
         parts = [columns.cells.read(r.column).head(followed[r.node.position]).to_frame("date") for r in readings]

@@ -57,9 +57,8 @@ def filled(panel: Panel) -> Iterator[Diagnostic]:
         missing = panel.values(Signal(variable, "missing"), variable.nodes)  # (nodes, people)
         lacking, total = missing == 1, np.count_nonzero(missing == missing)
         earlier = np.logical_or.accumulate(missing == 0)
-        if (initially := variable.item.initially) and (
-            start := panel.timeline.variables.get(getattr(initially, "name", ""))
-        ):
+        initially = variable.item.initially
+        if start := panel.timeline.variables.get(getattr(initially, "name", "")):
             earlier |= panel.values(Signal(start, "missing"), start.nodes[:1]) == 0
         elif initially:
             earlier[:] = True

@@ -49,9 +49,8 @@ class WrongLag(NamedTuple):
         # Without a name to go by, only a covariate that repeats one declared above it is suspect.
         repeats = not self.back and source.role in COVARIATES and source.nodes[0] < lag.nodes[0]
         repeats &= panel.stage[source.nodes[0].position] == panel.stage[lag.nodes[0].position]
-        if not (named or (repeats and not _LAG.search(source.name))) or panel.is_built_on(
-            lag.nodes[0], source.nodes[0]
-        ):
+        is_suspect = named or (repeats and not _LAG.search(source.name))
+        if not is_suspect or panel.is_built_on(lag.nodes[0], source.nodes[0]):
             return None
         x = panel.values(Signal(lag), lag.nodes)
         y, right = (

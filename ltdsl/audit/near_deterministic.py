@@ -171,10 +171,9 @@ def _previous(panel: Panel, node: Node) -> Node | None:
 def _settled(panel: Panel, nodes: list[Node]) -> Flags:
     """(nodes, people): where a `known` line says that there is no choice."""
     settled = np.zeros((len(nodes), panel.size), bool)
-    lines = {fit.node: fit.known for pool in panel.program.denominators for fit in pool}
     for row, node in zip(settled, nodes, strict=True):
         count = panel.followed[node.position]
-        for line in lines.get(node, ()):
+        for line in panel.known.get(node, ()):
             row[:count] |= panel.take(panel.cohort.array(line.condition.value)[0], count) > 0
     return settled
 

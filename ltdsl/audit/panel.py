@@ -40,6 +40,7 @@ class Panel:
         self.slack = slack  # a sample need only come within this factor of a limit, for everyone to be looked at
         # Decisions and censoring lines so far. Between two nodes of one stage, the order cannot matter.
         self.stage = list(accumulate(int(node.role in INTERVENTIONS) for node in self.timeline.nodes))
+        self.known = {node: fit.known for node, fit in self.program.denominator_at.items()}
         self._matrix: Floats | None = None
 
     def matrix(self) -> Floats:

@@ -8,34 +8,30 @@ import polars as pl
 
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.terms import inputs_of
-from ltdsl.compiler.timeline import Node, Timeline, Variable, before
+from ltdsl.compiler.timeline import Node, Timeline, Variable, before, union
 from ltdsl.data.binding import Binding
 from ltdsl.data.types import time_type
 from ltdsl.diagnostics import printable
 
 
 def _inputs(fit: Fit) -> int:
-    inputs = inputs_of(fit.terms)
-    for named in (*fit.by, *(part for line in fit.known for part in (line.condition, line.decision))):
-        inputs |= named.value.inputs
-    return inputs
+    return union([inputs_of(fit.terms), *(by.value.inputs for by in fit.by), *(line.inputs for line in fit.known)])
 
 
 def inputs_at(program: Program, decision: Node) -> int:
     """The nodes that anything at a decision reads: its model, a rule, eligibility, or its step's regression."""
     inputs = 0
-    for study in (program, *program.variants.values()):
+    for study in program.with_variants:
         node = study.timeline.nodes[min(decision.position, len(study.timeline.nodes) - 1)]
         fits = [fit for pool in (*study.denominators, *study.numerators) for fit in pool if fit.node == node]
         fits += [step.regression for steps in set(study.steps.values()) for step in steps if node in step.nodes]
         rules = [regime.rules[node] for regime in study.regimes.values() if node in regime.rules]
-        for bits in (*map(_inputs, fits), *(named.value.inputs for named in (*rules, *study.eligibility))):
-            inputs |= bits
+        inputs |= union(map(_inputs, fits)) | union(named.value.inputs for named in (*rules, *study.eligibility))
     return inputs & before(decision.position)
 
 
 def _fits(program: Program) -> list[Fit]:
-    return sorted((fit for pool in program.denominators for fit in pool), key=lambda fit: fit.node.position)
+    return sorted(program.denominator_at.values(), key=lambda fit: fit.node.position)
 
 
 def predictor_table(binding: Binding) -> pl.DataFrame:

@@ -84,9 +84,8 @@ class Screen:
         self.stage = np.array([[panel.stage[n.position] if n else -1 for n in nodes] for nodes in self.nodes]).T
 
     def is_baseline(self, variable: Variable) -> bool:
-        return (
-            variable.role in COVARIATES and not variable.repeated and not self.panel.stage[variable.nodes[0].position]
-        )
+        stage = self.panel.stage[variable.nodes[0].position]
+        return variable.role in COVARIATES and not variable.repeated and stage == 0
 
     def _derived(self, variable: Variable, lacking: bool) -> list[Signal]:
         signals = [Signal(variable, "missing")] * (lacking and variable.role in COVARIATES)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ltdsl.compiler.findings import spelled
-from ltdsl.compiler.sources import Reading
+from ltdsl.compiler.sources import ColumnRead
 from ltdsl.data.binding import Binding
 from ltdsl.data.errors import who
 from ltdsl.data.people import People
@@ -19,7 +19,7 @@ from ltdsl.util.threads import blocks, parallel_map
 _AT_ONCE = 2**18  # rows
 
 
-def differing_rows(binding: Binding, people: People) -> list[tuple[Reading, Integers]]:
+def differing_rows(binding: Binding, people: People) -> list[tuple[ColumnRead, Integers]]:
     """For each baseline column, the rows that differ from their person's first."""
     readings = {binding.names[r.column]: r for r in binding.program.sources.readings if r.column.row is None}
     if not binding.program.layout.long:
@@ -53,14 +53,14 @@ def _changes_within(column: pl.Series, continues: pl.Series) -> bool:
 
 
 def check_baselines(
-    binding: Binding, people: People, last_index: Integers, differing: list[tuple[Reading, Integers]]
+    binding: Binding, people: People, last_index: Integers, differing: list[tuple[ColumnRead, Integers]]
 ) -> None:
     if errors := [error for found in differing for error in _varying(binding, people, last_index, *found)]:
         raise DataError(*errors)
 
 
 def _varying(
-    binding: Binding, people: People, last_index: Integers, reading: Reading, rows: Integers
+    binding: Binding, people: People, last_index: Integers, reading: ColumnRead, rows: Integers
 ) -> Iterator[Diagnostic]:
     """Of the rows that differ from their person's first, only those in follow-up that hold a value count."""
     name, timeline = binding.names[reading.column], binding.program.timeline

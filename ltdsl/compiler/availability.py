@@ -111,8 +111,6 @@ class Availability:
                 return (operands[1 if condition.leaf else 2],)
         if isinstance(expression, n.Operation) and expression.operator in ("and", "or"):
             values = [self.resolver.resolve(operand, scope) for operand in operands]
-            if any(
-                v.is_constant and v.leaf is not None and bool(v.leaf) == (expression.operator == "or") for v in values
-            ):
+            if (expression.operator == "or") in {bool(v.leaf) for v in values if v.is_constant and v.leaf is not None}:
                 return ()
         return operands

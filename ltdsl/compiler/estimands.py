@@ -9,7 +9,7 @@ from ltdsl.compiler.regimes import members
 from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.terms import inputs_of
-from ltdsl.compiler.timeline import EXITS, OUTCOMES, before
+from ltdsl.compiler.timeline import EXITS, OUTCOMES, before, union
 from ltdsl.compiler.values import Value
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Label, listing
@@ -92,10 +92,9 @@ def _msm(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], line: n.Msm
 
     over = tuple(_listed(spec, formulas.resolver, regimes, line.over))
     msm = Msm(line, isinstance(line.response, n.Call), over, {})
-    decisions = timeline.bits_where(lambda variable: variable.role == "decide")
     advice = "an MSM may use decisions up to its own time, and covariates known before the first decision"
     for horizon in timeline.outcome.nodes:
-        allowed = (before(timeline.first_decision.position) | decisions) & before(horizon.position)
+        allowed = (before(timeline.first_decision.position) | timeline.decisions) & before(horizon.position)
         site = Site("the MSM", timeline.first_decision, allowed, advice)
         if horizon < timeline.first_decision:
             hint = "an MSM describes every time of the outcome, and this one comes first: leave it out with `at`"
@@ -113,9 +112,7 @@ def _check_numerators(formulas: Formulas, msm: Msm, numerators: list[Denominator
     weighted = {*timeline.variables_in(held), *(pool[0].variable for pool in numerators)}
     unweighted = timeline.bits_where(lambda variable: variable.role == "decide" and variable not in weighted)
     for fit in (fit for pool in numerators for fit in pool):
-        used = inputs_of(fit.terms)
-        for named in fit.by:
-            used |= named.value.inputs
+        used = inputs_of(fit.terms) | union(named.value.inputs for named in fit.by)
         covariates = used & (before(timeline.first_decision.position) | unweighted)
         if lacking := timeline.variables_in(covariates & ~held):
             message = f"the MSM lacks {listing(lacking)}, which its weights' numerator uses"

@@ -1,6 +1,5 @@
 """Make factors: from a formula's atoms, from `history`, and for `else flagged` indicators."""
 
-from dataclasses import replace
 from functools import cache
 from math import inf
 
@@ -137,13 +136,11 @@ class Factors:
         """The factor as it is known at the end of an earlier step."""
         limit = step_end.position + 1
         value = self.resolver.resolve(expression, scope._replace(limit=limit))
-        variable = self._variable(expression)
-        if variable:
+        name, index = f"{factor.name} as of {step_end.name}", factor.index
+        if variable := self._variable(expression):
             latest = variable.latest_before(limit)
-            named = replace(factor, name=variable.name, index=latest.index if latest else -1)
-        else:
-            named = replace(factor, name=f"{factor.name} as of {step_end.name}")
-        return self._make(named.name, named.index, value, factor.encoding, factor.degree, factor.wrapper)
+            name, index = variable.name, latest.index if latest else -1
+        return self._make(name, index, value, factor.encoding, factor.degree, factor.wrapper)
 
 
 def _degree(call: n.Call) -> int:

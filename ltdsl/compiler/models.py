@@ -11,7 +11,7 @@ from ltdsl.compiler.learners import LearnerChoice, Learners, check_unbounded
 from ltdsl.compiler.program import Assumption, Denominator, Fit, KnownDecision, Named
 from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
-from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES, Node, Timeline, Variable, before
+from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES, Node, Timeline, Variable, before, union
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Label
 from ltdsl.syntax import nodes as n
@@ -137,13 +137,12 @@ class Models:
     def numerators(self, denominators: list[Denominator]) -> list[Denominator]:
         timeline, fits = self.timeline, []
         known = {fit.node: fit.known for pool in denominators for fit in pool}
-        decisions = timeline.bits_where(lambda variable: variable.role == "decide")
         advice = "a numerator may use earlier decisions, and covariates known before the first decision"
         for line in self.spec.named(n.NumeratorLine, lambda line: f"numerator {line.name.name}").values():
             with self.spec.findings.collect():
                 variable = declared(timeline, line.name, INTERVENTIONS, "model", "a decision or a censoring line")
                 for node in variable.nodes:
-                    allowed = before(node.position) & (decisions | before(timeline.first_decision.position))
+                    allowed = before(node.position) & (timeline.decisions | before(timeline.first_decision.position))
                     site = Site(f"the numerator for `{node.name}`", timeline.first_decision, allowed, advice)
                     terms = self.formulas.terms(line.formula, Scope(node.index), site, line.pooled)
                     by = self._strata(line.by, node, site)
@@ -185,8 +184,7 @@ def _ignored(resolver: Resolver, references: list[n.Reference], node: Node) -> i
             continue
         backs = resolver.offsets(reference, scope) if isinstance(reference, n.Window) else range(1)
         if not variable:
-            for back in backs:
-                nodes |= resolver.resolve(reference, scope._replace(back=back)).inputs
+            nodes |= union(resolver.resolve(reference, scope._replace(back=back)).inputs for back in backs)
         elif backs:
             # A carried value is ignored at its own time, not at all those it may be filled from.
             first, last = (

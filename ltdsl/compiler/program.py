@@ -39,6 +39,10 @@ class KnownDecision(NamedTuple):
     condition: Named
     span: Span
 
+    @property
+    def inputs(self) -> int:
+        return self.decision.value.inputs | self.condition.value.inputs
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -178,6 +182,19 @@ class Program:
         """The variables, less those that only carry the eligibility of dated records."""
         made = set(self.records.columns) if self.records else set()
         return [variable for variable in self.timeline.variables.values() if variable.name not in made]
+
+    @property
+    def with_variants(self) -> list[Program]:
+        return [self, *self.variants.values()]
+
+    @property
+    def denominator_at(self) -> dict[Node, Fit]:
+        return {fit.node: fit for pool in self.denominators for fit in pool}
+
+    @property
+    def fits(self) -> list[Fit]:
+        """The denominators, the numerators and the outcome regressions."""
+        return [*(fit for pool in (*self.denominators, *self.numerators) for fit in pool), *self.regressions]
 
     @property
     def regressions(self) -> list[Fit]:

@@ -27,7 +27,7 @@ class Column(NamedTuple):
     fallback: str | None = None  # in wide data, a column without times, for a definition or a line of one time
 
 
-class Reading(NamedTuple):
+class ColumnRead(NamedTuple):
     node: Node
     column: Column
     span: Span
@@ -36,8 +36,8 @@ class Reading(NamedTuple):
 
 class Sources(NamedTuple):
     definitions: list[Value]  # for each node
-    readings: list[Reading]
-    dates: list[Reading]  # the columns that `dated` names
+    readings: list[ColumnRead]
+    dates: list[ColumnRead]  # the columns that `dated` names
 
 
 def read_sources(availability: Availability, long: bool) -> Sources:
@@ -51,11 +51,11 @@ def read_sources(availability: Availability, long: bool) -> Sources:
         sources.definitions.append(value)
         direct = _read_directly(value)
         sources.readings.extend(
-            Reading(node, read.leaf, spans[read], read not in direct) for read in leaves(value, "read")
+            ColumnRead(node, read.leaf, spans[read], read not in direct) for read in leaves(value, "read")
         )
         if item.dated:
             dates = _column(resolver.timeline, long, node, item.dated)
-            sources.dates.append(Reading(node, dates, item.dated.span, False))
+            sources.dates.append(ColumnRead(node, dates, item.dated.span, False))
     _check_sharing(availability, sources, long)
     return sources
 
@@ -145,7 +145,9 @@ def _column(timeline: Timeline, long: bool, node: Node, name: n.Name) -> Column:
     return Column(written, candidates, None, written if computed or len(variable.nodes) == 1 else None)
 
 
-def early_readers(timeline: Timeline, readers: Mapping[Hashable, list[Reading]]) -> Iterator[tuple[Reading, Reading]]:
+def early_readers(
+    timeline: Timeline, readers: Mapping[Hashable, list[ColumnRead]]
+) -> Iterator[tuple[ColumnRead, ColumnRead]]:
     """A column is known only from the last line that reads it: each earlier reader, with that one.
 
     Neighbouring covariates may share a column, as may neighbouring exits, and `missing(y)` with `y`.
@@ -154,7 +156,7 @@ def early_readers(timeline: Timeline, readers: Mapping[Hashable, list[Reading]])
     kinds = ["covariate" if x.role in COVARIATES else "exit" if x.role in EXITS else x for x in timeline.nodes]
     run = [number for number, (_, members) in enumerate(groupby(kinds)) for _ in members]
     for readings in (readings for readings in readers.values() if len(readings) > 1):
-        later: dict[Variable, Reading] = {}  # each variable's last reading, the latest first
+        later: dict[Variable, ColumnRead] = {}  # each variable's last reading, the latest first
         found = []
         backwards = sorted(readings, key=lambda reading: reading.node.position, reverse=True)
         for here, members in groupby(backwards, lambda reading: run[reading.node.position]):
@@ -171,7 +173,7 @@ def early_readers(timeline: Timeline, readers: Mapping[Hashable, list[Reading]])
 
 def _check_sharing(availability: Availability, sources: Sources, long: bool) -> None:
     timeline = availability.resolver.timeline
-    readers: dict[Hashable, list[Reading]] = defaultdict(list)
+    readers: dict[Hashable, list[ColumnRead]] = defaultdict(list)
     rows: dict[str, set[int | None]] = defaultdict(set)
     for reading in sources.readings:
         rows[reading.column.candidates[0]].add(reading.column.row)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ltdsl.compiler.timeline import union
 from ltdsl.compiler.values import Value
 
 
@@ -39,8 +40,4 @@ def term_label(term: Term, now: int) -> str:
 
 
 def inputs_of(terms: tuple[Term, ...]) -> int:
-    inputs = 0
-    for term in terms:
-        for factor in term:
-            inputs |= factor.value.inputs
-    return inputs
+    return union(factor.value.inputs for term in terms for factor in term)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 from ltdsl.diagnostics import Span, literal
@@ -75,6 +76,15 @@ def bits(nodes: Iterable[Node]) -> int:
     return sum(1 << node.position for node in nodes)
 
 
+def union(sets: Iterable[int]) -> int:
+    return reduce(or_, sets, 0)
+
+
+def last_of(nodes: int) -> int:
+    """The set that holds only the latest of these nodes, if there is any."""
+    return 1 << nodes.bit_length() >> 1
+
+
 def _abridged(items: list[str]) -> str:
     return ", ".join(items if len(items) <= 8 else [*items[:7], "…", items[-1]])
 
@@ -114,6 +124,10 @@ class Timeline:
     def entry(self) -> Node:
         """Eligibility is judged just before this node."""
         return self.where(*INTERVENTIONS)[0]
+
+    @cached_property
+    def decisions(self) -> int:
+        return self.bits_where(lambda variable: variable.role == "decide")
 
     @cached_property
     def first_decision(self) -> Node:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import polars as pl
 
 from ltdsl.compiler.program import Program
-from ltdsl.compiler.sources import Column, Reading, early_readers
+from ltdsl.compiler.sources import Column, ColumnRead, early_readers
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
 from ltdsl.compiler.values import leaves
 from ltdsl.data.comparisons import column_tests
@@ -94,7 +94,7 @@ class Binding:
         """Lint has done this by name. In wide data, two names can still lead to one column."""
         if self.program.layout.long:
             return
-        readers: dict[Hashable, list[Reading]] = defaultdict(list)
+        readers: dict[Hashable, list[ColumnRead]] = defaultdict(list)
         for reading in self.program.sources.readings:
             readers[self.names[reading.column]].append(reading)
         pairs = list(early_readers(self.program.timeline, readers))

@@ -47,11 +47,7 @@ def declaration_at(source: Source, offset: int) -> tuple[n.Name, n.Name, n.Locat
     if used is None:
         return None
     statement = [part for part in around if isinstance(part, n.Statement)][-1]
-    members = (
-        *getattr(statement, "regimes", ()),
-        *getattr(statement, "references", ()),
-        *getattr(statement, "over", ()),
-    )
+    members = (member for part in ("regimes", "references", "over") for member in getattr(statement, part, ()))
     means_regime = any(member in around for member in members)
 
     def rank(declared: n.Name, by: n.Located) -> tuple[bool, ...]:

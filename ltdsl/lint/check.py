@@ -41,7 +41,7 @@ def check(
     """Every finding about a spec. `settings` override its `set` lines."""
     statements, syntax_errors, skipped = parse(source)
     program, errors = build(source, statements, as_statements(settings or {}), estimators)
-    programs = [program, *program.variants.values()] if program else []
+    programs = program.with_variants if program else []
     errors += [leak for study in programs for leak in look_ahead.check(study)]
     if syntax_errors:
         # Keep what cannot be an echo of a statement that was skipped.
@@ -71,7 +71,7 @@ def _is_not_twins(found: Diagnostic) -> bool:
 
 
 def _judge_models(program: Program, errors: list[Diagnostic]) -> Iterator[Diagnostic]:
-    fits = [*(fit for pool in program.denominators for fit in pool), *program.regressions]
+    fits = [*program.denominator_at.values(), *program.regressions]
     spans = [error.span for error in errors if error.span and error.code != "look-ahead"]
     statements = [*{fit.statement for fit in fits if fit.statement}, *program.resolver.features.values()]
     if not any(line.span.start <= span.start < line.span.end for line in statements for span in spans):

@@ -38,7 +38,7 @@ def _regimes(program: Program) -> Iterator[tuple[Span, str, str]]:
 
 
 def _conditions(program: Program) -> Iterator[tuple[Span, str, str]]:
-    known = (certain.condition for pool in program.denominators for fit in pool for certain in fit.known)
+    known = (line.condition for fit in program.denominator_at.values() for line in fit.known)
     for condition in (*program.eligibility, *known):
         if condition.value.text:
             yield condition.span, "this condition is text", 'write a comparison, as in `sex == "female"`'

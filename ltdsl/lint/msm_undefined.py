@@ -1,12 +1,10 @@
 """msm-undefined: an `msm` line asks for something that has no value in this study."""
 
 from collections.abc import Iterator
-from functools import reduce
-from operator import or_
 
 from ltdsl.compiler.msms import not_from_the_start, weighted_nodes
 from ltdsl.compiler.program import Msm, Program
-from ltdsl.compiler.timeline import EXITS, Variable
+from ltdsl.compiler.timeline import EXITS, Variable, bits, union
 from ltdsl.diagnostics import Diagnostic, Label, Span, listing
 from ltdsl.lint.reach import assume_line
 
@@ -50,14 +48,13 @@ def _of_the_history(program: Program, msm: Msm) -> Iterator[tuple[str, str]]:
 def _forced_by_covariates(program: Program, msm: Msm) -> dict[Variable, tuple[Span, list[Variable]]]:
     """The weighted decisions with a `known` line that reads more than the treatment history and the model's terms."""
     timeline, weighted = program.timeline, set(weighted_nodes(program, msm))
-    harmless = msm.inputs | sum(1 << node.position for node in {*weighted, *timeline.where(*EXITS)})
-    for assumption in (line for line in program.assumptions if line.variable is timeline.outcome):
-        harmless |= reduce(or_, assumption.ignored.values())
+    harmless = msm.inputs | bits({*weighted, *timeline.where(*EXITS)})
+    assumed = (line for line in program.assumptions if line.variable is timeline.outcome)
+    harmless |= union(nodes for line in assumed for nodes in line.ignored.values())
     return {
         fit.variable: (line.span, timeline.variables_in(causes))
-        for pool in program.denominators
-        for fit in pool
+        for fit in program.denominator_at.values()
         if fit.node in weighted
         for line in fit.known
-        if (causes := (line.condition.value.inputs | line.decision.value.inputs) & ~harmless)
+        if (causes := line.inputs & ~harmless)
     }

@@ -7,20 +7,22 @@ from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, Span
 from ltdsl.syntax import nodes as n
 
+_NAMING = (n.FeatureLine, n.GroupLine, n.LearnerLine, n.RegimeLine)
+
 
 def check(study: Program) -> Iterator[Diagnostic]:
     """A line of the study may serve only its variants, so this rule takes them all together."""
-    programs = [study, *study.variants.values()]
     found = [
-        finding for rule in (_models, _removals, _constants, _late_rules, _bootstrap) for finding in rule(programs)
+        finding
+        for rule in (_models, _removals, _constants, _late_rules, _bootstrap)
+        for finding in rule(study.with_variants)
     ]
     for span, message, hint in (*found, *_additions(study)):
         yield Diagnostic("no-effect", message, span, hint, "warning")
 
 
 def _models(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
-    fits = [fit for program in programs for pool in (*program.denominators, program.regressions) for fit in pool]
-    used = {fit.span for fit in fits}
+    used = {fit.span for program in programs for fit in program.fits}
     weighs_history = any(not msm.over for program in programs for msm in program.msms)
     for program in programs:
         for line in program.statements:
@@ -73,9 +75,6 @@ def _additions(study: Program) -> Iterator[tuple[Span, str, str]]:
         for line in variant.statements:
             if isinstance(line, n.RegimeLine) and any(msm.hazard for msm in program.msms):
                 continue  # a hazard model gives every regime's risk
-            if (
-                isinstance(line, n.FeatureLine | n.GroupLine | n.LearnerLine | n.RegimeLine)
-                and mentions[line.name.name] == 1
-            ):
+            if isinstance(line, _NAMING) and mentions[line.name.name] == 1:
                 hint = "to replace a line of the study, give it the same name"
                 yield line.name.span, f"nothing in the variant uses `{line.name.name}`", hint

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.terms import inputs_of
-from ltdsl.compiler.timeline import Variable, before
+from ltdsl.compiler.timeline import Variable, before, union
 from ltdsl.diagnostics import Diagnostic, Label, Span, listing
 from ltdsl.lint.reach import add_or_assume, assumed_away, values_of
 
@@ -16,15 +16,12 @@ from ltdsl.lint.reach import add_or_assume, assumed_away, values_of
 def check(program: Program) -> Iterator[Diagnostic]:
     if not set(program.settings.methods) - {"ipw"}:
         return
-    timeline = program.timeline
-    denominators = {fit.node: fit for pool in program.denominators for fit in pool}
+    timeline, denominators = program.timeline, program.denominator_at
     absent: dict[Span, dict[Variable, Label]] = defaultdict(dict)
     for step in {step: None for steps in program.steps.values() for step in steps}:
         seen = inputs_of(step.regression.terms) | assumed_away(program, timeline.outcome, step.nodes[-1])
         for fit in (denominators[node] for node in step.nodes if node.role == "decide"):
-            used = 0
-            for value in values_of(fit):
-                used |= value.inputs
+            used = union(value.inputs for value in values_of(fit))
             for variable in timeline.variables_in(used & before(fit.node.position)):  # the rest is a look-ahead
                 if not variable.bits & seen and variable.role != "decide":
                     absent[step.regression.span].setdefault(variable, Label(fit.span, f"uses `{variable.name}`"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.operators import FOLDS
 from ltdsl.compiler.program import Fit, Program
-from ltdsl.compiler.timeline import COVARIATES, Node, Variable, before
+from ltdsl.compiler.timeline import COVARIATES, Node, Variable, before, last_of, union
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import Diagnostic, Span
 from ltdsl.syntax import nodes as n
@@ -41,11 +41,8 @@ def values_of(fit: Fit) -> list[Value]:
 
 
 def assumed_away(program: Program, variable: Variable, node: Node) -> int:
-    nodes = 0
-    for assumption in program.assumptions:
-        if assumption.variable is variable:
-            nodes |= assumption.ignored[variable.latest(node.index) or variable.nodes[0]]
-    return nodes
+    own = variable.latest(node.index) or variable.nodes[0]
+    return union(line.ignored[own] for line in program.assumptions if line.variable is variable)
 
 
 def _stays_once_started(program: Program, fit: Fit) -> bool:
@@ -63,37 +60,30 @@ def model_reaches(program: Program) -> Iterator[ModelReach]:
     @cache
     def unsummarised(value: Value) -> int:
         if value.op == "carry":
-            return 1 << value.inputs.bit_length() >> 1
+            return last_of(value.inputs)
         if value.op in FOLDS or not value.operands:
-            return 0 if value.operands and len(value.operands) > 1 else value.inputs
-        nodes = 0
-        for operand in value.operands:
-            nodes |= unsummarised(operand)
-        return nodes
+            return 0 if len(value.operands) > 1 else value.inputs
+        return union(map(unsummarised, value.operands))
 
     by_line: dict[object, list[Reach]] = defaultdict(list)
-    for fit in (fit for pool in program.denominators for fit in pool if fit.statement):
-        reached = whole = 0
-        for value in values_of(fit):
-            reached, whole = reached | value.inputs, whole | unsummarised(value)
+    for fit in (fit for fit in program.denominator_at.values() if fit.statement):
+        values = values_of(fit)
+        reached, whole = union(value.inputs for value in values), union(map(unsummarised, values))
         expected = history & before(fit.node.position) & ~assumed_away(program, fit.variable, fit.node)
         if _stays_once_started(program, fit):  # whoever is in the fit has never started
             expected &= ~fit.variable.bits
         by_line[fit.statement].append(Reach(fit, expected, reached, whole))
 
-    decisions = timeline.bits_where(lambda variable: variable.role == "decide")
     for fits in by_line.values():
         model = ModelReach(fits[0].fit.variable.name, fits[0].fit.span, fits, [], defaultdict(list))
-        ever_reached = 0
-        for reach in fits:
-            ever_reached |= reach.reached
+        ever_reached = union(reach.reached for reach in fits)
         # What `initially` names is an earlier value of its variable, and is judged like the others.
         initial = [v.item.initially for v in timeline.variables_in(ever_reached)]
         earlier = {name.name for name in initial if isinstance(name, n.Name)}
         for variable in timeline.variables.values():
             if variable.name in earlier and not variable.repeated:
                 continue
-            lacking = [r.fit.node for r in fits if _lacks_latest(r, variable, decisions)]
+            lacking = [r.fit.node for r in fits if _lacks_latest(r, variable, timeline.decisions)]
             if lacking and variable.bits & ever_reached:
                 model.stale[variable] = lacking
             elif lacking:
@@ -103,7 +93,7 @@ def model_reaches(program: Program) -> Iterator[ModelReach]:
 
 def _lacks_latest(reach: Reach, variable: Variable, decisions: int) -> bool:
     known = before(reach.fit.node.position)
-    latest = 1 << (variable.bits & known).bit_length() >> 1
+    latest = last_of(variable.bits & known)
     if variable.bits & reach.reached & ~known:  # a look-ahead, whose hint already names the latest value
         return False
     # Of decisions that are made once, only the last is "the previous decision".

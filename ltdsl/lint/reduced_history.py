@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.program import Program
-from ltdsl.compiler.timeline import Variable, before
+from ltdsl.compiler.timeline import Variable, before, last_of
 from ltdsl.diagnostics import Diagnostic, listing
 from ltdsl.lint.reach import MOST_LISTED, ModelReach, model_reaches
 
@@ -20,7 +20,7 @@ def check(program: Program) -> Iterator[Diagnostic]:
             # The latest values of stale and omitted variables have warnings of their own.
             warned = sum(variable.bits for variable in model.omitted)
             for variable in model.stale:
-                warned |= 1 << (variable.bits & before(reach.fit.node.position)).bit_length() >> 1
+                warned |= last_of(variable.bits & before(reach.fit.node.position))
             dropped |= reach.expected & ~reach.reached & ~warned
             summarised |= reach.expected & reach.reached & ~reach.whole
         losses = {

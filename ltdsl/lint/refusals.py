@@ -10,9 +10,8 @@ _RULES = (malformed, fixed_dose, setting, msm_undefined)
 
 def refusals(program: Program) -> list[Diagnostic]:
     """The errors of a study that has no others, and of its variants, each said once."""
-    programs = [program, *program.variants.values()]
     try:
-        return list({found: None for study in programs for rule in _RULES for found in rule.check(study)})
+        return list({found: None for study in program.with_variants for rule in _RULES for found in rule.check(study)})
     except TooLargeError as error:
         return [error.diagnostic._replace(span=Span(program.source, 0, 0))]
 
@@ -23,7 +22,7 @@ def as_warning(refusal: Diagnostic) -> Diagnostic:
 
 def nothing_to_estimate(program: Program) -> list[Diagnostic]:
     """Lint says nothing of this, as a spec may serve `features` or `audit` alone."""
-    if all(study.contrasts or study.msms for study in (program, *program.variants.values())):
+    if all(study.contrasts or study.msms for study in program.with_variants):
         return []
     hint = "add a regime and a line such as `estimate always vs never`"
     return [Diagnostic("nothing-to-estimate", "the spec asks for no estimate", Span(program.source, 0, 0), hint)]

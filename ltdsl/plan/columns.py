@@ -33,7 +33,7 @@ class Columns:
         if translator.body(value).op == "read":
             return self._computed[translator.body(value)].slice(0, people)
         inputs = {translator.name(needed): self._computed[needed] for needed in translator.needs(value)}
-        people = min(people, *map(len, inputs.values()), people)
+        people = min([people, *map(len, inputs.values())])
         if not inputs:
             return pl.select(translator.expression(value)).to_series().new_from_index(0, people)
         table = pl.DataFrame({name: series.slice(0, people) for name, series in inputs.items()})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.program import Program
 from ltdsl.compiler.timeline import before
 from ltdsl.compiler.values import Value
 from ltdsl.compiler.windows import Scope, is_summary
@@ -31,23 +31,22 @@ def features_by_time(program: Program) -> list[dict[str, Feature]]:
             if flagged:
                 row[f"flagged({name})"] = Feature(program.values.apply("missing", usable) if usable.inputs else usable)
 
-    fits = [fit for pool in (*program.denominators, *program.numerators) for fit in pool] + program.regressions
-    for fit in fits:
+    for fit in program.fits:
         for factor in (factor for term in fit.terms for factor in term):
             rows[fit.node.index].setdefault(factor.column(fit.node.index), Feature(factor.value, bool(factor.gap)))
-    for now, expression in _other_uses(program, fits):
+    for now, expression in _other_uses(program):
         for part in _history_in(program, expression):
-            name = " ".join(part.span.text.split())
-            rows[now].setdefault(name, Feature(resolver.resolve(part, Scope(now, not isinstance(part, n.Reference)))))
+            scope = Scope(now, untreated_before=not isinstance(part, n.Reference))
+            rows[now].setdefault(part.span.one_line, Feature(resolver.resolve(part, scope)))
     for row in rows if timeline.has_block else ():
         row.pop(timeline.clock, None)
     return rows[: timeline.outcome.nodes[-1].index + 1]  # nobody is at risk after the last outcome
 
 
-def _other_uses(program: Program, fits: list[Fit]) -> list[tuple[int, n.Expression]]:
+def _other_uses(program: Program) -> list[tuple[int, n.Expression]]:
     uses = [(node.index, rule.expression) for r in program.regimes.values() for node, rule in r.rules.items()]
-    uses += [(fit.node.index, by.expression) for fit in fits for by in fit.by]
-    uses += [(fit.node.index, known.condition.expression) for fit in fits for known in fit.known]
+    uses += [(fit.node.index, by.expression) for fit in program.fits for by in fit.by]
+    uses += [(fit.node.index, known.condition.expression) for fit in program.fits for known in fit.known]
     return list(dict.fromkeys(uses))
 
 

@@ -54,7 +54,7 @@ class _Point(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Search:
+class _NewtonSearch:
     """One response's progress."""
 
     response: int
@@ -128,7 +128,7 @@ def newton(
 ) -> tuple[Floats, Flags]:
     """The coefficients, and which responses are separated: those go on until their probabilities reach a limit."""
     shared = _Shared(sums, check, enough)
-    active = searches = [_Search(response, shared, beta) for response, beta in enumerate(start)]
+    active = searches = [_NewtonSearch(response, shared, beta) for response, beta in enumerate(start)]
     for _ in range(_MOST_STEPS):
         trials = np.array([search.trial for search in active])
         gradient, hessian, losses = sums.everything([search.response for search in active], trials)

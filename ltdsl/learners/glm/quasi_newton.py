@@ -30,7 +30,7 @@ def quasi_newton(sums: Sums, beta: Floats, check: ConvergenceCheck) -> Flags:
     sums.prepare_single_precision()
 
     def solve(group: range) -> None:
-        search = _Search(sums, group, beta[group.start : group.stop], check)
+        search = _QuasiNewtonSearch(sums, group, beta[group.start : group.stop], check)
         with np.errstate(all="ignore"):
             search.descend(list(range(len(group))), is_single=True)
             near = [r for r, size in enumerate(search.size) if size < 1e-3]
@@ -40,7 +40,7 @@ def quasi_newton(sums: Sums, beta: Floats, check: ConvergenceCheck) -> Flags:
     return unsolved | check.may_be_separated(beta)
 
 
-class _Search:
+class _QuasiNewtonSearch:
     def __init__(self, sums: Sums, responses: range, beta: Floats, check: ConvergenceCheck) -> None:
         self.sums, self.responses, self.beta, self.check = sums, responses, beta, check
         self.step, self.gradient = np.zeros((2, *beta.shape))  # the last of each
