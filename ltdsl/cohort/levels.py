@@ -9,7 +9,7 @@ import polars as pl
 
 from ltdsl.cohort.follow_up import FollowUp
 from ltdsl.compiler.program import Program
-from ltdsl.compiler.sources import Reading
+from ltdsl.compiler.sources import ColumnRead
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.cells import Cells
 from ltdsl.data.comparisons import column_behind, column_tests, used_values
@@ -23,7 +23,7 @@ def check_levels(cells: Cells, follow_up: FollowUp | None) -> Iterator[Diagnosti
     binding = cells.binding
     program, frame = binding.program, binding.frame
     tests = column_tests(program)
-    by_name: dict[str, list[Reading]] = defaultdict(list)  # in wide data, a name stands for a column at each time
+    by_name: dict[str, list[ColumnRead]] = defaultdict(list)  # in wide data, a name stands for a column at each time
     for reading in program.sources.readings:
         by_name[reading.column.name].append(reading)
     for name, readings in by_name.items():
@@ -46,7 +46,7 @@ def check_levels(cells: Cells, follow_up: FollowUp | None) -> Iterator[Diagnosti
             yield from two_spellings(name, unnamed, span, holders, name in _told_apart(program))
 
 
-def _holders(cells: Cells, follow_up: FollowUp | None, readings: list[Reading], values: pl.Series) -> pl.Series:
+def _holders(cells: Cells, follow_up: FollowUp | None, readings: list[ColumnRead], values: pl.Series) -> pl.Series:
     decides_entry = 0
     for criterion in cells.binding.program.eligibility:
         decides_entry |= criterion.value.inputs

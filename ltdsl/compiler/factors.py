@@ -132,7 +132,7 @@ class Factors:
             return f"{expression.name.name}[{expression.at.span.text}]", None
         return expression.span.one_line, None if scope.back is None else scope.now - scope.back
 
-    def given_way(self, factor: Factor, expression: n.Expression, scope: Scope, step_end: Node) -> Factor:
+    def fallback(self, factor: Factor, expression: n.Expression, scope: Scope, step_end: Node) -> Factor:
         """The factor as it is known at the end of an earlier step."""
         limit = step_end.position + 1
         value = self.resolver.resolve(expression, scope._replace(limit=limit))

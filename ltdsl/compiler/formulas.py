@@ -26,9 +26,9 @@ class Formulas:
         self._all_terms = 0
 
     def terms(
-        self, formula: n.Formula, scope: Scope, site: Site, pooled: bool = False, give_way: bool = False
+        self, formula: n.Formula, scope: Scope, site: Site, pooled: bool = False, fall_back: bool = False
     ) -> tuple[Term, ...]:
-        """The terms at one time, each checked against what `site` knows or giving way to it.
+        """The terms at one time, each checked against what `site` knows or falling back to it.
 
         A pooled fit keeps the terms that are constant or absent here, as they vary over its times.
         """
@@ -41,11 +41,11 @@ class Formulas:
             raise TooLargeError(message, formula.span, "use `history(2)` or summaries such as `mean(x[..t])`")
 
         known: dict[Factor, Factor] = {}
-        misspelt = [factor for factor in origins if factor.value is INVALID and not give_way]
+        misspelt = [factor for factor in origins if factor.value is INVALID and not fall_back]
         for factor in [*{factor: None for term in terms for factor in term if factor in origins}, *misspelt]:
-            if give_way and factor.value.inputs & ~site.known:
+            if fall_back and factor.value.inputs & ~site.known:
                 expression, within = origins[factor][0]
-                known[factor] = self.factors.given_way(factor, expression, within, site.node)
+                known[factor] = self.factors.fallback(factor, expression, within, site.node)
                 within = within._replace(limit=site.node.position + 1)
                 self.availability.check(expression, within, known[factor].value, site)
             else:

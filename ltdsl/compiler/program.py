@@ -94,7 +94,7 @@ class Regime:
 
     def is_fixed(self, node: Node) -> bool:
         """Whether the history alone decides what the regime does at a decision or censoring node."""
-        return node.role == "censor" or (node in self.rules and not self.rules[node].value.chance)
+        return node.role == "censor" or (node in self.rules and not self.rules[node].value.is_stochastic)
 
 
 class Contrast(NamedTuple):

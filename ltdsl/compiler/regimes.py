@@ -72,7 +72,7 @@ def _add_rule(availability: Availability, regime: Regime, node: Node, rule: n.Ex
     value = availability.read(rule, scope, Site.before(f"the regime `{regime.family}`", node))
     with availability.resolver.findings.collect():
         _check_fits(value, node, rule)
-        if value.chance and value.op != "natural":
+        if value.is_stochastic and value.op != "natural":
             regime.stochastic[node] = as_stochastic(availability.resolver.values, value, rule.span)
     if value.op != "natural":
         regime.rules[node] = Named(rule.span.text, value, rule)

@@ -142,7 +142,7 @@ class Resolver(WindowResolver):
         return self.fold("carry", element, numbers, self.blocks.setdefault(variable, {}), scope.limit)
 
     def _initial_value(self, variable: Variable, limit: int | None) -> Value:
-        """The value before the first time. Nothing earlier can stand in for it, where it must give way."""
+        """The value before the first time. Nothing earlier can stand in for it, where it must fall back."""
         initially = variable.item.initially
         if initially is None:
             return ABSENT
@@ -217,7 +217,7 @@ class Resolver(WindowResolver):
 
     def _if_defined(self, value: Value) -> Value:
         """Missing in place of the likes of 0 / 0, as `missing` sees them."""
-        if value.chance or not _may_be_undefined(value):
+        if value.is_stochastic or not _may_be_undefined(value):
             return value
         return self.values.apply("if", self.values.apply("missing", value), self.values.missing, value)
 

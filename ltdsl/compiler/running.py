@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ltdsl.compiler.values import BLOCK, Value, Values
 
 Blocks = dict[tuple[int, int], Value]  # by their first index and their length, a power of BLOCK
-Element = Callable[[int, int | None], Value]  # at an index, giving way to a `Scope.limit`
+Element = Callable[[int, int | None], Value]  # at an index, falling back to a `Scope.limit`
 
 
 def fold_stretch(values: Values, op: str, element: Element, indices: range, kept: Blocks, limit: int | None) -> Value:
@@ -17,8 +17,8 @@ def fold_stretch(values: Values, op: str, element: Element, indices: range, kept
     def block(start: int, length: int, limit: int | None) -> Value:
         if (start, length) not in kept:
             kept[start, length] = made(start, length, None)
-        gives_way = limit is not None and kept[start, length].inputs >> limit
-        return made(start, length, limit) if gives_way else kept[start, length]
+        falls_back = limit is not None and kept[start, length].inputs >> limit
+        return made(start, length, limit) if falls_back else kept[start, length]
 
     def made(start: int, length: int, limit: int | None) -> Value:
         if length == 1:

@@ -38,7 +38,7 @@ class Steps:
             override = models.override(outcome, *nodes, last.index)
             model = override or models.general(outcome)
             site = Site(f"the model for `{outcome.name}`", last, before(last.position + 1))
-            give_way = not override and last.position not in self._terminal
-            terms = models.formulas.terms(models.formula(outcome, model), Scope(last.index), site, give_way=give_way)
+            fall_back = not override and last.position not in self._terminal
+            terms = models.formulas.terms(models.formula(outcome, model), Scope(last.index), site, fall_back=fall_back)
             self._steps[nodes] = Step(nodes, Fit(outcome, last, terms, model, models.learner(model)))
         return self._steps[nodes]

@@ -29,7 +29,7 @@ class StochasticRule(NamedTuple):
 
     @property
     def reads_natural(self) -> bool:
-        return any(branch.probability.chance or branch.decision.chance for branch in self.branches)
+        return any(branch.probability.is_stochastic or branch.decision.is_stochastic for branch in self.branches)
 
     def mapped(self, change: Callable[[Value], Value]) -> StochasticRule:
         branches = (
@@ -55,16 +55,16 @@ def as_stochastic(values: Values, rule: Value, span: Span) -> StochasticRule:
 
 def _odds(values: Values, value: Value, span: Span) -> Value | None:
     """The δ of the one `odds` that each person's history leads to."""
-    if not value.chance:
+    if not value.is_stochastic:
         return None
     if value.op == "odds":
         (odds,) = value.operands
-        if odds.chance or (odds.is_constant and odds.leaf is not None and odds.leaf <= 0):
+        if odds.is_stochastic or (odds.is_constant and odds.leaf is not None and odds.leaf <= 0):
             hint = "`odds(2)` doubles the odds of treatment, and `odds(0.5)` halves them"
             raise refuse("regime", "`odds` takes a positive number, which may depend on the history alone", span, hint)
         return odds
     found = [_odds(values, operand, span) for operand in value.operands]
-    if value.op == "if" and not value.operands[0].chance and any(found):
+    if value.op == "if" and not value.operands[0].is_stochastic and any(found):
         return values.apply("if", value.operands[0], *(odds or values.one for odds in found[1:]))
     if sum(odds is not None for odds in found) > 1:
         hint = "choose between them by the history, as in `odds(if sick then 3 else 2)`"
@@ -73,7 +73,7 @@ def _odds(values: Values, value: Value, span: Span) -> Value | None:
 
 
 def _branches(values: Values, value: Value, span: Span) -> list[Branch]:
-    if not (value.chance and leaves(value, "bernoulli")):
+    if not (value.is_stochastic and leaves(value, "bernoulli")):
         return [Branch(values.one, value)]
     parts = [_branches(values, operand, span) for operand in value.operands]
     if prod(map(len, parts)) > limits.BRANCHES:
@@ -108,13 +108,13 @@ def _branches(values: Values, value: Value, span: Span) -> list[Branch]:
 
 def left_alone(values: Values, rule: Value) -> Value:
     """Whether the history alone shows that a rule gives `natural`."""
-    if rule.op == "if" and not rule.operands[0].chance:
+    if rule.op == "if" and not rule.operands[0].is_stochastic:
         return values.apply("if", rule.operands[0], *(left_alone(values, side) for side in rule.operands[1:]))
     return values.constant(rule.op == "natural")
 
 
 def can_be_fixed(rule: Value) -> bool:
     """Whether, for some history, a rule gives the same decision whatever the natural one."""
-    if rule.chance and rule.op == "if" and not rule.operands[0].chance:
+    if rule.is_stochastic and rule.op == "if" and not rule.operands[0].is_stochastic:
         return any(map(can_be_fixed, rule.operands[1:]))
-    return not rule.chance
+    return not rule.is_stochastic

@@ -26,18 +26,18 @@ class Value:
     person has a row at a time index).
     """
 
-    __slots__ = ("chance", "depth", "inputs", "leaf", "op", "operands", "size", "text")
+    __slots__ = ("depth", "inputs", "is_stochastic", "leaf", "op", "operands", "size", "text")
 
     def __init__(
         self, op: str, operands: tuple[Value, ...] = (), leaf: Any = None, text: bool | None = None, inputs: int = 0
     ) -> None:
         self.op, self.operands, self.leaf, self.text = op, operands, leaf, text
         self.inputs = inputs  # the nodes that it reads
-        self.chance: bool = op in ("natural", *CHANCE)  # whether more than the history decides it
+        self.is_stochastic: bool = op in ("natural", *CHANCE)  # whether more than the history decides it
         self.size = self.depth = 1
         for operand in operands:
             self.inputs |= operand.inputs
-            self.chance |= operand.chance
+            self.is_stochastic |= operand.is_stochastic
             self.size += 1 if operand.is_materialised else operand.size
             if operand.depth >= self.depth:
                 self.depth = operand.depth + 1
@@ -108,7 +108,7 @@ class Values:
     def _simplified(self, op: str, operands: tuple[Value, ...]) -> Value | None:
         constants = [operand.leaf for operand in operands if operand.is_constant]
         # Written out, `in` would repeat a draw for each choice. So it waits until the draw has fallen.
-        if op == "in" and not (operands[0].chance and leaves(operands[0], *CHANCE)):
+        if op == "in" and not (operands[0].is_stochastic and leaves(operands[0], *CHANCE)):
             return self.apply("or", *(self.apply("==", operands[0], choice) for choice in operands[1:]))
         if op == "if" and operands[0].is_constant:
             return self.missing if constants[0] is None else operands[1 if constants[0] else 2]
@@ -135,7 +135,7 @@ class Values:
 
         What is worked out on the way is added to `replaced`, for the next call.
         """
-        if not (value.inputs & nodes or value.chance):
+        if not (value.inputs & nodes or value.is_stochastic):
             return value
         if value not in replaced:
             operands = [self.substitute(operand, replaced, nodes) for operand in value.operands]

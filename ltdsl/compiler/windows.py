@@ -21,7 +21,7 @@ class Scope(NamedTuple):
 
     now: int  # the index of `t`
     untreated_before: bool = False  # a binary decision is 0 before the first time
-    limit: int | None = None  # values from this position on give way to the latest before it
+    limit: int | None = None  # values from this position on fall back to the latest before it
     back: int | None = None  # within a window: how many times before its end
     parameters: tuple[tuple[str, float | str], ...] = ()
     deciding: Node | None = None  # in a regime's rule

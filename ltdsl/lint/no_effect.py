@@ -12,11 +12,8 @@ _NAMING = (n.FeatureLine, n.GroupLine, n.LearnerLine, n.RegimeLine)
 
 def check(study: Program) -> Iterator[Diagnostic]:
     """A line of the study may serve only its variants, so this rule takes them all together."""
-    found = [
-        finding
-        for rule in (_models, _removals, _constants, _late_rules, _bootstrap)
-        for finding in rule(study.with_variants)
-    ]
+    rules = (_models, _removals, _constants, _late_rules, _bootstrap)
+    found = [finding for rule in rules for finding in rule(study.with_variants)]
     for span, message, hint in (*found, *_additions(study)):
         yield Diagnostic("no-effect", message, span, hint, "warning")
 

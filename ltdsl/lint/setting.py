@@ -22,7 +22,7 @@ def check(program: Program) -> Iterator[Diagnostic]:
 
 def _needs_of_a_covariate(program: Program) -> Iterator[str]:
     rules = [(node.variable, rule.value) for regime in program.asked for node, rule in regime.rules.items()]
-    if any(decision.kind != "binary" or rule.chance for decision, rule in rules):
+    if any(decision.kind != "binary" or rule.is_stochastic for decision, rule in rules):
         yield "binary decisions that the history alone decides"
     last = max((contrast.horizons[-1].position for contrast in program.contrasts), default=0)
     compared = {regime for contrast in program.contrasts for regime in (contrast.regime, contrast.reference) if regime}

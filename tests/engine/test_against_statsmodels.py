@@ -111,7 +111,7 @@ STUDIES = {
     "an event before the first decision": ("xeac", "", USUAL + "model e ~ w + x + a + a[t-1]", {}, plain),
     "an outcome before the first decision": ("xvac", "", USUAL + "model v ~ w + x + a + a[t-1]", {}, plain),
     "censored after the event": ("xaec", "", USUAL + "model e ~ w + x + a + a[t-1]", {}, plain),
-    "two causes of censoring, and a value that gives way": (
+    "two causes of censoring, and a value that falls back": (
         *("xacmke", "", USUAL + "model k ~ m\nmodel e ~ x + a * m + sum(a[..t])"),
         {"k": Denominator(lambda d, t: [d["m", t]])},
         lambda d, t, last: (

@@ -28,7 +28,7 @@ def test_history_in_an_msm_or_a_numerator_is_checked(template, leak, legal):
 
 @pytest.mark.parametrize("clause", ["", "carried"])
 @pytest.mark.parametrize("term", ["side_effect", "mean(side_effect[..t])", "f"])
-def test_nothing_gives_way_to_an_initial_value_that_is_not_yet_known(clause, term):
+def test_nothing_falls_back_to_an_initial_value_that_is_not_yet_known(clause, term):
     timeline = TIMELINE.replace("side_effect", f"side_effect {clause} initially side_effect")
     study = ltdsl.compile(f"{timeline}{REGIMES}feature f = 2 * side_effect\nmodel death ~ art + {term}")
     for fit in study._program.regressions:

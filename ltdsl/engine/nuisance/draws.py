@@ -102,7 +102,7 @@ class Rule(NamedTuple):
         context, node, rule = self.context, self.node, self.regime.rules[self.node]
         values, everyone = context.program.values, slice(0, context.sample.followed[node.position])
         decisions = [rule.value]
-        if rule.value.chance:
+        if rule.value.is_stochastic:
             decisions = [branch.decision for branch in self.regime.stochastic[node].given(values, node).branches]
         is_text = context.cohort.is_text(values.cell(node))
         for decision in decisions:
