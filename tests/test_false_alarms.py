@@ -132,7 +132,7 @@ def test_residuals_are_split_by_a_binary_feature_whichever_value_is_common(share
     table = pl.DataFrame({"x": x, "art": art, "y": 5 * x + rng.normal(size=500)})
     result = ltdsl.compile("baseline x\ndecide art\noutcome y: continuous\nmodel y ~ art\n" + REGIMES).run(table)
     assert result.assess.residuals.filter(feature="x")["value"].unique().sort().to_list() == [0, 1]
-    assert "residual-pattern" in result.assess.concerns["code"]
+    assert ("residual-pattern", "note") in [(found.code, found.severity) for found in result.assess.warnings]
 
 
 def test_the_answer_keeps_the_order_of_the_table_whatever_the_estimates():

@@ -22,12 +22,12 @@ def audit(spec: Path, data: Given, form: str, strict: bool) -> None:
     except (SpecError, DataError) as error:
         if form == "text":
             raise
-        found = [one for one in error.diagnostics if one.severity == "error"]
+        found = [diagnostic for diagnostic in error.diagnostics if diagnostic.severity == "error"]
     if form == "json":
-        click.echo(json.dumps([one.as_json() for one in found], indent=2))
+        click.echo(json.dumps([diagnostic.as_json() for diagnostic in found], indent=2))
     else:
         click.echo(checked.predictor_text() + "\n")
         echo_diagnostics(found, err=False)
         click.echo(checked.verdict())
-    if any(one.severity == "error" or (strict and one.severity == "warning") for one in found):
+    if any(diagnostic.severity == "error" or (strict and diagnostic.severity == "warning") for diagnostic in found):
         raise click.exceptions.Exit(1)

@@ -21,13 +21,13 @@ def lint(specs: tuple[Path, ...], form: str, strict: bool) -> None:
             found += check(read_source(spec)).diagnostics
         except SpecError as error:
             found += error.diagnostics
-    counts = {kind: sum(one.severity == kind for one in found) for kind in ("error", "warning", "note")}
+    counts = {kind: sum(diagnostic.severity == kind for diagnostic in found) for kind in ("error", "warning", "note")}
     if form == "json":
         import json
 
-        click.echo(json.dumps([one.as_json() for one in found], indent=2))
+        click.echo(json.dumps([diagnostic.as_json() for diagnostic in found], indent=2))
     elif form == "github":
-        click.echo("".join(f"{as_annotation(one)}\n" for one in found), nl=False)
+        click.echo("".join(f"{as_annotation(diagnostic)}\n" for diagnostic in found), nl=False)
     else:
         echo_diagnostics(found, err=False)
         tally = ", ".join(counted(count, kind, f"{kind}s") for kind, count in counts.items() if count)

@@ -17,7 +17,7 @@ def rule(code: str | None) -> None:
     known = rules.codes()
     if code is None:
         width = max(map(len, known))
-        click.echo("\n".join(f"{one:{width}}  {rules.summary(one)}" for one in known))
+        click.echo("\n".join(f"{name:{width}}  {rules.summary(name)}" for name in known))
     elif code in known:
         click.echo(_for_terminal(rules.page(code)))
     else:
