@@ -465,3 +465,13 @@ def test_an_interaction_is_a_ratio_of_ratios(terms, expected):
     is_modified = "ratio_of_ratios" in expected.values()
     assert (ratios["caution"][0] == "at reference values") == ("ratio of ratios" in repr(result)) == is_modified
     assert repr(result).count("hazard ratio") == [*expected.values()].count("ratio")
+
+
+def test_the_default_bound_is_lifted_where_it_would_leave_confounding():
+    counts = [(0, 0, 999), (0, 1, 1), (1, 0, 500), (1, 1, 500)]
+    data = pl.DataFrame(counts, ["v", "a", "n"], orient="row").with_columns(y=pl.col("v") * 2.0)
+    spec = "baseline v\nfrequency n\ndecide a\noutcome y: continuous\nmodel a ~ v\nnumerator a ~ 1\nmsm y ~ a"
+    default, bounded = (ltdsl.compile(spec, settings).run(data) for settings in ({}, {"truncate": 0.01}))
+    assert numbers(default, term="a")[0] == pytest.approx(0, abs=1e-6)
+    assert numbers(bounded, term="a")[0] > 0.4
+    assert "msm-weights" in codes(bounded).keys() - codes(default).keys()

@@ -75,16 +75,18 @@ def history_weights(context: Context, msm: Msm, denominators: Probabilities, end
             for node in at_time[end.index]:
                 if node.role == "decide" and node not in numerators and node < end:
                     caps[end] *= len(levels(context, node.variable))
-    before = {node: np.minimum(weight, caps[node]) for node, weight in before.items()}
+    truncated = {node: np.minimum(weight, caps[node]) for node, weight in before.items()}
 
-    capped = np.concatenate([before[node][rows] for node, rows in people.items()])
+    capped = np.concatenate([truncated[node][rows] for node, rows in people.items()])
     load = capped if sample.fit_weights is None else capped * sample.fit_weights[who]
     held = float(load @ above / load.sum()) if (above := stacked > capped).any() else 0.0
+    if held >= MUCH_TRUNCATED and program.settings.truncate is None:  # the default must not leave confounding in
+        return whole._replace(caps=dict.fromkeys(before, np.inf))
     if held >= MUCH_TRUNCATED:
         message = f"truncated weights hold {held:.0%} of the MSM's weight, which leaves confounding in it"
-        hint = "stabilise them with `numerator` lines, or raise the bound with `set truncate`"
+        hint = "stabilise them with `numerator` lines, or remove `set truncate`"
         context.notes.add(Diagnostic("msm-weights", message, msm.statement.span, hint, "warning"))
-    return HistoryWeights(msm, numerators, before, caps, held)
+    return HistoryWeights(msm, numerators, truncated, caps, held)
 
 
 def _numerators(context: Context, msm: Msm) -> Probabilities:
