@@ -85,9 +85,10 @@ class Truncation(NamedTuple):
 def truncation(evidence: Evidence) -> Iterator[Truncation]:
     analysis, own = evidence.analysis, None
     asked = evidence.program.settings.truncate
-    # The default bound on an MSM's weights depends on their numerators.
     of_history = analysis.history is not None and not analysis.contrasts
-    if not isinstance(asked, Percentile) and (asked is not None or not of_history):
+    if of_history and asked is None:
+        own = 0.0
+    elif not isinstance(asked, Percentile):
         own = float(f"{1 / largest_weight(analysis.context):.12g}")
     every = [followers for weights in analysis.weights.values() for followers in weights.values()]
     largest = max((np.inf if len(one.truncated) else one.inverse.max(initial=0) for one in every), default=np.inf)

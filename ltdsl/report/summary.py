@@ -86,8 +86,10 @@ def truncation(result: Result) -> list[str]:
         return [f"Weights are truncated at their percentile {bound.percent:g}{each}."]
     caps = [largest_weight(one.context) for one in analyses if one.regimes]
     caps += [one.history.caps[node] for one in analyses if one.history for node in one.history.at_horizons]
-    shown = " to ".join(dict.fromkeys(f"{cap:,.0f}" if cap >= 10 else f"{cap:.2g}" for cap in (min(caps), max(caps))))
-    return ["Weights are not truncated." if shown == "inf" else f"Weights are truncated at {shown}."]
+    if (cap := min(caps)) == np.inf:
+        return ["Weights are not truncated."]
+    but = ", but not those of the observed history" * (max(caps) == np.inf)
+    return [f"Weights are truncated at {cap:{',.0f' if cap >= 10 else '.2g'}}{but}."]
 
 
 def overview(result: Result) -> list[str]:

@@ -119,7 +119,7 @@ def test_each_influence_curve_has_keys_of_its_own():
     assert run("decide a; event e", "msm hazard(e) ~ a").influence.drop("influence").is_unique().all()
 
 
-def test_the_default_bound_leaves_unstabilised_weights_of_many_decisions_alone():
+def test_a_bound_on_unstabilised_weights_of_many_decisions_is_warned_of():
     rng = np.random.default_rng(0)
     data = pl.DataFrame({f"a_{t}": rng.integers(2, size=400) for t in range(1, 11)} | {"y": rng.normal(size=400)})
     spec = "each t in 1..10 { decide a }\noutcome y: continuous\nmodel a ~ 1\nmsm y ~ sum(a[..t])"
@@ -467,11 +467,11 @@ def test_an_interaction_is_a_ratio_of_ratios(terms, expected):
     assert repr(result).count("hazard ratio") == [*expected.values()].count("ratio")
 
 
-def test_the_default_bound_is_lifted_where_it_would_leave_confounding():
+def test_a_model_of_the_history_is_truncated_only_on_request():
     counts = [(0, 0, 999), (0, 1, 1), (1, 0, 500), (1, 1, 500)]
     data = pl.DataFrame(counts, ["v", "a", "n"], orient="row").with_columns(y=pl.col("v") * 2.0)
     spec = "baseline v\nfrequency n\ndecide a\noutcome y: continuous\nmodel a ~ v\nnumerator a ~ 1\nmsm y ~ a"
     default, bounded = (ltdsl.compile(spec, settings).run(data) for settings in ({}, {"truncate": 0.01}))
     assert numbers(default, term="a")[0] == pytest.approx(0, abs=1e-6)
     assert numbers(bounded, term="a")[0] > 0.4
-    assert "msm-weights" in codes(bounded).keys() - codes(default).keys()
+    assert "Weights are not truncated" in repr(default)

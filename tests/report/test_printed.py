@@ -68,7 +68,7 @@ def test_a_time_may_be_named_like_a_column():
 
 def test_an_msm_states_its_own_bound_and_scale():
     result = ltdsl.compile("decide a\noutcome months: continuous in 0..10\nmsm months ~ a").run(PEOPLE)
-    assert "Weights are truncated at 200." in " ".join(str(result).split())
+    assert "Weights are not truncated." in " ".join(str(result).split())
     assert "on the logit of the share of the range 0..10" in answer(result._program, result.estimates)[0]
 
 

@@ -12,7 +12,7 @@ from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.inference.support import MUCH_TRUNCATED
 from ltdsl.engine.interface import Sample
-from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators, levels, of_observed
+from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators, of_observed
 from ltdsl.engine.nuisance.weights import cap_of
 from ltdsl.util.arrays import Floats, Integers
 
@@ -64,24 +64,19 @@ def history_weights(context: Context, msm: Msm, denominators: Probabilities, end
     products = running_products(context, list(order), denominators, numerators)
     before = {node: weight for node, _, weight in products if node in ends}
 
+    whole = HistoryWeights(msm, numerators, before, dict.fromkeys(before, np.inf), 0)
+    if program.settings.truncate is None:  # no outcome model would make up for the confounding that a bound leaves
+        return whole
     # One percentile serves all the times.
-    whole = HistoryWeights(msm, numerators, before, {}, 0)
     people = {node: whole.rows(sample, node) for node in program.timeline.outcome.nodes}
     stacked = np.concatenate([before[node][rows] for node, rows in people.items()])
     who = np.concatenate(list(people.values()))
     caps = dict.fromkeys(before, cap_of(context, stacked, who))
-    if program.settings.truncate is None:  # the default bound grows with each decision, as unstabilised weights do
-        for end in caps:
-            for node in at_time[end.index]:
-                if node.role == "decide" and node not in numerators and node < end:
-                    caps[end] *= len(levels(context, node.variable))
     truncated = {node: np.minimum(weight, caps[node]) for node, weight in before.items()}
 
     capped = np.concatenate([truncated[node][rows] for node, rows in people.items()])
     load = capped if sample.fit_weights is None else capped * sample.fit_weights[who]
     held = float(load @ above / load.sum()) if (above := stacked > capped).any() else 0.0
-    if held >= MUCH_TRUNCATED and program.settings.truncate is None:  # the default must not leave confounding in
-        return whole._replace(caps=dict.fromkeys(before, np.inf))
     if held >= MUCH_TRUNCATED:
         message = f"truncated weights hold {held:.0%} of the MSM's weight, which leaves confounding in it"
         hint = "stabilise them with `numerator` lines, or remove `set truncate`"
