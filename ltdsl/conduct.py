@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from ltdsl.assess.run import Part
 from ltdsl.cohort.arrange import arranged
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Program
@@ -14,7 +15,6 @@ from ltdsl.engine.nuisance.cache import Memory
 from ltdsl.engine.nuisance.choose import LIBRARIES, learners_of
 from ltdsl.engine.nuisance.crossfit import cut_folds, fold_count
 from ltdsl.engine.rows import add_bands
-from ltdsl.result import Part
 from ltdsl.util.extras import extra
 
 

@@ -4,23 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
+from ltdsl.assess.run import Part, Run
 from ltdsl.audit.audit import audited
 from ltdsl.cohort.assemble import assemble
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Contrast, Program
 from ltdsl.conduct import Resources, conduct
 from ltdsl.data.binding import Binding
-from ltdsl.diagnostics import DataError, Diagnostic
+from ltdsl.diagnostics import DataError
 from ltdsl.engine.context import Progress
 from ltdsl.engine.everything import analyse_everything
 from ltdsl.engine.notes import Notes
 from ltdsl.engine.nuisance.cache import Memory
-from ltdsl.result import Part, Result
 from ltdsl.util.arrays import keep_freed_memory
 from ltdsl.util.threads import single_threaded_blas
 
 
-def run(binding: Binding, lint: list[Diagnostic], progress: Progress, executor: object = None) -> Result:
+def run(binding: Binding, progress: Progress, executor: object = None) -> Run:
     variants_asked = binding.program.variants.items()
     resources = Resources(progress, executor, Memory() if variants_asked else None)
     keep_freed_memory()
@@ -30,15 +30,15 @@ def run(binding: Binding, lint: list[Diagnostic], progress: Progress, executor: 
         try:
             parts = list(_parts(cohort, resources))
             variants = {line.name: _variant(line.name, one, binding, resources) for line, one in variants_asked}
-            return Result(cohort, parts, lint, variants)
+            return Run(cohort, parts, variants)
         except DataError as error:  # what the audit suspects may be the cause
             raise DataError(*error.diagnostics, *cohort.follow_up.notes) from None
 
 
-def _variant(name: str, program: Program, binding: Binding, resources: Resources) -> Result:
+def _variant(name: str, program: Program, binding: Binding, resources: Resources) -> Run:
     try:
         cohort = assemble(Binding(program, binding.frame))
-        return Result(cohort, list(_parts(cohort, resources)), [])
+        return Run(cohort, list(_parts(cohort, resources)), {})
     except DataError as error:
         raise _within(error, f"variant {name}") from None
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ltdsl.data.input_files import Given, Origin, located, named_files
+from ltdsl.data.input_files import Given, InputFiles, located, named_files
 from ltdsl.diagnostics import Diagnostic, Source, SpecError, has_errors
 from ltdsl.lint.check import check
 from ltdsl.lint.refusals import nothing_to_estimate
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     import polars as pl
 
+    from ltdsl.assess.run import Run
     from ltdsl.audit.audit import Audit
     from ltdsl.data.binding import Binding
     from ltdsl.data.read import Table
@@ -63,16 +64,7 @@ class Study:
 
     def features(self, table: Table = None, **tables: Table) -> pl.DataFrame:
         """The plan, computed after the data have been checked against the timeline."""
-        return self._features(table, tables)[0]
-
-    @memory_diagnosed()
-    def _features(self, table: Table, tables: Mapping[str, Table]) -> tuple[pl.DataFrame, list[Diagnostic]]:
-        from ltdsl.cohort.assemble import assemble
-        from ltdsl.plan.lazy import lazy_plan
-
-        binding = self._bind(table, tables)
-        notes = assemble(binding).follow_up.notes
-        return lazy_plan(binding).collect(engine="in-memory"), notes
+        return features_and_notes(self, table, tables)[0]
 
     @memory_diagnosed()
     def audit(self, table: Table = None, **tables: Table) -> Audit:
@@ -94,17 +86,28 @@ class Study:
         as in `run(people, labs=frame)`. A run of more than a few seconds shows its progress on standard error.
         An `executor`, or a Dask client, shares out the folds or the bootstrap's replicates.
         """
+        from ltdsl.assess.recording import record
+        from ltdsl.result import Result
+
+        check_runnable(self)
+        files = input_files(self, table, tables)
+        run = self._conduct(table, tables, progress, executor)
+        return Result(record(run, self.diagnostics, files), files.paths)
+
+    def _conduct(
+        self,
+        table: Table = None,
+        tables: Mapping[str, Table] | None = None,
+        progress: bool = False,
+        executor: object = None,
+    ) -> Run:
         from ltdsl.conduct import check_ready
         from ltdsl.report.progress import progress_display
         from ltdsl.run import run
 
-        self._check_runnable()
-        origin = self._origin(table, tables)
         check_ready(self._program, executor)
         with progress_display(progress) as report:
-            result = run(self._bind(table, tables), self.diagnostics, report, executor)
-        result._origin = origin
-        return result
+            return run(self._bind(table, tables), report, executor)
 
     def explain(self) -> str:
         """The timeline, what is known at each decision, every fit's terms, and the Polars plan."""
@@ -126,10 +129,6 @@ class Study:
         if malformed := [found for found in self._refusals if found.code == "malformed"]:
             raise SpecError(*malformed)
 
-    def _check_runnable(self) -> None:
-        if refusals := [*nothing_to_estimate(self._program), *self._refusals]:
-            raise SpecError(*refusals)
-
     def _bind(self, table: Table, tables: Mapping[str, Table] | None = None, lazily: bool = False) -> Binding:
         from ltdsl.data.binding import Binding
         from ltdsl.data.read import open_frame
@@ -150,10 +149,6 @@ class Study:
         given = table if isinstance(table, Given) else {None: table}
         return located(self._program, self._folder, Given([*given.items(), *(tables or {}).items()]))
 
-    def _origin(self, table: Table, tables: Mapping[str, Table] | None = None) -> Origin:
-        spec = self._folder / Path(self._program.source.name).name
-        return Origin([spec, *named_files(self._program, self._folder)], self._tables(table, tables).values())
-
     def __repr__(self) -> str:
         return f"<Study {self._program.title or self._program.source.name!r}>"
 
@@ -161,6 +156,28 @@ class Study:
         from ltdsl.report.notebook import spec_html
 
         return spec_html(self._program.source, self.diagnostics)
+
+
+@memory_diagnosed()
+def features_and_notes(
+    study: Study, table: Table, tables: Mapping[str, Table]
+) -> tuple[pl.DataFrame, list[Diagnostic]]:
+    from ltdsl.cohort.assemble import assemble
+    from ltdsl.plan.lazy import lazy_plan
+
+    binding = study._bind(table, tables)
+    notes = assemble(binding).follow_up.notes
+    return lazy_plan(binding).collect(engine="in-memory"), notes
+
+
+def check_runnable(study: Study) -> None:
+    if refusals := [*nothing_to_estimate(study._program), *study._refusals]:
+        raise SpecError(*refusals)
+
+
+def input_files(study: Study, table: Table, tables: Mapping[str, Table] | None = None) -> InputFiles:
+    spec = study._folder / Path(study._program.source.name).name
+    return InputFiles([spec, *named_files(study._program, study._folder)], study._tables(table, tables).values())
 
 
 def load(

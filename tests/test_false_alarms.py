@@ -8,7 +8,6 @@ import pytest
 
 import ltdsl
 from ltdsl.report import digests
-from ltdsl.report.protocol import protocol
 from ltdsl.report.wording import answer
 from tests.reference.shipped import COHORT, PAIN, REGIMES, TIMELINE, changed, lint, run
 
@@ -79,7 +78,7 @@ def test_an_msms_weights_are_judged_before_its_last_few_people():
     spec = "baseline x\ndecide art\neach t in 1..2 { event y }\nmsm hazard(y) ~ t + art\nset truncate = 0"
     assess = ltdsl.compile(spec).run(table).assess
     assert assess.weights["followers"].to_list() == [1000, 6]
-    assert digests.final(assess.weights)["followers"].to_list() == [1000]
+    assert digests.final(assess.weights, 20)["followers"].to_list() == [1000]
     assert "uneven-weights" in assess.concerns["code"]
 
 
@@ -120,7 +119,7 @@ def test_a_date_with_a_condition_is_not_told_to_change_a_first_that_it_lacks():
 
 
 def test_the_protocol_claims_only_what_the_spec_says():
-    rows = protocol(ltdsl.compile(DATED).run(PEOPLE))
+    rows = ltdsl.compile(DATED).run(PEOPLE)._record.texts["protocol"]
     assert "not randomised" not in " ".join(rows["Assignment"])
     assert "is followed at time zero: neither censored nor past a competing event by then" in rows["Eligibility"]
 
@@ -139,7 +138,7 @@ def test_the_answer_keeps_the_order_of_the_table_whatever_the_estimates():
     result = run("estimate never vs always")
     for table in (result.estimates, result.estimates.reverse()):
         first = table.filter(measure="difference", time=3)["regime"][0]
-        assert first in answer(result._program, table)[0].partition(",")[0]
+        assert first in answer(result._record.study, table)[0].partition(",")[0]
 
 
 def test_an_msms_mean_weight_is_not_judged_by_its_last_two_people():

@@ -6,12 +6,12 @@ import re
 import pytest
 
 import ltdsl
-from ltdsl.assess.assessment import Assessment
 from ltdsl.cli import COMMANDS, main
 from ltdsl.compiler.learners import BUILT_IN
 from ltdsl.compiler.operators import ENCODINGS, FUNCTIONS, OF_RECORDS
 from ltdsl.compiler.settings import WORDS, Settings
 from ltdsl.report.plots import FIGURES
+from ltdsl.result import Assessments
 from tests.reference.shipped import ROOT
 
 TABLES = ("estimates", "followers", "flow", "weights", "influence", "coefficients", "ensembles", "replicates")
@@ -38,7 +38,7 @@ def test_every_setting_function_and_learner():
 
 
 def test_every_assessment_and_figure():
-    assert not undocumented([*Assessment.names(), *FIGURES], "report")
+    assert not undocumented([*Assessments.names(), *FIGURES], "report")
 
 
 def test_every_public_name_and_column():

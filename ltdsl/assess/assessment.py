@@ -1,16 +1,15 @@
-"""`result.assess`: every assessment as a Polars table, computed when it is first asked for."""
+"""Every assessment of a run as a Polars table, computed when it is first asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import polars as pl
 
 from ltdsl.assess import (
     balance,
-    concerns,
     describe,
     history,
     positivity,
@@ -21,13 +20,10 @@ from ltdsl.assess import (
 )
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.put_back import PutBack, put_back
+from ltdsl.assess.run import Run
 from ltdsl.assess.targeting import Targeting, targeting
 from ltdsl.data.types import time_type
-from ltdsl.diagnostics import Diagnostic
-from ltdsl.util.threads import parallel_map, single_threaded_blas
-
-if TYPE_CHECKING:
-    from ltdsl.result import Result
+from ltdsl.util.threads import single_threaded_blas
 
 T = TypeVar("T")
 _TYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
@@ -36,25 +32,25 @@ _TYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
 class Assessment:
     """Each table about the fits begins with `subgroup`, which is null for everyone."""
 
-    def __init__(self, result: Result) -> None:
-        self._result, self._program = result, result._program
-        self._evidence = [Evidence(part) for part in result._parts]
+    def __init__(self, run: Run) -> None:
+        self._cohort, self.program = run.cohort, run.cohort.program
+        self.evidence = [Evidence(part) for part in run.parts]
 
     def _table(self, kind: type[Any], rows: Iterable[tuple[object, ...]], **first: type[pl.DataType]) -> pl.DataFrame:
         """The columns are the fields of `kind`, a named tuple."""
         schema = first | {name: _TYPES[(get_args(hint) or [hint])[0]] for name, hint in get_type_hints(kind).items()}
         with single_threaded_blas():
             table = pl.DataFrame(list(map(tuple, rows)), schema=schema, orient="row").fill_nan(None)
-        return table.cast(
-            {name: time_type(self._program.timeline.times) for name in ("time", "horizon") if name in schema}
+        return table.rename({"fewest": "_fewest"}, strict=False).cast(
+            {name: time_type(self.program.timeline.times) for name in ("time", "horizon") if name in schema}
         )
 
     def _each(self, kind: type[Any], assess: Callable[[T], Iterable[Any]], sources: Iterable[T] = ()) -> pl.DataFrame:
-        parts: Iterable[Any] = sources or self._evidence
-        order = {name: number for number, name in enumerate(self._program.regimes)}
+        parts: Iterable[Any] = sources or self.evidence
+        order = {name: number for number, name in enumerate(self.program.regimes)}
         rows = (
-            (one.part.subgroup, *row)
-            for one, part in zip(self._evidence, parts, strict=True)
+            (evidence.part.subgroup, *row)
+            for evidence, part in zip(self.evidence, parts, strict=True)
             for row in sorted(assess(part), key=lambda row: order.get(getattr(row, "regime", ""), 0))
         )
         return self._table(kind, rows, subgroup=pl.String)
@@ -63,29 +59,29 @@ class Assessment:
     def _histories(self) -> list[history.Histories]:
         with single_threaded_blas():
             return [
-                history.Histories(one, self._watched[number].responses if regressions.is_assumed(one) else ())
-                for number, one in enumerate(self._evidence)
+                history.Histories(evidence, self._watched[number].responses if regressions.is_assumed(one) else ())
+                for number, evidence in enumerate(self.evidence)
             ]
 
     @cached_property
     def _watched(self) -> list[regressions.Watched]:
         with single_threaded_blas():
-            return list(map(regressions.Watched, self._evidence))
+            return list(map(regressions.Watched, self.evidence))
 
     @cached_property
     def flow(self) -> pl.DataFrame:
         """The table's people, those whom each `include` leaves out, and how follow-up ends for the rest."""
-        return self._table(describe.Flow, describe.flow(self._result._cohort))
+        return self._table(describe.Flow, describe.flow(self._cohort))
 
     @cached_property
     def baseline(self) -> pl.DataFrame:
         """What is known at entry and how often it is missing, for everyone and by the first decision."""
-        return self._table(describe.Characteristic, describe.baseline(self._result._cohort))
+        return self._table(describe.Characteristic, describe.baseline(self._cohort))
 
     @cached_property
     def at_risk(self) -> pl.DataFrame:
         """How many are followed when each time begins, and how many leave during it."""
-        return self._table(describe.AtRisk, describe.at_risk(self._result._cohort))
+        return self._table(describe.AtRisk, describe.at_risk(self._cohort))
 
     @cached_property
     def following(self) -> pl.DataFrame:
@@ -172,8 +168,8 @@ class Assessment:
     @cached_property
     def targeting(self) -> pl.DataFrame:
         """Each step's ε, and the mean of its term of the influence curve before and after it."""
-        has_one_pass = all(len(one.analysis.horizons) < 2 for one in self._evidence)
-        if has_one_pass or self._program.settings.targeting == "covariate":
+        has_one_pass = all(len(evidence.analysis.horizons) < 2 for evidence in self.evidence)
+        if has_one_pass or self.program.settings.targeting == "covariate":
             return self.final_targeting
         return self._each(Targeting, targeting)
 
@@ -201,37 +197,3 @@ class Assessment:
     def e_values(self) -> pl.DataFrame:
         """How strongly an unmeasured cause must go with both treatment and outcome to explain each contrast away."""
         return self._each(sensitivity.EValue, sensitivity.e_values)
-
-    @cached_property
-    def quick_warnings(self) -> list[Diagnostic]:
-        """The concerns that cost next to nothing, which every run shows."""
-        rows = [(one.part.subgroup, row) for one in self._evidence for row in weights.final_weights(one)]
-        return list(concerns.quick(self, rows))
-
-    @cached_property
-    def warnings(self) -> list[Diagnostic]:
-        """Every concern, and as notes those that do not move the estimate. This computes most of the tables."""
-        # Most of the time goes into these, whose lines share nothing but the run's own analysis.
-        lines = [
-            ("reduced_histories", "put_back", "balance"),
-            ("outcome_calibration", "truncation", "methods", "denominator_calibration"),
-        ]
-        with single_threaded_blas():
-            worthwhile = all(one.has_weights and one.is_worth_threads for one in self._evidence)
-            parallel_map(lambda names: [getattr(self, name) for name in names], lines, worthwhile)
-        return concerns.find(self)
-
-    @cached_property
-    def concerns(self) -> pl.DataFrame:
-        """What threatens the estimate, the gravest first, with a next step."""
-        rows = [(found.code, found.message, found.hint) for found in self.warnings if found.severity == "warning"]
-        return pl.DataFrame(rows, dict.fromkeys(("code", "concern", "next_step"), pl.String), orient="row")
-
-    @classmethod
-    def names(cls) -> list[str]:
-        """Of all the tables."""
-        tables = {name: member for name, member in vars(cls).items() if isinstance(member, cached_property)}
-        return [name for name, member in tables.items() if member.func.__annotations__["return"] == "pl.DataFrame"]
-
-    def __repr__(self) -> str:
-        return "\n".join(f"{name:<25}{getattr(Assessment, name).__doc__}" for name in self.names())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.assess.covariates import Covariate, standardised
+from ltdsl.assess.covariates import Covariate, SmallestGroup, standardised
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import between_clusters, head_count, p_value
 from ltdsl.assess.probabilities import chance_above, dose_cut, free, level_name
@@ -31,6 +31,7 @@ class Balance(NamedTuple):
     se: float  # of `from_target`, by chance alone
     p_value: float
     p_square: float  # the same test of the covariate's square
+    fewest: int
 
 
 class _Arm(NamedTuple):
@@ -44,6 +45,7 @@ class _Arm(NamedTuple):
     se: float
     p_value: float
     p_square: float
+    fewest: int
 
 
 _Arms = dict[tuple[str, float | None, str, str], _Arm]  # by name, time, step and covariate
@@ -66,7 +68,7 @@ def _differences(arms: _Arms, partners: dict[str, str]) -> Iterator[Balance]:
             # The rest stand in for a second arm. A handful, such as the censored, would give only noise.
             against, rest = None, max(1 - arm.share, 0.5)
             before, after = arm.crude / rest, arm.weighted / rest
-        tests = arm.weighted, arm.se, arm.p_value, arm.p_square
+        tests = arm.weighted, arm.se, arm.p_value, arm.p_square, min(arm.fewest, (other or arm).fewest)
         yield Balance._make((name, against, *place, arm.followers, before, after, *tests))
 
 
@@ -133,6 +135,7 @@ class _Compared:
     def __init__(self, evidence: Evidence, covariates: list[Covariate], people: Rows) -> None:
         self._evidence, self._counting = evidence, evidence.counting(people)
         self._covariates, self._x = standardised(covariates, people, self._counting.mass)
+        self._fewest = SmallestGroup(self._x, self._counting.heads)
 
     def arms(self, name: str, step: Step, before: Floats | float, after: Floats, chance: Floats | float = 1.0) -> _Arms:
         """From the weights before and after a step. Nothing, where nobody follows."""
@@ -153,11 +156,11 @@ class _Compared:
         squares -= 1
         square_se = np.sqrt(np.einsum("ij,ij,j->i", squares, squares, noise))
         columns = [means - x @ everyone, spread, x @ gap, np.sqrt(variance), squares @ gap, square_se]
-        numbers = np.array(columns).T.tolist()
+        numbers = zip(self._covariates, np.array(columns).T.tolist(), self._fewest(follows), strict=True)
         size = head_count(counting.heads, follows), float(mass @ follows / mass.sum())
         return {
             (name, *self._evidence.when(step), covariate.name): _Arm._make(
-                (*size, *moments, left, se, p_value(left, se, df), p_value(square, its_se, df))
+                (*size, *moments, left, se, p_value(left, se, df), p_value(square, its_se, df), fewest)
             )
-            for covariate, (*moments, left, se, square, its_se) in zip(self._covariates, numbers, strict=True)
+            for covariate, (*moments, left, se, square, its_se), fewest in numbers
         }

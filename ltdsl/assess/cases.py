@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.diagnostics import Diagnostic, Severity, Span, listing
+from ltdsl.results.record import HISTORY
 
 FALSE_ALARMS = 0.01  # the chance that a test fires without cause
 Case = dict[str, Any]  # a row of a table

@@ -8,11 +8,11 @@ It is a note where the estimate is shown not to depend on it, and otherwise a wa
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import polars as pl
 from polars import col
 
+from ltdsl.assess.assessment import Assessment
 from ltdsl.assess.cases import (
     FALSE_ALARMS,
     also,
@@ -27,15 +27,13 @@ from ltdsl.assess.cases import (
     worst_first,
 )
 from ltdsl.assess.positivity import UNLIKELY
-from ltdsl.assess.weights import HISTORY, Health
+from ltdsl.assess.weights import Health, final_weights
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, Severity, counted, listing
 from ltdsl.engine.inference.rows import label_of
 from ltdsl.engine.inference.support import FEW, MUCH_TRUNCATED
-from ltdsl.util.threads import single_threaded_blas
-
-if TYPE_CHECKING:
-    from ltdsl.assess.assessment import Assessment
+from ltdsl.results.record import HISTORY
+from ltdsl.util.threads import parallel_map, single_threaded_blas
 
 IMBALANCE = 0.1  # in standard deviations
 MISFIT = 0.05  # a mean residual, as a share of the range of the predictions
@@ -43,12 +41,20 @@ HARMLESS = 1 / 3  # a move, in standard errors: as a bias it would leave a 95% i
 AMPLE = 100  # an effective sample size at which the interval allows for uneven weights
 
 
-def find(assess: Assessment) -> list[Diagnostic]:
-    """Bias comes before imprecision, and evidence about the data before evidence about one model."""
+def find(assess: Assessment, weights: list[Diagnostic]) -> list[Diagnostic]:
+    """With the quick ones. Bias comes before imprecision, and evidence about the data before that about one model."""
+    # Most of the time goes into these, whose lines share nothing but the run's own analysis.
+    lines = [
+        ("reduced_histories", "put_back", "balance"),
+        ("outcome_calibration", "truncation", "methods", "denominator_calibration"),
+    ]
+    with single_threaded_blas():
+        worthwhile = all(evidence.has_weights and evidence.is_worth_threads for evidence in assess.evidence)
+        parallel_map(lambda names: [getattr(assess, name) for name in names], lines, worthwhile)
     histories, methods = list(_histories(assess)), list(_methods(assess))
     denominators = [*_imbalance(assess), *_surprises(assess), *_calibration(assess)]
     misfit, reach = list(_residuals(assess)), [*_predictions(assess), *_sparse_cells(assess)]
-    overlap, weights = list(_poor_overlap(assess)), assess.quick_warnings
+    overlap = list(_poor_overlap(assess))
     # A fault in one kind of model is harmless if the other kind passes its checks, and alone gives that estimate.
     if not _warns([*histories, *misfit, *reach]) and _agrees(assess, "gcomp"):
         reason = "g-computation, which uses no weights, gives nearly the same estimate"
@@ -77,9 +83,9 @@ def _stays(before: float | None, after: float | None, se: float | None) -> bool:
 
 def _agrees(assess: Assessment, method: str) -> bool:
     """Whether this method gives every estimate that the study prints, to within a harmless move."""
-    table = _against(assess.methods, col("method") == assess._evidence[-1].method)
-    printed = table.filter(col("method").is_in([method, *assess._program.settings.methods]))
-    is_complete = not assess._program.msms and method in printed["method"]
+    table = _against(assess.methods, col("method") == assess.evidence[-1].method)
+    printed = table.filter(col("method").is_in([method, *assess.program.settings.methods]))
+    is_complete = not assess.program.msms and method in printed["method"]
     return is_complete and all(_stays(*row) for row in printed.select("own", "estimate", "own_se").rows())
 
 
@@ -91,15 +97,16 @@ def _balances_squares(assess: Assessment) -> bool:
     return assess.balance.filter(col("covariate").is_in(features), col("p_square") < 0.05).is_empty()
 
 
-def quick(assess: Assessment, rows: Iterable[tuple[str | None, Health]]) -> Iterator[Diagnostic]:
+def quick(assess: Assessment) -> Iterator[Diagnostic]:
     """What every run shows. Only heavy truncation costs anything: the last time is estimated again without it."""
-    for found in _about_weights(assess._program, rows):
+    rows = [(evidence.part.subgroup, row) for evidence in assess.evidence for row in final_weights(evidence)]
+    for found in _about_weights(assess.program, rows):
         yield _untruncated(assess, found) if found.code == "heavy-truncation" else found
 
 
 def _untruncated(assess: Assessment, found: Diagnostic) -> Diagnostic:
     moves = []
-    for evidence in assess._evidence:
+    for evidence in assess.evidence:
         with single_threaded_blas():
             again = {label_of(row): row.estimate for row in evidence.rerun(truncate=0.0, variance="influence")}
             moves += [
@@ -108,12 +115,12 @@ def _untruncated(assess: Assessment, found: Diagnostic) -> Diagnostic:
                 if row.estimate is not None
             ]
     moved = [move for move in moves if not _stays(move["estimate"], move["again"], move["se"])]
-    if moves and not moved and len(assess._program.settings.methods) == 1 and not assess._program.msms:
+    if moves and not moved and len(assess.program.settings.methods) == 1 and not assess.program.msms:
         return _noted([found], "without truncation the estimate hardly moves")[0]
     if known := [move for move in moved if move["se"] and move["again"] is not None]:
         worst = max(known, key=lambda move: abs(move["again"] - move["estimate"]) / move["se"])
-        was, now = (value(assess._program, worst, name) for name in ("estimate", "again"))
-        what = estimand(worst) + where(assess._program, worst | {"time": None})
+        was, now = (value(assess.program, worst, name) for name in ("estimate", "again"))
+        what = estimand(worst) + where(assess.program, worst | {"time": None})
         return found._replace(message=f"{found.message}; without truncation, {what} moves from {was} to {now}")
     return found
 
@@ -168,7 +175,7 @@ def _poor_overlap(assess: Assessment) -> Iterator[Diagnostic]:
     message = f"<under>, {counted(case['unlikely'])} of {case['people']:,} have less than a {UNLIKELY:.1%} chance of "
     if case["regime"] == HISTORY:
         hint = "no weights can stand for them: exclude them with `include`, or write `msm … over` regimes that adapt"
-        yield of_regime(assess._program, cases, "poor-overlap", f"{message}some value of `{case['model']}`", hint)
+        yield of_regime(assess.program, cases, "poor-overlap", f"{message}some value of `{case['model']}`", hint)
         return
     message += f"the regime's `{case['model']}`"
     same = [col(key).eq_missing(case[key]) for key in ("subgroup", "regime", "time")]
@@ -177,21 +184,21 @@ def _poor_overlap(assess: Assessment) -> Iterator[Diagnostic]:
         marks = [f"{'high' if row['difference'] > 0 else 'low'} `{row['covariate']}`" for row in drivers]
         message += f"; the largest weights go with {' and '.join(marks)}"
     hint = "for them the estimate rests on the outcome model: exclude them with `include`, or let the regime adapt"
-    yield of_regime(assess._program, cases, "poor-overlap", message, hint)
+    yield of_regime(assess.program, cases, "poor-overlap", message, hint)
 
 
 def _histories(assess: Assessment) -> Iterator[Diagnostic]:
-    program = assess._program
+    program = assess.program
     failed = assess.reduced_histories.filter(col("p_adjusted") < FALSE_ALARMS)
     for (model, assumed), tests in failed.group_by("model", "assumed", maintain_order=True):
         names, p = tests["variable"].unique(maintain_order=True).to_list(), tests["p_adjusted"][0]
         evidence = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-        fit = fit_of(assess._program, model)
+        fit = fit_of(assess.program, model)
         moves = assess.put_back.filter(model=fit.variable.name, assumed=assumed)
         for move in worst_first(moves, col("se") > 0, (col("restored") - col("estimate")) / col("se"))[:1]:
             if move["restored"] is not None:
-                was, now = (value(assess._program, move, name) for name in ("estimate", "restored"))
-                moved = estimand(move) + where(assess._program, move | {"time": None})
+                was, now = (value(assess.program, move, name) for name in ("estimate", "restored"))
+                moved = estimand(move) + where(assess.program, move | {"time": None})
                 effect = f"leave {moved} at {was}" if was == now else f"move {moved} from {was} to {now}"
                 evidence += f"; put back, they {effect}"
         compared = moves.drop_nulls("estimate").select("estimate", "restored", "se").rows()
@@ -218,7 +225,7 @@ def _imbalance(assess: Assessment) -> Iterator[Diagnostic]:
     if cases := worst_first(table, (left.abs() > IMBALANCE) & beyond_chance(table), left):
         others, who = (
             also(cases, "covariate", "in"),
-            "followers" if cases[0]["regime"] in assess._program.regimes else "people",
+            "followers" if cases[0]["regime"] in assess.program.regimes else "people",
         )
         case = cases[0]
         if abs(case["after"]) > IMBALANCE:
@@ -230,7 +237,7 @@ def _imbalance(assess: Assessment) -> Iterator[Diagnostic]:
             f"by {abs(size):.2f} standard deviations in `{case['covariate']}`{others}"
         )
         hint = "if overlap is poor, mend that first; otherwise give it a term or a spline in the denominator models"
-        yield of_regime(assess._program, cases, "imbalance", message, hint)
+        yield of_regime(assess.program, cases, "imbalance", message, hint)
 
 
 def _against(table: pl.DataFrame, own: pl.Expr) -> pl.DataFrame:
@@ -248,37 +255,37 @@ def _truncation(assess: Assessment) -> Iterator[Diagnostic]:
     for case in worst_first(_against(table, col("as_run")), col("distance").abs() > 1, col("distance"))[:1]:
         how = f"with weights truncated at {1 / case['bound']:,.0f}" if case["bound"] else "without truncation"
         message = (
-            f"{how}, {estimand(case)}{where(assess._program, case)} "
-            f"moves from {value(assess._program, case, 'own')} "
-            f"to {value(assess._program, case, 'estimate')}, more than its standard error"
+            f"{how}, {estimand(case)}{where(assess.program, case)} "
+            f"moves from {value(assess.program, case, 'own')} "
+            f"to {value(assess.program, case, 'estimate')}, more than its standard error"
         )
         hint = "report the range; a few large weights decide this estimate"
-        yield concern("truncation-matters", message, estimate_span(assess._program, case), hint)
+        yield concern("truncation-matters", message, estimate_span(assess.program, case), hint)
 
 
 def _methods(assess: Assessment) -> Iterator[Diagnostic]:
-    method = assess._evidence[-1].method
+    method = assess.evidence[-1].method
     table = _against(assess.methods.filter(col("method") != "crude"), col("method") == method)
     gap = (col("estimate") - col("own")).abs()
     for case in worst_first(table, gap > 3 * pl.max_horizontal("se", "own_se"), col("distance"))[:1]:
         message = (
-            f"for {estimand(case)}{where(assess._program, case)}, {case['method']} "
-            f"gives {value(assess._program, case, 'estimate')} "
-            f"and {method} {value(assess._program, case, 'own')}, more than three standard errors apart"
+            f"for {estimand(case)}{where(assess.program, case)}, {case['method']} "
+            f"gives {value(assess.program, case, 'estimate')} "
+            f"and {method} {value(assess.program, case, 'own')}, more than three standard errors apart"
         )
         suspect = "outcome model" if "ipw" not in (method, case["method"]) else "denominator models and the overlap"
         hint = f"they would agree if every model were right: check the {suspect}"
-        yield concern("methods-disagree", message, estimate_span(assess._program, case), hint)
+        yield concern("methods-disagree", message, estimate_span(assess.program, case), hint)
 
 
 def _influence(assess: Assessment) -> Iterator[Diagnostic]:
     for case in worst_first(assess.influential, col("variance_share") > 0.3, col("shift_in_se"))[:1]:
         message = (
             f"one person accounts for {case['variance_share']:.0%} of the variance of "
-            f"{estimand(case)}{where(assess._program, case)}"
+            f"{estimand(case)}{where(assess.program, case)}"
         )
         hint = "check their data (`result.assess.influential` has the id), and do not rely on the interval"
-        found = concern("influential-person", message, estimate_span(assess._program, case), hint)
+        found = concern("influential-person", message, estimate_span(assess.program, case), hint)
         is_harmless = abs(case["shift_in_se"]) <= HARMLESS  # the robust standard error may be far larger
         yield from _noted([found], "without them the estimate hardly moves") if is_harmless else [found]
 
@@ -297,11 +304,11 @@ def _surprises(assess: Assessment) -> Iterator[Diagnostic]:
                 f"the model for `{model}` gave what happened under a 0.1% chance in {counted(seen, 'case', 'cases')}"
             )
             hint = "look for miscoded values and outliers, or make the model less extreme"
-            yield concern("implausible-probability", message, fit_of(assess._program, model).span, hint)
+            yield concern("implausible-probability", message, fit_of(assess.program, model).span, hint)
 
 
 def _calibration(assess: Assessment) -> Iterator[Diagnostic]:
-    program, gap, predicted = assess._program, col("observed") - col("predicted"), col("predicted")
+    program, gap, predicted = assess.program, col("observed") - col("predicted"), col("predicted")
     table = assess.denominator_calibration
     # A weight is the inverse of a probability, so it is a probability's relative error that matters.
     matters = gap.abs() > 0.2 * pl.min_horizontal(predicted, 1 - predicted)
@@ -319,7 +326,7 @@ def _calibration(assess: Assessment) -> Iterator[Diagnostic]:
 
 
 def _residuals(assess: Assessment) -> Iterator[Diagnostic]:
-    program, name = assess._program, assess._program.timeline.outcome.name
+    program, name = assess.program, assess.program.timeline.outcome.name
     fitted, gap = assess.outcome_calibration, col("observed") - col("predicted")
     if fitted.is_empty():
         return
@@ -343,7 +350,7 @@ def _residuals(assess: Assessment) -> Iterator[Diagnostic]:
 
 
 def _predictions(assess: Assessment) -> Iterator[Diagnostic]:
-    program, table = assess._program, assess.predictions
+    program, table = assess.program, assess.predictions
     outside = pl.max_horizontal("beyond_followers", "beyond_data")
     # By chance alone, about two in every n + 1 people lie beyond the range of n followers.
     many = (outside > 0.1 * col("people")) & (outside >= 10)
@@ -362,14 +369,14 @@ def _predictions(assess: Assessment) -> Iterator[Diagnostic]:
 
 def _sparse_cells(assess: Assessment) -> Iterator[Diagnostic]:
     """Most sparse cells do no harm. One that holds a decision is what the regime's predictions rest on."""
-    timeline = assess._program.timeline
+    timeline = assess.program.timeline
     decisions = {node.name for node in timeline.where("decide")}
     cells = assess.sparse_cells.sort("people", maintain_order=True).to_dicts()
     for case in [cell for cell in cells if decisions & set(cell["term"].split(":"))][:1]:
         few = counted(case["people"]) + ", all with one outcome" * (case["events"] in (0, case["people"]))
         message = (
-            f"in the model for `{timeline.outcome.name}`{where(assess._program, case)}, "
+            f"in the model for `{timeline.outcome.name}`{where(assess.program, case)}, "
             f"`{case['term']}` = {case['level']} rests on {few}"
         )
         hint = "drop that term, merge rare levels, or ask for earlier times"
-        yield concern("sparse-cell", message, fit_of(assess._program, timeline.outcome.name).span, hint)
+        yield concern("sparse-cell", message, fit_of(assess.program, timeline.outcome.name).span, hint)

@@ -9,7 +9,7 @@ from ltdsl.compiler.factors import Factors
 from ltdsl.compiler.program import Step
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.values import ABSENT
-from ltdsl.util.arrays import Floats, Numbers, Rows, count
+from ltdsl.util.arrays import Flags, Floats, Numbers, Rows, count
 
 MOST_LEVELS = 20  # a category with more may be an id
 
@@ -34,6 +34,31 @@ class Covariates:
             now = step.nodes[0].index
             self._at[step] = [one for factor in self._known(step) for one in self._encode(factor, now)]
         return self._at[step]
+
+    def rarest(self) -> dict[str, int]:
+        """For each covariate, how many people share its rarest value or differ from its usual one, at most."""
+        sample, program = self._cohort.sample, self._program
+        heads = np.ones(sample.rows) if sample.frequency is None else sample.frequency
+        steps = [step for regime in program.asked for step in program.steps[regime]]
+        steps += [Step((node,), fit) for node, fit in self.models.items()]
+        reach: dict[Factor, int] = {}
+        for step in steps:
+            for factor in self._known(step):
+                reach[factor] = max(reach.get(factor, 0), sample.followed[step.start])
+        most: dict[tuple[str, float | None], float] = {}  # over the times
+        for factor, followed in reach.items():
+            values = self._cohort.array(factor.value)[0][:followed]
+            present = np.isfinite(values)
+            x, weights = values[present], heads[:followed][present]
+            sizes: dict[tuple[str, float | None], float] = {}
+            sizes[f"missing({factor.name})", None] = heads[:followed][~present].sum()
+            if self._cohort.is_text(factor.value) or factor.encoding == "factor":
+                levels, codes = np.unique(x, return_inverse=True)
+                sizes |= {(factor.name, level): n for level, n in zip(levels, np.bincount(codes, weights), strict=True)}
+            elif len(x):
+                sizes[factor.name, None] = weights[x != np.median(x)].sum()
+            most |= {key: max(size, most.get(key, 0)) for key, size in sizes.items() if size}
+        return {name: round(size) for (name, _), size in sorted(most.items(), key=lambda item: -item[1])}
 
     def _known(self, step: Step) -> list[Factor]:
         latest = {factor.name: factor for factor in self.factors.history(step.nodes[0].index, step.start, 1)}
@@ -85,3 +110,21 @@ def standardised(covariates: list[Covariate], people: Rows, mass: Floats) -> tup
     varies = spread > 1e-9 * np.abs(mean)
     x /= np.where(varies, spread, 1)[:, None]
     return [one for one, kept in zip(covariates, varies, strict=True) if kept], x if varies.all() else x[varies]
+
+
+class SmallestGroup:
+    """How few people a comparison of some with the rest could single out, for each row of (covariates, people)."""
+
+    def __init__(self, x: Floats, heads: Floats) -> None:
+        some = np.sort(x[:, :: max(1, len(heads) // 1000)], axis=1)
+        usual = some[:, [some.shape[1] // 2]]
+        self._has_usual, self._heads = (some == usual).mean(axis=1) > 0.25, heads
+        self._unusual = x[self._has_usual] != usual[self._has_usual]
+
+    def __call__(self, chosen: Flags) -> list[int]:
+        """The smallest cell that is not empty, of chosen or not by the covariate's usual value or another."""
+        sides = np.array([self._heads * chosen, self._heads * ~chosen]).T
+        unusual = np.zeros((len(self._has_usual), 2))
+        unusual[self._has_usual] = self._unusual @ sides
+        cells = np.hstack([unusual, sides.sum(axis=0) - unusual]).round()
+        return [int(size) for size in np.where(cells > 0, cells, sides.sum()).min(axis=1)]

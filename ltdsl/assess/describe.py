@@ -10,9 +10,9 @@ from ltdsl.assess.covariates import MOST_LEVELS
 from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node
+from ltdsl.results.record import EVERYONE
 from ltdsl.util.arrays import Flags, Floats
 
-EVERYONE = "everyone"
 _MOST_ARMS = 4
 
 
@@ -83,6 +83,7 @@ class Characteristic(NamedTuple):
     p25: float | None = None
     median: float | None = None
     p75: float | None = None
+    fewest: int | None = None  # who differ from the others
 
 
 def baseline(cohort: Cohort) -> Iterator[Characteristic]:
@@ -103,14 +104,17 @@ def baseline(cohort: Cohort) -> Iterator[Characteristic]:
                 yield Characteristic(arm, name, f"{len(levels):,} levels", *counts, None)
             elif is_category or set(levels[:3]) <= {0, 1}:
                 for level, label in _labelled(cohort, node, levels if is_category else np.ones(1)):
-                    yield Characteristic(arm, name, label, *counts, head_count(known, (values == level)))
+                    count = head_count(known, values == level)
+                    yield Characteristic(
+                        arm, name, label, *counts, count, fewest=min(count, counts[0] - counts[1] - count)
+                    )
             elif known.any():
                 x, weights = values[known > 0], known[known > 0]
                 mean = float(np.average(x, weights=weights))
                 sd = float(np.sqrt(weights @ (x - mean) ** 2 / max(weights.sum() - 1, 1)))
-                yield Characteristic(
-                    arm, name, None, *counts, None, mean, sd, *quantiles(x, [0.25, 0.5, 0.75], weights)
-                )
+                p25, median, p75 = quantiles(x, [0.25, 0.5, 0.75], weights)
+                fewest = head_count(weights, x != median)
+                yield Characteristic(arm, name, None, *counts, None, mean, sd, p25, median, p75, fewest)
             else:
                 yield Characteristic(arm, name, None, *counts, None)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ltdsl.assess.covariates import Covariates
 from ltdsl.assess.groups import Counting
+from ltdsl.assess.run import Part
 from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.compiler.program import Denominator, Regime, Step
 from ltdsl.engine.analysis import Analysis, analyse
@@ -21,9 +22,6 @@ from ltdsl.engine.notes import Notes
 from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.engine.nuisance.weights import at_horizons
 from ltdsl.util.arrays import Floats, Integers, Rows
-
-if TYPE_CHECKING:
-    from ltdsl.result import Part
 
 
 class Stage(NamedTuple):
@@ -49,10 +47,7 @@ class Evidence:
         # In a larger study one pass keeps every core busy, and two at once would only take memory.
         self.is_worth_threads = 5_000 < self.sample.rows < 300_000
         self._clusters = 0 if self.sample.cluster is None else int(self.sample.cluster.max()) + 1
-        asked = self.program.settings.methods if part.analysis.regimes else ("ipw",)  # as an MSM of the history is
-        methods = [method for method in asked if method != "gcomp"]
-        self.has_weights = bool(methods)
-        self.method = methods[0] if methods else "tmle"  # the one whose sensitivity is shown
+        self.has_weights, self.method = bool(part.weighting_methods), part.assessed_method
 
     @cached_property
     def analysis(self) -> Analysis:

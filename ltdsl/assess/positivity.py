@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.assess.covariates import Covariate, matrix, standardised
+from ltdsl.assess.covariates import Covariate, SmallestGroup, matrix, standardised
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import cuts, head_count
 from ltdsl.assess.probabilities import free
-from ltdsl.assess.weights import HISTORY
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.msm.weights import HistoryWeights
 from ltdsl.engine.nuisance.denominators import levels, observed, of_each_level
 from ltdsl.engine.nuisance.draws import Rule
+from ltdsl.results.record import HISTORY
 from ltdsl.util.arrays import Flags, Floats, Rows, count
 
 UNLIKELY = 0.025
@@ -79,6 +79,7 @@ class Driver(NamedTuple):
     people: int  # the twentieth of the followers whose weight grows most at this step
     growth: float  # their mean factor, over that of all followers
     difference: float  # their mean less that of all followers, in standard deviations
+    fewest: int
 
 
 def drivers(evidence: Evidence) -> Iterator[Driver]:
@@ -93,8 +94,9 @@ def drivers(evidence: Evidence) -> Iterator[Driver]:
             covariates, x = standardised(evidence.covariates.at(step), people, mass)
             shares = mass * top / (mass @ top)
             relative = float(growth @ shares / np.average(growth, weights=mass))
-            for covariate, difference in zip(covariates, (x @ shares).tolist(), strict=True):
-                yield Driver(regime.name, *evidence.when(step), covariate.name, size, relative, difference)
+            smallest = SmallestGroup(x, evidence.heads[people])(top)
+            for covariate, difference, fewest in zip(covariates, (x @ shares).tolist(), smallest, strict=True):
+                yield Driver(regime.name, *evidence.when(step), covariate.name, size, relative, difference, fewest)
 
 
 class Pattern(NamedTuple):

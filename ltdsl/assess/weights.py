@@ -15,9 +15,8 @@ from ltdsl.engine.inference.support import FEW
 from ltdsl.engine.inference.variance import variances
 from ltdsl.engine.msm.weights import HistoryWeights, running_products
 from ltdsl.engine.nuisance.denominators import observed
+from ltdsl.results.record import HISTORY
 from ltdsl.util.arrays import Flags, Floats, Integers
-
-HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none
 
 
 class Health(NamedTuple):

@@ -13,8 +13,8 @@ from ltdsl.cli.process import check_stdout, guard_streams, supervise
 from ltdsl.diagnostics import DataError, SpecError
 from ltdsl.util.version import __version__
 
-COMMANDS = ("init", "lint", "explain", "features", "audit", "run", "fmt", "rule", "lsp")
-_READING_DATA = ("init", "explain", "features", "audit", "run")
+COMMANDS = ("init", "lint", "explain", "features", "audit", "run", "report", "fmt", "rule", "lsp")
+_READING_DATA = ("init", "explain", "features", "audit", "run", "report")
 
 
 def _report(error: SpecError | DataError) -> None:

@@ -4,7 +4,7 @@ import click
 
 from ltdsl.cli.common import data_option, echo_diagnostics, force_option, spec_argument
 from ltdsl.data.input_files import Given
-from ltdsl.study import load
+from ltdsl.study import features_and_notes, input_files, load
 
 
 @click.command()
@@ -20,11 +20,11 @@ def features(spec: Path, data: Given, output: Path, force: bool) -> None:
     from ltdsl.util.saving import Output, check_output, receipt_beside, unwritable
 
     study = load(spec)
-    inputs = study._origin(data).paths
+    inputs = input_files(study, data).paths
     check_output(output, inputs)
     if (kind := output.suffix.lower()) not in (".csv", ".parquet"):
         raise unwritable(f"the format of {output} is not known", "end its name with .csv or .parquet")
-    table, notes = study._features(data, {})
+    table, notes = features_and_notes(study, data, {})
     echo_diagnostics((found for found in notes if found.severity == "warning"), err=True)
     write = as_csv(table).write_csv if kind == ".csv" else table.write_parquet
     Output(inputs, force, receipt_beside(output)).save({output: write})

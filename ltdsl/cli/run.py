@@ -4,12 +4,14 @@ from typing import Any
 
 import click
 
-from ltdsl.cli.common import data_option, echo_diagnostics, force_option, spec_argument
+from ltdsl.cli.common import data_option, spec_argument
+from ltdsl.cli.outputs import NEW_FILE, Outputs, echo_lint, output_options
 from ltdsl.compiler.findings import Findings
 from ltdsl.compiler.settings import as_statements, read_settings
 from ltdsl.data.input_files import Given
-from ltdsl.diagnostics import DataError, Diagnostic
-from ltdsl.study import load
+from ltdsl.diagnostics import DataError
+from ltdsl.study import check_runnable, input_files, load
+from ltdsl.syntax.files import read_source
 
 
 def _settings(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -20,21 +22,6 @@ def _settings(context: click.Context, option: click.Parameter, given: tuple[str,
     for wrong in findings:
         raise click.BadParameter(f"{wrong.message}; {wrong.hint}".rstrip("; "))
     return settings
-
-
-def _check_outputs(report: Path | None, folder: Path | None, inputs: list[Path], force: bool, suppress: int) -> None:
-    """Before the run, which may be long."""
-    from ltdsl.report import require_extra
-
-    require_extra()
-    from ltdsl.report.export import check_folder, check_report
-
-    if report:
-        check_report(report, inputs, force)
-        if not report.parent.is_dir() and report.parent != folder:
-            raise click.BadParameter(f"there is no folder {report.parent}", param_hint="--report")
-    if folder:
-        check_folder(folder, inputs, force, suppress)
 
 
 def _cluster(scheduler: str | None) -> AbstractContextManager[Any]:
@@ -57,57 +44,22 @@ def _cluster(scheduler: str | None) -> AbstractContextManager[Any]:
 @click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_settings, help="Override a `set` line."
 )
-@click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
-@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write a report to this .html file.")
-@click.option(
-    "--output", type=click.Path(file_okay=False, path_type=Path), help="Write every table and figure into this folder."
-)
-@click.option("--suppress", type=click.IntRange(0), default=0, metavar="N", help="Hide counts below N in those files.")
-@force_option
+@output_options
+@click.option("--save", type=NEW_FILE, help="Keep the result in this .ltr file. It holds person-level values.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run folds and bootstrap replicates on this Dask cluster.")
-def run(
-    spec: Path,
-    data: Given,
-    settings: dict[str, str],
-    form: str,
-    scheduler: str | None,
-    report: Path | None,
-    output: Path | None,
-    suppress: int,
-    force: bool,
-) -> None:
+def run(spec: Path, data: Given, settings: dict[str, str], scheduler: str | None, **options: Any) -> None:
     """Estimate what the spec asks for."""
-    if suppress and not (report or output):
-        raise click.UsageError("--suppress applies to --report and --output; give one of them.")
-    study = load(spec, settings)
-    study._check_runnable()
-    if report or output:
-        _check_outputs(report, output, study._origin(data).paths, force, suppress)
-    # Lint's notes are advice on the spec, and stay with `ltdsl lint`.
-    echo_diagnostics((found for found in study.diagnostics if found.severity == "warning"), err=True)
+    study, outputs = load(spec, settings), Outputs(**options)
+    check_runnable(study)
+    outputs.check(input_files(study, data).paths)
+    echo_lint(study.diagnostics)
     with _cluster(scheduler) as executor:
-        result = study.run(data, executor=executor)
-    echo_diagnostics(result.diagnostics[len(study.diagnostics) :], err=True)
-    if form == "json":
-        click.echo(result.to_json())
-    elif form == "csv":
-        from ltdsl.data.write import as_csv
-
-        click.echo(as_csv(result.estimates).write_csv(), nl=False)
-    else:
-        from ltdsl.report.terminal import as_text
-
-        click.echo(as_text(result, warnings=False))
-    concerns = result.assess.warnings if report or output else result.assess.quick_warnings
-    click.echo("\n" * bool(concerns), nl=False, err=True)
-    echo_diagnostics((found._replace(span=None) for found in concerns), err=True)
-    failures: list[Diagnostic] = []  # one output's is no reason to lose the other
-    for path, write in ((output, result.write), (report, result.report)):
         try:
-            if path:
-                write(path, suppress=suppress, force=force)
-                click.echo(f"Wrote {path}", err=True)
+            result = study.run(data, executor=executor)
         except DataError as error:
-            failures += error.diagnostics
-    if failures:
-        raise DataError(*failures)
+            if not outputs.suppress:
+                raise
+            from ltdsl.results.disclosure import disclosed_error
+
+            raise disclosed_error(error, read_source(spec).text, outputs.suppress) from None
+    outputs.give(result)

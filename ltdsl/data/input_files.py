@@ -53,7 +53,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else None
 
 
-class Origin:
+class InputFiles:
     def __init__(self, named: Iterable[Path] = (), tables: Iterable[object] = ()) -> None:
         files = [Path(table).absolute() if isinstance(table, str | os.PathLike) else None for table in tables]
         self._stamps = {path: _stamp(path) for path in files if path}

@@ -1,19 +1,20 @@
 """The report's tables, as text."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import polars as pl
 from polars import col
 
-from ltdsl.assess.describe import EVERYONE
 from ltdsl.diagnostics import literal
 from ltdsl.report import wording
 from ltdsl.report.digests import largest
-from ltdsl.report.disclosure import SMALL, Disclosure
 from ltdsl.report.learning import ensemble_table
-from ltdsl.report.table import NO_NUMBER, Cells, Row, joined
-from ltdsl.report.wording import METHODS, estimand_name, measure_name, number
+from ltdsl.report.table import NO_NUMBER, Cells, Row, joined, percent
+from ltdsl.report.wording import estimand_name, in_order, measure_name, number
+from ltdsl.results.disclosure import SMALL, count_text
+from ltdsl.results.record import EVERYONE, METHODS, Record
 
 _MOST_TIMES = 7
 _PERCENT = ("truncated", "truncated_weight", "variance_share")
@@ -45,22 +46,22 @@ def _joined(rows: Iterable[tuple[Row, Row]]) -> Cells:
     return joined(rows, last=("p", "Caution"))
 
 
-class Tables:
-    def __init__(self, shown: Disclosure) -> None:
-        self.shown, self.program = shown, shown.result._program
-        self.timeline = self.program.timeline
-        self.clock = self.timeline.clock
-        self.interval = f"{literal(100 * self.program.settings.level)}% CI"
+class PageTables:
+    def __init__(self, shown: Record) -> None:
+        self.shown, self.study = shown, shown.study
+        self.count, self.estimates = partial(count_text, threshold=shown.threshold), in_order(shown)
+        self.clock = self.study.clock
+        self.interval = f"{literal(100 * self.study.level)}% CI"
 
     def plain(self, table: pl.DataFrame, most: int = 200, without: Iterable[str] = ()) -> Cells:
-        """A table that has passed through the disclosure, with its words first."""
-        useless = [column.name for column in table if column.count() == 0]
+        """With its words first."""
+        useless = [column.name for column in table if column.count() == 0 or column.name.startswith("_")]
         useless += ["step"] * ("step" in table.columns and table["step"].n_unique() == 1)
         table = table.drop(*useless, *without, strict=False)
-        if self.timeline.period and "time" in table.columns:
-            name, say = "period", self.timeline.period_of
+        if self.study.unit and "time" in table.columns:
+            name, say = "period", self.study.period_of
             if "reference" in table.columns:  # estimates
-                name, say = self.timeline.by, self.timeline.end_of
+                name, say = self.study.by, self.study.end_of
             said = pl.Series(name, map(say, table["time"]), pl.String)
             table = table.clone().insert_column(table.get_column_index("time") + 1, said)
         words = [n for n, kind in table.schema.items() if kind in (pl.String, pl.Boolean) or n in ("time", "horizon")]
@@ -80,48 +81,48 @@ class Tables:
         if column.dtype == pl.String or column.name in ("time", "horizon"):
             return literal
         if column.name in _PERCENT:
-            return "{:.1%}".format
+            return partial(percent, threshold=self.shown.threshold)
+        if self.shown.threshold and column.dtype.is_float():  # with the digits that suppression has left
+            return lambda value: f"{value + 0.0:,.12g}".replace("-", "−")
         if column.name.startswith(("expected", "effective")):
             return "{:,.1f}".format
         if column.name.startswith("p_"):
             return wording.p_value
-        return self.shown.shown if column.dtype.is_integer() else number
+        return self.count if column.dtype.is_integer() else number
 
     def _heading(self, measure: str, interval: bool = True) -> str:
-        unit = {"mean": ", %", "difference": ", points"}.get(measure, "") * wording.is_risk(self.program)
-        return measure_name(self.program, measure).capitalize() + unit + f" ({self.interval})" * interval
+        unit = {"mean": ", %", "difference": ", points"}.get(measure, "") * self.study.is_risk
+        return measure_name(self.study, measure).capitalize() + unit + f" ({self.interval})" * interval
 
     def _labels(self, row: Row, name: str) -> Row:
-        subgroup = row["subgroup"] or (EVERYONE if any(part.subgroup for part in self.shown.result._parts) else None)
-        end = {self.timeline.by.capitalize(): self.timeline.end_of(row["time"])}
+        subgroup = row["subgroup"] or (EVERYONE if any(self.study.subgroups) else None)
+        end = {self.study.by.capitalize(): self.study.end_of(row["time"])}
         return {"Subgroup": subgroup, name: estimand_name(row), **end, self.clock: row["time"]}
 
     def _final(self) -> pl.DataFrame:
-        estimates = self.shown.estimates.filter(col("variant").is_null())
+        estimates = self.estimates.filter(col("variant").is_null())
         return wording.last_time(estimates).with_columns(col("method").replace(METHODS))
 
     def means(self) -> Cells:
-        behind = {(row["regime"], row["time"], row["subgroup"]): row for row in self.shown["following"].to_dicts()}
-        is_event = self.program.timeline.outcome.role == "event"
+        support = {(row["regime"], row["time"], row["subgroup"]): row for row in self.shown["following"].to_dicts()}
+        is_event = self.study.outcome.role == "event"
         headings = {
             "following": "Still following" if is_event else "Followers",
             "events": "Events" + " while following" * is_event,
         }
 
         def numbers(row: Row) -> Row:
-            counts = {} if row["method"] == METHODS["msm"] else behind[row["regime"], row["time"], row["subgroup"]]
+            counts = {} if row["method"] == METHODS["msm"] else support[row["regime"], row["time"], row["subgroup"]]
             sizes = {
-                heading: self.shown.shown(counts[name])
-                for name, heading in headings.items()
-                if counts.get(name) is not None
+                heading: self.count(counts[name]) for name, heading in headings.items() if counts.get(name) is not None
             }
-            return {self._heading("mean"): wording.with_interval(self.program, row)} | sizes
+            return {self._heading("mean"): wording.with_interval(self.study, row)} | sizes
 
         return self._by_method(self._final().filter(measure="mean"), "Regime", numbers)
 
     def contrasts(self) -> Cells:
         def numbers(row: Row) -> Row:
-            return {self._heading(row["measure"]): wording.with_interval(self.program, row)}
+            return {self._heading(row["measure"]): wording.with_interval(self.study, row)}
 
         return self._by_method(
             self._final().filter(col("measure").is_in(["difference", "ratio"]), ~wording.TERMS), "Comparison", numbers
@@ -146,14 +147,14 @@ class Tables:
         headings = {key: f"{name.capitalize()} ({self.interval})" for key, name in wording.TERM_MEASURES.items()}
         headings["coefficient"] = self._heading("coefficient")
         return self._by_method(
-            table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.program, row)}
+            table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.study, row)}
         )
 
     def survival(self) -> Cells:
         """Restricted means and the competing events' risks."""
         rows = self._final().filter(col("measure").str.contains("^(restricted|competing)")).to_dicts()
         rows.sort(key=lambda row: (row["term"] or "", bool(row["reference"])))
-        restricted = "restricted mean survival time" + self.timeline.in_grid_units
+        restricted = "restricted mean survival time" + self.study.in_grid_units
 
         def labels(row: Row) -> Row:
             what = f"risk of {row['term']}" if row["term"] else restricted
@@ -164,7 +165,7 @@ class Tables:
             )
 
         return _joined(
-            (labels(row), {self._heading("estimate"): wording.with_interval(self.program, row)}) for row in rows
+            (labels(row), {self._heading("estimate"): wording.with_interval(self.study, row)}) for row in rows
         )
 
     def variants(self) -> Cells:
@@ -173,37 +174,37 @@ class Tables:
                 self._labels(row, "Estimate") | {"Variant": row["variant"], "Method": METHODS[row["method"]]},
                 {
                     self._heading(row["measure"]).replace("Risk ratio", "Hazard ratio"): wording.with_interval(
-                        self.program, row
+                        self.study, row
                     )
                 },
             )
-            for row in wording.by_variant(self.shown.estimates).to_dicts()
+            for row in wording.by_variant(self.estimates).to_dicts()
         )
 
     def ensembles(self) -> Cells:
-        cells = ensemble_table(self.shown.result)
+        cells = ensemble_table(self.shown)
         return cells._replace(header=[name.capitalize() for name in cells.header])
 
     def methods(self) -> Cells:
-        if self.shown["methods"]["method"].n_unique() < 2:
+        if self.shown.tables["methods"]["method"].n_unique() < 2:
             return Cells([], [], 0)
         return _joined(
             (
                 self._labels(row, self._heading(row["measure"])),
-                {METHODS[row["method"]]: wording.with_interval(self.program, row)},
+                {METHODS[row["method"]]: wording.with_interval(self.study, row)},
             )
-            for row in wording.headline(self.shown["methods"]).to_dicts()
+            for row in wording.headline(self.shown.tables["methods"]).to_dicts()
         )
 
     def put_back(self) -> Cells:
         """For each model, the estimate that moves most."""
-        table = wording.headline(self.shown["put_back"])
+        table = wording.headline(self.shown.tables["put_back"])
         move = ((col("restored") - col("estimate")) / col("se").fill_null(1)).abs()
         worst = largest(table, move, "subgroup", "model", "assumed")
         rows = []
         for row in worst.to_dicts():
             what = f"{row['model']}{', assumed away' * row['assumed']}"
-            was, now = wording.numbers(self.program, row, "estimate", "restored")
+            was, now = wording.numbers(self.study, row, "estimate", "restored")
             moved = {
                 _HEADINGS[name]: number(row[name]) for name in ("mean_change", "p99_change") if row[name] is not None
             }
@@ -215,7 +216,7 @@ class Tables:
         table = wording.headline(self.shown["influential"])
         rows = []
         for row in (table if len(table) <= 10 else table.filter(rank=1)).to_dicts():
-            shift = number(wording.percent_factor(self.program, row["measure"]) * row["shift"])
+            shift = number(wording.percent_factor(self.study, row["measure"]) * row["shift"])
             numbers = {
                 f"Shift in {self._heading(row['measure'], False).lower()}": shift,
                 "In SEs": number(row["shift_in_se"], 2),
@@ -226,7 +227,7 @@ class Tables:
 
     def e_values(self) -> Cells:
         table = self.shown["e_values"].filter(
-            col("method").is_in(wording.main_method(self.shown.estimates)["method"].implode())
+            col("method").is_in(wording.main_method(self.estimates)["method"].implode())
         )
         names = {"ratio": "Risk ratio", "e_value": "E-value", "e_value_limit": "E-value of the limit"}
         if table["approximate"].any():
@@ -247,7 +248,7 @@ class Tables:
         rows: list[tuple[str, Any, int | None]] = [
             ("At risk", time, count) for time, count in self.shown["at_risk"].select("time", "at_risk").rows()
         ]
-        so_far = " so far" * (self.program.timeline.outcome.role == "event")
+        so_far = " so far" * (self.study.outcome.role == "event")
         for row in followers.to_dicts():
             name = row["regime"] + f", {row['subgroup']}" * bool(row["subgroup"])
             rows += [
@@ -256,8 +257,8 @@ class Tables:
             ]
         cells = _joined(
             (
-                {"Period" if self.timeline.period else self.clock: name},
-                {self.timeline.period_of(time) or literal(time): self.shown.shown(count)},
+                {"Period" if self.study.unit else self.clock: name},
+                {self.study.period_of(time) or literal(time): self.count(count)},
             )
             for name, time, count in rows
             if time in times and count is not None
@@ -266,7 +267,7 @@ class Tables:
         return cells._replace(rows=[[row[0].partition("\0")[0], *row[1:]] for row in cells.rows], indented=indented)
 
     def baseline(self) -> Cells:
-        table, shown = self.shown["baseline"], self.shown.shown
+        table, shown = self.shown.tables["baseline"], self.count
         arms = dict(table.select("arm", "people").unique(maintain_order=True).rows())
         rows, indented = [], set()
         for (variable,), described in table.group_by("variable", maintain_order=True):
@@ -292,9 +293,9 @@ class Tables:
         if row["mean"] is None:
             return NO_NUMBER
         mean, sd = wording.numbers(
-            self.program, row | {"measure": "", "estimate": row["mean"], "se": row["sd"] / 10}, "mean", "sd"
+            self.study, row | {"measure": "", "estimate": row["mean"], "se": row["sd"] / 10}, "mean", "sd"
         )
         return f"{mean} ({sd})"
 
     def _share(self, count: int, whole: int) -> str:
-        return self.shown.shown(count) + (f" ({min(count / whole, 1):.1%})" if count != SMALL and whole > 0 else "")
+        return self.count(count) + (f" ({min(count / whole, 1):.1%})" if count != SMALL and whole > 0 else "")

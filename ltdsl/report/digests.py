@@ -3,8 +3,7 @@
 import polars as pl
 from polars import col
 
-from ltdsl.assess.weights import HISTORY
-from ltdsl.engine.inference.support import FEW
+from ltdsl.results.record import HISTORY
 
 
 def _mean(values: pl.Expr, weights: str) -> pl.Expr:
@@ -28,20 +27,9 @@ def drivers_by_covariate(drivers: pl.DataFrame) -> pl.DataFrame:
     return means.sort(col("difference").abs(), descending=True, maintain_order=True)
 
 
-def totals(table: pl.DataFrame, key: str) -> pl.DataFrame:
-    """Added up over the times."""
-    ends = [getattr(col(end), end)() for end in ("min", "max") if end in table.columns]
-    counts = pl.selectors.numeric() - pl.selectors.by_name("time", "min", "max", require_all=False)
-    return (
-        table.group_by("subgroup", key, maintain_order=True)
-        .agg(counts.sum(), *ends)
-        .rename({"people": "person_times" if table["time"].count() else "people"})
-    )
-
-
-def final(weights: pl.DataFrame) -> pl.DataFrame:
+def final(weights: pl.DataFrame, few: float) -> pl.DataFrame:
     """Each regime's last row. An MSM's last times may hold a handful of people, who say nothing of its weights."""
-    has_enough = col("followers") >= FEW
+    has_enough = col("followers") >= few
     is_tail = (col("regime") == HISTORY) & ~has_enough & has_enough.any().over("subgroup", "regime")
     return weights.filter(~is_tail).unique(["subgroup", "regime"], keep="last", maintain_order=True)
 
@@ -53,13 +41,13 @@ def largest(table: pl.DataFrame, size: pl.Expr, *keys: str) -> pl.DataFrame:
 
 
 def worst_positivity(positivity: pl.DataFrame) -> pl.DataFrame:
-    return largest(positivity.filter(col("unlikely") > 0), col("unlikely").cast(float), "subgroup", "regime")
+    return largest(positivity.filter(col("unlikely") != 0), col("unlikely").cast(float), "subgroup", "regime")
 
 
 def targeting_by_regime(targeting: pl.DataFrame) -> pl.DataFrame:
     last = targeting.filter(col("horizon").eq_missing(col("horizon").max().over("subgroup")))
     return last.group_by("subgroup", "regime", maintain_order=True).agg(
         col("followers").last(),
-        col("epsilon").sort_by(col("epsilon").abs(), maintain_order=True).last().alias("largest_epsilon"),
-        col("before", "after").sum(),
+        col("epsilon").sort_by(col("epsilon").abs().fill_null(0), maintain_order=True).last().alias("largest_epsilon"),
+        *(pl.when(~col(side).has_nulls()).then(col(side).sum()) for side in ("before", "after")),
     )

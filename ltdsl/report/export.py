@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 import polars as pl
 
-from ltdsl.assess.assessment import Assessment
 from ltdsl.data.write import as_csv
-from ltdsl.report.disclosure import SMALL, Disclosure
 from ltdsl.report.page import findings, render
 from ltdsl.report.plots import FIGURES, panels
 from ltdsl.report.plots.layout import as_svg, compose
+from ltdsl.results.disclosure import COUNTS, SMALL, count_text, disclosed
+from ltdsl.results.record import Record, concern_table
+from ltdsl.results.schema import ASSESSMENTS
 from ltdsl.util.saving import FORCE, RECEIPT, Output, Writer, unwritable
 
-_TABLES = ("estimates", "followers", "ensembles", *Assessment.names())
-_TOO_TELLING = ("coefficients", "replicates")  # to be suppressed: a rare level's coefficient gives its outcomes away
-_PEOPLE = ("weights", "influence", "influential")
+_TABLES = ("estimates", "followers", "ensembles", *ASSESSMENTS, "concerns")
+_TOO_TELLING = ("coefficients", "replicates")  # which suppression leaves out
+_PEOPLE = {"weights": "person_weights", "influence": "person_influence", "influential": "influential"}
 _UNSUPPRESSED = (*(f"people/{name}.parquet" for name in _PEOPLE), *(f"tables/{name}.csv" for name in _TOO_TELLING))
 _SELDOM_DRAWN = ("each_regime", "terms", "variants")
 # How a report without a seal begins and ends, as version 0.1.0 wrote it.
@@ -49,9 +50,9 @@ def check_report(path: Path, inputs: Iterable[Path], force: bool) -> Output:
     return output
 
 
-def write_report(shown: Disclosure, path: Path, inputs: Iterable[Path], force: bool) -> None:
+def write_report(result: Record, path: Path, inputs: Iterable[Path], force: bool, suppress: int) -> None:
     output = check_report(path, inputs, force)
-    page = render(shown).replace("\r\n", "\n").encode()
+    page = render(disclosed(result, suppress)).replace("\r\n", "\n").encode()
     output.save({path: lambda file: file.write(page + _seal(page))})
 
 
@@ -79,9 +80,12 @@ def check_folder(folder: Path, inputs: Iterable[Path], force: bool, suppress: in
     return output
 
 
-def write_folder(shown: Disclosure, folder: Path, inputs: Iterable[Path], force: bool) -> None:
+def write_folder(result: Record, folder: Path, inputs: Iterable[Path], force: bool, suppress: int) -> None:
+    shown = disclosed(result, suppress)
     output = check_folder(folder, inputs, force, shown.threshold)
-    writers = {folder / name: _writer(name, content) for name, content in _contents(shown)}
+    people = {} if shown.threshold else {f"people/{file}.parquet": result[name] for file, name in _PEOPLE.items()}
+    contents = [*_contents(shown), *((name, table) for name, table in people.items() if len(table))]
+    writers = {folder / name: _writer(name, content) for name, content in contents}
     # An earlier run's file would pass for one of this study's.
     outdated = [
         path
@@ -91,7 +95,7 @@ def write_folder(shown: Disclosure, folder: Path, inputs: Iterable[Path], force:
     ]
     output.save(writers, outdated, makes_folders=True)
     if any(path.parent.name == "people" for path in outdated):
-        with suppress(OSError):
+        with contextlib.suppress(OSError):
             (folder / "people").rmdir()  # if it is empty
 
 
@@ -101,25 +105,11 @@ def _writer(name: str, content: pl.DataFrame | str) -> Writer:
     return as_csv(content).write_csv if name.endswith(".csv") else content.write_parquet
 
 
-def _contents(shown: Disclosure) -> Iterator[tuple[str, pl.DataFrame | str]]:
-    result = shown.result
+def _contents(shown: Record) -> Iterator[tuple[str, pl.DataFrame | str]]:
     for name in (*_TABLES, *_TOO_TELLING * (not shown.threshold)):
-        yield f"tables/{name}.csv", _concerns(shown) if name == "concerns" else _spelled_out(shown, shown[name])
+        table = concern_table(findings(shown, "warning")) if name == "concerns" else shown[name]
+        spelled_out = COUNTS.cast(pl.String).replace(str(SMALL), count_text(SMALL, shown.threshold))
+        yield f"tables/{name}.csv", table.with_columns(spelled_out) if shown.threshold else table
     for name in FIGURES:
         if drawn := panels(shown, name):
             yield f"figures/{name}.svg", as_svg(compose(drawn))
-    if not shown.threshold:
-        people = zip(_PEOPLE, (result.weights, result.influence, result.assess.influential), strict=True)
-        yield from ((f"people/{name}.parquet", table) for name, table in people if table.width)
-
-
-def _concerns(shown: Disclosure) -> pl.DataFrame:
-    rows = [(found.code, found.message, found.hint) for found in findings(shown, "warning")]
-    return pl.DataFrame(rows, shown.result.assess.concerns.schema, orient="row")
-
-
-def _spelled_out(shown: Disclosure, table: pl.DataFrame) -> pl.DataFrame:
-    counts = pl.selectors.integer() - pl.selectors.by_name("time", "horizon", require_all=False)
-    return (
-        table.with_columns(counts.cast(pl.String).replace(str(SMALL), shown.shown(SMALL))) if shown.threshold else table
-    )

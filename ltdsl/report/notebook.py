@@ -11,7 +11,7 @@ from ltdsl.diagnostics import Diagnostic, Source
 
 if TYPE_CHECKING:
     from ltdsl.report.table import Cells
-    from ltdsl.result import Result
+    from ltdsl.results.record import Record
 
 _STATEMENTS = (
     "study|data|table|clock|cluster|weight|frequency|each|baseline|measure|decide|censor|event|competing|outcome|include"
@@ -44,17 +44,17 @@ def spec_html(source: Source, diagnostics: Sequence[Diagnostic]) -> str:
     return f'<pre style="{style}">{code}</pre>{_findings(diagnostics)}'
 
 
-def result_html(result: Result) -> str:
+def result_html(result: Record) -> str:
     from ltdsl.report.summary import footnotes, overview, tables
     from ltdsl.report.wording import answer
 
-    title = f"<h4>{escape(result._program.title)}</h4>" if result._program.title else ""
+    title = f"<h4>{escape(result.study.title)}</h4>" if result.study.title else ""
     answered = "".join(
-        f"<p><b>{escape(one.replace('`', ''))}</b></p>" for one in answer(result._program, result.estimates)
+        f"<p><b>{escape(said.replace('`', ''))}</b></p>" for said in answer(result.study, result["estimates"])
     )
     shown = "".join([*map(table_html, tables(result)), *(f"<p>{escape(note)}</p>" for note in footnotes(result))])
     said = "<br>".join(map(escape, overview(result)))
-    found = sorted([*result.assess.quick_warnings, *result.diagnostics], key=lambda one: one.severity != "warning")
+    found = sorted(result.diagnostics, key=lambda finding: finding.severity != "warning")
     more = "<p>More: <code>.assess.concerns</code>, <code>.plot.risks()</code>, <code>.report(path)</code></p>"
     return f"<div>{title}{answered}<p>{said}</p>{shown}{_findings(found)}{more}</div>"
 

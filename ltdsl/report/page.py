@@ -8,15 +8,14 @@ from itertools import count
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from ltdsl.diagnostics import Diagnostic, listing
-from ltdsl.report import digests, protocol, wording
-from ltdsl.report.cells import Tables
-from ltdsl.report.disclosure import ROUNDING, Disclosure
+from ltdsl.diagnostics import Diagnostic
+from ltdsl.report import digests, learning, wording
+from ltdsl.report.cells import PageTables
 from ltdsl.report.notebook import highlighted
 from ltdsl.report.plots import panels, pictured_subgroups
 from ltdsl.report.plots.layout import inline_svg
-from ltdsl.report.provenance import provenance
-from ltdsl.report.summary import footnotes
+from ltdsl.report.summary import footnotes, suppression
+from ltdsl.results.record import METHODS, Record
 
 # These mean that a number is absent or cannot be trusted at all, so they come before the assessments' concerns.
 _GRAVEST = ("no-followers", "no-interval", "aliased-decision")
@@ -32,14 +31,15 @@ def sentence(text: str) -> Markup:
     return prose(text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?"))))
 
 
-def findings(shown: Disclosure, severity: str) -> list[Diagnostic]:
-    result = shown.result
-    every = [found for found in (*result.assess.warnings, *result.diagnostics) if found.severity == severity]
-    return [shown.finding(found) for found in sorted(every, key=lambda found: found.code not in _GRAVEST)]
+def findings(shown: Record, severity: str) -> list[Diagnostic]:
+    every = [found for about in ("assessments", "spec", "data", "fits") for found in shown.findings[about]]
+    return sorted(
+        (found for found in every if found.severity == severity), key=lambda found: found.code not in _GRAVEST
+    )
 
 
-def render(shown: Disclosure) -> str:
-    result, program, drawn = shown.result, shown.result._program, count()
+def render(shown: Record) -> str:
+    study, tables, drawn = shown.study, PageTables(shown), count()
     pages = Environment(
         loader=PackageLoader("ltdsl.report"),
         autoescape=True,
@@ -48,27 +48,24 @@ def render(shown: Disclosure) -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"prose": prose, "sentence": sentence}
-    decisions = list({node.name: None for node in program.timeline.where("decide")})
+    protocol = dict(shown.texts["protocol"])
+    if inference := [*protocol.get("Inference", []), *learning.sentences(study)]:
+        protocol["Inference"] = inference
     return pages.get_template("report.html").render(
-        title=program.title or f"The effect of {listing(decisions, 3, '')} on {program.timeline.outcome.name}",
-        program=program,
-        result=result,
-        assess=result.assess,
+        study=study,
         shown=shown,
-        tables=Tables(shown),
+        tables=tables,
         digests=digests,
-        rounding=ROUNDING,
-        methods=wording.METHODS,
-        coefficient_scale=wording.coefficient_scale(program),
-        main=wording.main_method(shown.estimates),
-        answer=wording.answer(program, shown.estimates),
+        methods=METHODS,
+        coefficient_scale=wording.coefficient_scale(study),
+        main=wording.main_method(tables.estimates),
+        answer=wording.answer(study, tables.estimates),
         concerns=findings(shown, "warning"),
         notes=findings(shown, "note"),
-        protocol=protocol.protocol(result),
-        footnotes=footnotes(result),
-        assumptions=protocol.assumptions(program),
-        pictured=pictured_subgroups(result),
-        pictures=lambda name: [(one.title, Markup(inline_svg(one, next(drawn)))) for one in panels(shown, name)],
-        spec=[Markup(highlighted(line)) for line in program.source.text.rstrip().split("\n")],
-        provenance=provenance(result),
+        protocol=protocol,
+        footnotes=footnotes(shown),
+        suppression=suppression(shown.threshold),
+        pictured=pictured_subgroups(study),
+        pictures=lambda name: [(panel.title, Markup(inline_svg(panel, next(drawn)))) for panel in panels(shown, name)],
+        spec=[Markup(highlighted(line)) for line in study.spec.text.rstrip().split("\n")],
     )

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import rich.progress
-
-    from ltdsl.engine.context import Progress
 
 _QUIET_SECONDS = 2.0
 _LOG_SECONDS = 10.0
@@ -41,7 +39,7 @@ class _Display:
 
 
 @contextmanager
-def progress_display(wanted: bool) -> Iterator[Progress]:
+def progress_display(wanted: bool) -> Iterator[Callable[[str, int, int], None]]:
     display = _Display()
     try:
         yield display if wanted else lambda doing, done, total: None

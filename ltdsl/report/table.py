@@ -31,6 +31,11 @@ def joined(rows: Iterable[tuple[Row, Row]], title: str = "", last: tuple[str, ..
     return Cells([*words, *others], texts, len(words), title)
 
 
+def percent(share: float, threshold: int) -> str:
+    """Suppression leaves two digits."""
+    return f"{100 * share:.3g}%" if threshold else f"{share:.1%}"
+
+
 def _filled(rows: list[Row]) -> list[str]:
     names = dict.fromkeys(name for row in rows for name in row)
     return [name for name in names if any(row.get(name) is not None for row in rows)]

@@ -1,10 +1,10 @@
-"""The result as text."""
+"""The result as text, and as JSON."""
 
 from __future__ import annotations
 
+import json
 from io import StringIO
 from textwrap import fill
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -12,22 +12,53 @@ from rich.table import Table
 from rich.text import Text
 
 from ltdsl.diagnostics import printable
-from ltdsl.report.summary import footnotes, overview, tables
+from ltdsl.report.summary import footnotes, overview, suppression, tables
 from ltdsl.report.table import Cells
-
-if TYPE_CHECKING:
-    from ltdsl.result import Result
+from ltdsl.results.disclosure import COUNTS, SMALL, count_text, disclosed
+from ltdsl.results.record import Record
 
 _WIDTH = 112
 
 
-def as_text(result: Result, warnings: bool = True) -> str:
-    heading = [result._program.title] if result._program.title else []
-    prose = [fill(printable(line), _WIDTH, break_on_hyphens=False) for line in (*heading, *overview(result))]
+def for_terminal(result: Record, suppress: int) -> Record:
+    """Unless counts are suppressed, the analyst sees whom a warning names."""
+    return disclosed(result, suppress) if suppress else result
+
+
+def as_text(result: Record, warnings: bool = True) -> str:
+    heading = [result.study.title] if result.study.title else []
+    prose = [
+        fill(printable(line), _WIDTH, break_on_hyphens=False)
+        for line in (*heading, *overview(result), *suppression(result.threshold))
+    ]
     sections = ["\n".join(prose), *map(table_text, tables(result))]
-    found = [*result.diagnostics, *result.assess.quick_warnings] if warnings else []
+    found = result.diagnostics if warnings else []
     said = [f"warning[{d.code}]: {printable(d.message)}" for d in found if d.severity == "warning"]
     return "\n\n".join(sections + ["\n".join(lines) for lines in (footnotes(result), said) if lines])
+
+
+def as_json(result: Record) -> str:
+    study = result.study
+
+    def rows(name: str) -> list[dict[str, object]]:
+        counts = result[name].select(COUNTS).columns
+        return [row | {count: spelled(row[count]) for count in counts} for row in result[name].to_dicts()]
+
+    def spelled(count: int | None) -> int | str | None:
+        return count_text(count, result.threshold) if count == SMALL else count
+
+    document = {
+        "study": study.title,
+        "people": rows("sample")[0]["people"],
+        "estimates": rows("estimates"),
+        "followers": rows("followers"),
+        "folds": max(study.folds),
+        "ensembles": rows("ensembles"),
+        "bootstrap": study.bootstrap,
+        "flow": rows("exclusions"),
+        "diagnostics": [found.as_json() for found in result.diagnostics],
+    }
+    return json.dumps(document, indent=2, allow_nan=False)
 
 
 def table_text(cells: Cells) -> str:

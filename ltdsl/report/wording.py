@@ -5,11 +5,10 @@ from math import floor, log10
 import polars as pl
 from polars import col
 
-from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import listing, literal
 from ltdsl.report.table import NO_NUMBER, Row
+from ltdsl.results.record import Description, Record
 
-METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
 _MOST_SENTENCES = 3
 TERM_MEASURES = {"coefficient": "coefficient", "ratio": "hazard ratio", "ratio_of_ratios": "ratio of ratios"}
 TERMS = col("term").is_not_null() & col("measure").is_in([*TERM_MEASURES]) & col("reference").is_null()
@@ -17,20 +16,24 @@ _RANK = col("method").replace_strict({"ipw": 1, "gcomp": 2, "msm": 3}, default=0
 _PREFERRED = col("method") == col("method").filter(_RANK.eq(_RANK.min())).first()
 
 
-def is_risk(program: Program) -> bool:
-    return program.timeline.outcome.kind == "binary"
+def in_order(result: Record) -> pl.DataFrame:
+    """The estimates, in the order of the spec's regimes."""
+    order = {name: number for number, name in enumerate(result.study.regimes)}
+    place = col("regime").replace_strict(order, default=0, return_dtype=pl.Int64) if order else pl.lit(0)
+    table = result.tables["estimates"].with_columns(place=place)
+    return table.sort(pl.struct("variant", "subgroup").rle_id(), "place", maintain_order=True).drop("place")
 
 
-def measure_name(program: Program, measure: str) -> str:
+def measure_name(study: Description, measure: str) -> str:
     risks = {"mean": "risk", "difference": "risk difference", "ratio": "risk ratio"}
-    return (risks if is_risk(program) else {}).get(measure, measure.replace("_", " "))
+    return (risks if study.is_risk else {}).get(measure, measure.replace("_", " "))
 
 
-def coefficient_scale(program: Program) -> str | None:
+def coefficient_scale(study: Description) -> str | None:
     """Of an MSM's coefficients, where it is not the outcome's own."""
-    if bounds := program.timeline.outcome.bounds:
+    if bounds := study.outcome.bounds:
         return f"the logit of the share of the range {literal(bounds[0])}..{literal(bounds[1])}"
-    return "the log odds scale" if is_risk(program) else None
+    return "the log odds scale" if study.is_risk else None
 
 
 def is_term(row: Row) -> bool:
@@ -44,9 +47,9 @@ def estimand_name(row: Row) -> str:
     return f"{row['regime']} vs {row['reference']}" if row.get("reference") else str(row["regime"])
 
 
-def percent_factor(program: Program, measure: str) -> int:
+def percent_factor(study: Description, measure: str) -> int:
     """Risks and their differences are shown in percent."""
-    return 100 if is_risk(program) and measure in ("mean", "difference") else 1
+    return 100 if study.is_risk and measure in ("mean", "difference") else 1
 
 
 def number(value: float | None, digits: int | None = None) -> str:
@@ -63,19 +66,21 @@ def p_value(p: float | None) -> str:
     return NO_NUMBER if p is None else "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
-def numbers(program: Program, row: Row, *names: str) -> list[str]:
+def numbers(study: Description, row: Row, *names: str) -> list[str]:
     """Some of an estimate's numbers, with enough digits to show its uncertainty."""
-    factor = percent_factor(program, row["measure"])
+    factor = percent_factor(study, row["measure"])
     scale = factor * (row.get("se") or abs(row["estimate"] or 0) / 10) or 1
     usual = 2 if "ratio" in row["measure"] else 1 if factor > 1 else 0
     if row["measure"] == "coefficient" and scale < 1:  # a log odds of 0.04 is not "0.0"
         usual = 2
     digits = min(12, max(usual, -floor(log10(scale / 2))))
+    if row.get("_decimals") is not None:  # all that suppression has left
+        digits = max(0, int(row["_decimals"]) - 2 * (factor > 1))
     return [number(None if row[name] is None else factor * row[name], digits) for name in names]
 
 
-def with_interval(program: Program, row: Row) -> str:
-    estimate, lower, upper = numbers(program, row, "estimate", "lower", "upper")
+def with_interval(study: Description, row: Row) -> str:
+    estimate, lower, upper = numbers(study, row, "estimate", "lower", "upper")
     return estimate if row["lower"] is None else f"{estimate} ({lower}\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}{upper})"
 
 
@@ -101,7 +106,7 @@ def last_time(table: pl.DataFrame) -> pl.DataFrame:
 
 def headline(table: pl.DataFrame) -> pl.DataFrame:
     """The differences; where nothing is compared, the means; or else an MSM's terms."""
-    measure = next((one for one in ("difference", "mean", "ratio") if one in table["measure"]), "coefficient")
+    measure = next((name for name in ("difference", "mean", "ratio") if name in table["measure"]), "coefficient")
     return table.filter(col("measure") == measure, col("term").ne_missing("(Intercept)"))
 
 
@@ -119,64 +124,62 @@ def by_variant(estimates: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(each).with_row_index().sort(first, maintain_order=True).drop("index")
 
 
-def answer(program: Program, estimates: pl.DataFrame) -> list[str]:
+def answer(study: Description, estimates: pl.DataFrame) -> list[str]:
     final = last_time(main_method(estimates))
     sentences = []
     for (subgroup,), rows in final.group_by("subgroup", maintain_order=True):
-        for sentence in _sentences(program, rows):
+        for sentence in _sentences(study, rows):
             sentences.append(f"Where `{subgroup}`, {sentence}" if subgroup else sentence[0].upper() + sentence[1:])
     more = ["The other estimates are under Results."] * (len(sentences) > _MOST_SENTENCES)
     return sentences[:_MOST_SENTENCES] + more
 
 
-def _sentences(program: Program, rows: pl.DataFrame) -> list[str]:
+def _sentences(study: Description, rows: pl.DataFrame) -> list[str]:
     found = {(row["measure"], row["regime"], row["reference"]): row for row in rows.to_dicts()}
     main = headline(rows).to_dicts()
     known = sorted((row for row in main if row["estimate"] is not None), key=lambda row: row["estimate"])
     if not known and len(means := rows.filter(col("measure") == "mean", col("estimate").is_not_null())):
-        return ["the regimes cannot be compared: one has no estimate.", *_sentences(program, means)]
+        return ["the regimes cannot be compared: one has no estimate.", *_sentences(study, means)]
     if not known:
         return ["no estimate can be shown: too few people follow the regimes, or have the outcome."] * bool(main)
     if is_term(known[0]):
-        said = [f"{_stated(program, row)} for `{estimand_name(row)}`" for row in main if row in known]
+        said = [f"{_stated(study, row)} for `{estimand_name(row)}`" for row in main if row in known]
         kind = "hazard ratio" if known[0]["measure"] == "ratio" else "coefficient"
-        scale = f", on {linked}," if kind == "coefficient" and (linked := coefficient_scale(program)) else ""
-        model = f"the marginal structural model for `{program.timeline.outcome.name}`"
+        scale = f", on {linked}," if kind == "coefficient" and (linked := coefficient_scale(study)) else ""
+        model = f"the marginal structural model for `{study.outcome.name}`"
         return [f"{model} gives{scale} a {kind} of {listing(said, 4, '')}."]
     if len(main) <= 2:
-        return [_sentence(program, row, found) for row in main if row in known]
-    low, high, name = known[0], known[-1], measure_name(program, known[0]["measure"])
-    ends = [f"{_stated(program, row)} for `{estimand_name(row)}`" for row in (low, high)]
+        return [_sentence(study, row, found) for row in main if row in known]
+    low, high, name = known[0], known[-1], measure_name(study, known[0]["measure"])
+    ends = [f"{_stated(study, row)} for `{estimand_name(row)}`" for row in (low, high)]
     kind, of = ("comparisons", "in") if low["reference"] else ("regimes", "of")
-    return [f"across {len(known)} {kind}, the {name} {of} {_outcome(program, high)} runs from {ends[0]} to {ends[1]}."]
+    return [f"across {len(known)} {kind}, the {name} {of} {_outcome(study, high)} runs from {ends[0]} to {ends[1]}."]
 
 
-def _outcome(program: Program, row: Row) -> str:
-    timeline = program.timeline
-    return f"`{timeline.outcome.name}`" + (
-        f" {timeline.by} {timeline.horizon(row['time'])}" if row["time"] is not None else ""
-    )
+def _outcome(study: Description, row: Row) -> str:
+    when = "" if row["time"] is None else f" {study.by} {study.at[row['time']].horizon}"
+    return f"`{study.outcome.name}`{when}"
 
 
-def _stated(program: Program, row: Row, interval: bool = True) -> str:
-    estimate, lower, upper = numbers(program, row, "estimate", "lower", "upper")
-    unit = {"mean": "%", "difference": " percentage points"}.get(row["measure"], "") * is_risk(program)
-    limits = f" ({literal(100 * program.settings.level)}% CI {lower} to {upper})"
+def _stated(study: Description, row: Row, interval: bool = True) -> str:
+    estimate, lower, upper = numbers(study, row, "estimate", "lower", "upper")
+    unit = {"mean": "%", "difference": " percentage points"}.get(row["measure"], "") * study.is_risk
+    limits = f" ({literal(100 * study.level)}% CI {lower} to {upper})"
     return estimate + unit + limits * (interval and row["lower"] is not None)
 
 
-def _sentence(program: Program, row: Row, found: dict[tuple[str, str, str | None], Row]) -> str:
-    what = f"the {measure_name(program, 'mean')} of {_outcome(program, row)}"
+def _sentence(study: Description, row: Row, found: dict[tuple[str, str, str | None], Row]) -> str:
+    what = f"the {measure_name(study, 'mean')} of {_outcome(study, row)}"
     if not row["reference"]:
-        return f"had everyone followed `{row['regime']}`, {what} would have been an estimated {_stated(program, row)}."
+        return f"had everyone followed `{row['regime']}`, {what} would have been an estimated {_stated(study, row)}."
     ratio = found.get(("ratio", row["regime"], row["reference"]))
-    compared = f"a difference of {_stated(program, row)}"
-    compared += f" and a risk ratio of {with_interval(program, ratio)}" if ratio and ratio["estimate"] else ""
+    compared = f"a difference of {_stated(study, row)}"
+    compared += f" and a risk ratio of {with_interval(study, ratio)}" if ratio and ratio["estimate"] else ""
     means = [found.get(("mean", row[side], None)) for side in ("regime", "reference")]
     if not (means[0] and means[1]):
         return f"following `{row['regime']}` in place of `{row['reference']}` makes {compared} to {what}."
     return (
         f"had everyone followed `{row['regime']}`, {what} would have been an estimated "
-        f"{_stated(program, means[0], False)}, against {_stated(program, means[1], False)} "
+        f"{_stated(study, means[0], False)}, against {_stated(study, means[1], False)} "
         f"under `{row['reference']}`: {compared}."
     )

@@ -23,4 +23,5 @@ LEVELS_ALWAYS_ALLOWED = 50  # a category with more must average two people a lev
 YEARS = 1_000  # in a span of time, and in all of a clock's periods
 ENSEMBLE_MEMBERS = 100  # at every depth
 WRITTEN_OUT_PEOPLE = 5_000_000  # whom `frequency` rows stand for, where each needs a row
+RESULT_INDEX_BYTES = 100_000_000  # of a saved result's `result.json`
 MAGNITUDE = 1e100  # of a number in the data; its inverse bounds a variable's largest value from below

@@ -63,6 +63,7 @@ class Output:
     force: bool
     receipt: Path | None = None
     recognise: Callable[[Path], bool] = lambda path: False  # ltdsl's own files that have no receipt
+    private: bool = False  # for its user alone to read
 
     def is_own(self, path: Path) -> bool:
         """Whether ltdsl wrote it, and nobody has changed it since."""
@@ -88,7 +89,7 @@ class Output:
         outdated, entries = list(outdated), []
         for path in outdated:
             check_output(path, self.inputs)
-        with _Staging(makes_folders) as staging:
+        with _Staging(makes_folders, self.private) as staging:
             for path, write in writers.items():
                 check_output(path, self.inputs)
                 if partial := staging.write(path, write):
@@ -122,8 +123,8 @@ def replacing(path: Path) -> Iterator[Path]:
 class _Staging:
     """Unfinished files, which are removed on an error, and when the process is told to end."""
 
-    def __init__(self, makes_folders: bool = False) -> None:
-        self._makes_folders = makes_folders
+    def __init__(self, makes_folders: bool = False, private: bool = False) -> None:
+        self._makes_folders, self._private = makes_folders, private
         self._partials: dict[Path, Path] = {}  # by the file whose place each will take
         self._folders: list[Path] = []
         self._is_finishing, self._ending = False, 0
@@ -171,8 +172,8 @@ class _Staging:
         partial = self._partials[target] = target.with_name(f".{target.name[-50:]}.{os.urandom(4).hex()}.part")
         if journal:
             journal.write(bytes(partial) + b"\0")
-        partial.touch(exist_ok=False)
-        if target.exists():
+        partial.touch(0o600 if self._private else 0o666, exist_ok=False)
+        if target.exists() and not self._private:
             partial.chmod(stat.S_IMODE(target.stat().st_mode))  # a file that was private stays so
         return partial
 

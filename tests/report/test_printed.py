@@ -19,7 +19,7 @@ PEOPLE = pl.DataFrame({"a": [0, 1] * 32, "months": [*np.repeat([1, 2, 3, 4, 5], 
 
 
 def printed_times(result):
-    (table,) = (one for one in tables(result) if one.title == "Under each regime")
+    (table,) = (one for one in tables(result._record) if one.title == "Under each regime")
     return {row[table.header.index("t")] for row in table.rows if row[0] == "msm"}
 
 
@@ -50,26 +50,26 @@ def test_a_line_of_one_time_prefers_the_column_with_that_time():
 
 def test_the_answer_gives_the_regime_that_has_an_estimate():
     result = run(table=COHORT.with_columns(art=pl.when(visit=3).then(1).otherwise("art")))
-    first, second = answer(result._program, result.estimates)
+    first, second = answer(result._record.study, result.estimates)
     assert "cannot be compared" in first
     assert second.startswith("Had everyone followed `always`")
 
 
 def test_a_small_coefficient_keeps_two_decimals():
     row = {"measure": "coefficient", "estimate": -0.027, "se": 0.39, "lower": -0.815, "upper": 0.761}
-    assert with_interval(ltdsl.compile(SURVIVAL)._program, row).startswith("−0.03 ")
+    assert with_interval(ltdsl.compile(SURVIVAL).run(PEOPLE)._record.study, row).startswith("−0.03 ")
 
 
 def test_a_time_may_be_named_like_a_column():
     spec = (SURVIVAL + REGIMES + "estimate on vs off at 2, 4").replace("each t", "each p").replace(" t\n", " p\n")
-    compared = next(one for one in tables(ltdsl.compile(spec).run(PEOPLE)) if one.title == "Compared")
+    compared = next(one for one in tables(ltdsl.compile(spec).run(PEOPLE)._record) if one.title == "Compared")
     assert compared.header.count("p") == 2
 
 
 def test_an_msm_states_its_own_bound_and_scale():
     result = ltdsl.compile("decide a\noutcome months: continuous in 0..10\nmsm months ~ a").run(PEOPLE)
     assert "Weights are not truncated." in " ".join(str(result).split())
-    assert "on the logit of the share of the range 0..10" in answer(result._program, result.estimates)[0]
+    assert "on the logit of the share of the range 0..10" in answer(result._record.study, result.estimates)[0]
 
 
 def test_warnings_with_one_remedy_are_shown_once_in_full(capsys):

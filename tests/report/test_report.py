@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -19,8 +20,7 @@ from matplotlib.figure import Figure
 import ltdsl
 from ltdsl.cli import main
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.report.disclosure import SMALL, Disclosure
-from ltdsl.report.provenance import provenance
+from ltdsl.results.disclosure import SMALL, disclosed
 
 SPEC = """study "<script>document.title='run'</script> & co"
 data "table.csv" long by id, visit
@@ -110,7 +110,7 @@ def test_the_hashes_are_those_of_the_files_unless_one_has_changed(written, folde
         shutil.copy(folder / name, tmp_path)
     result = ltdsl.load(tmp_path / "study.ltm").run()
     (tmp_path / "table.csv").write_text("changed")
-    assert "SHA-256 of the columns read, as CSV" in provenance(result)
+    assert "SHA-256 of the columns read, as CSV" in result._record.texts["provenance"]
 
 
 def test_the_folder_holds_every_table_and_each_persons_numbers(written, folder, result):
@@ -128,8 +128,8 @@ def test_suppression_covers_tables_figures_and_messages(folder, result, tmp_path
     assert "most influential" not in page
     assert not re.search(r"(?<![\d<,.])([1-9]|10) (person|people|followers|values)|<b>([1-9]|10)</b>", page)
 
-    shown = Disclosure(result, 11)
-    for name in ("followers", *result.assess.names()):
+    shown = disclosed(result._record, 11)
+    for name in ("followers", *result.assess.names()[:-1]):
         counts = shown[name].select(pl.selectors.integer() - pl.selectors.matches("^(time|horizon|group|level)"))
         assert all(n in (None, 0, SMALL) or (n >= 11 and n % 5 == 0) for row in counts.rows() for n in row), name
     hidden = result.assess.overlap.filter("taken", model="drug")["people"].is_between(1, 10).to_numpy()
@@ -152,7 +152,8 @@ def test_suppressed_tables_are_not_written_beside_peoples_rows(written, folder, 
 @given(name=st.text(), count=st.integers(1, 10))
 def test_any_id_and_any_small_count_leave_a_message(result, name, count):
     found = Diagnostic("any", f"`x 3` is odd at t = 1..3, 5 for {count} people (id secret{name}secret)")
-    assert Disclosure(result, 11).finding(found).message == "`x 3` is odd at t = 1..3, 5 for <11 people"
+    (shown,) = disclosed(replace(result._record, findings={"fits": [found]}), 11).findings["fits"]
+    assert shown.message == "`x 3` is odd at t = 1..3, 5 for <11 people"
 
 
 def test_an_output_never_replaces_an_input(folder, result):

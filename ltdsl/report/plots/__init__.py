@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from inspect import signature
-from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
-from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots import denominators, estimates, regressions, timeline
 from ltdsl.report.plots.layout import Panel, compose
-
-if TYPE_CHECKING:
-    from ltdsl.result import Result
+from ltdsl.results.disclosure import disclosed
+from ltdsl.results.record import Description, Record
 
 FIGURES: dict[str, Callable[..., Iterator[Panel]]] = {
     figure.__name__: figure
@@ -29,25 +26,23 @@ FIGURES: dict[str, Callable[..., Iterator[Panel]]] = {
 _MOST_SUBGROUPS = 3
 
 
-def pictured_subgroups(result: Result) -> list[str | None]:
+def pictured_subgroups(study: Description) -> list[str | None]:
     """Whose fits are drawn unless another's are asked for: everyone's, or else the first few subgroups'."""
-    names = [one.part.subgroup for one in result.assess._evidence]
-    return [None] if None in names else names[:_MOST_SUBGROUPS]
+    return [None] if None in study.subgroups else study.subgroups[:_MOST_SUBGROUPS]
 
 
-def panels(shown: Disclosure, name: str, subgroup: str | None = None) -> list[Panel]:
+def panels(shown: Record, name: str, subgroup: str | None = None) -> list[Panel]:
     figure = FIGURES[name]
     if "subgroup" not in signature(figure).parameters:
         return list(figure(shown))
-    return [
-        panel for one in ([subgroup] if subgroup else pictured_subgroups(shown.result)) for panel in figure(shown, one)
-    ]
+    subgroups = [subgroup] if subgroup else pictured_subgroups(shown.study)
+    return [panel for subgroup in subgroups for panel in figure(shown, subgroup)]
 
 
 class Plots:
     """Each attribute draws one figure. `suppress` is as in the report; `subgroup` picks whose fits are shown."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Record) -> None:
         self._result = result
 
     def __getattr__(self, name: str) -> Callable[..., Figure]:
@@ -55,10 +50,10 @@ class Plots:
             raise AttributeError(f"there is no figure {name!r}; there are {', '.join(FIGURES)}")
 
         def draw(subgroup: str | None = None, *, suppress: int = 0) -> Figure:
-            known = [part.subgroup for part in self._result._parts if part.subgroup]
+            known = list(filter(None, self._result.study.subgroups))
             if subgroup is not None and subgroup not in known:
                 raise ValueError(f"there is no subgroup {subgroup!r}; there are {', '.join(known) or 'none'}")
-            return compose(panels(Disclosure(self._result, suppress), name, subgroup))
+            return compose(panels(disclosed(self._result, suppress), name, subgroup))
 
         return draw
 

@@ -8,14 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 from polars import col
 
-from ltdsl.assess.concerns import IMBALANCE
-from ltdsl.assess.weights import HISTORY
 from ltdsl.report.digests import balance_by_covariate, drivers_by_covariate
 from ltdsl.report.digests import final as final_rows
-from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.estimates import regime_looks
 from ltdsl.report.plots.layout import BLUE, GREY, ORANGE, Look, Panel, logarithmic
 from ltdsl.report.plots.marks import curves, floats, series, time_axis, titled
+from ltdsl.results.record import HISTORY, Record
 
 _SIDES: dict[str, Look] = {"yes": {"color": ORANGE, "ls": "-"}, "no": {"color": BLUE, "ls": "--"}}
 _BALANCE: dict[str, Look] = {
@@ -26,7 +24,7 @@ _MOST_MODELS = 8
 _MOST_COVARIATES = 20
 
 
-def within(shown: Disclosure, name: str, subgroup: str | None) -> pl.DataFrame:
+def within(shown: Record, name: str, subgroup: str | None) -> pl.DataFrame:
     return shown[name].filter(col("subgroup").eq_missing(subgroup))
 
 
@@ -36,14 +34,14 @@ def by_time(table: pl.DataFrame, key: str = "regime") -> pl.DataFrame:
     return timed.with_columns(name=key).clear() if timed["time"].n_unique() < 2 else timed.with_columns(name=key)
 
 
-def overlap(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def overlap(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     spread = within(shown, "probabilities", subgroup).with_columns(
         side=pl.when("taken").then(pl.lit("yes")).otherwise(pl.lit("no")), lower="p25", upper="p75"
     )
     for model, bins in list(series(within(shown, "overlap", subgroup), "model"))[:_MOST_MODELS]:
         yield _histogram(titled(f"Probability of {model}", subgroup), bins)
         if len(timed := by_time(spread.filter(model=model), "side")):
-            labels = time_axis(shown.result._program.timeline), "Median and quartiles"
+            labels = time_axis(shown.study), "Median and quartiles"
             title = titled(f"Probability of {model} at each time", subgroup)
             yield curves(title, labels, timed, _SIDES, "median", bands=True, scale="zero")
 
@@ -86,16 +84,16 @@ def calibration_panel(title: str, table: pl.DataFrame, key: str, looks: dict[str
     return Panel(title, draw, legend if len(legend) > 1 else None)
 
 
-def denominator_calibration(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def denominator_calibration(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     for model, rows in list(series(within(shown, "denominator_calibration", subgroup).drop_nulls("observed"), "model"))[
         :_MOST_MODELS
     ]:
         yield calibration_panel(titled(f"Calibration of {model}", subgroup), rows, "model", {model: {"color": BLUE}})
 
 
-def weights(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def weights(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     table, looks = within(shown, "weights", subgroup).drop_nulls("median"), regime_looks(shown)
-    final = final_rows(table)
+    final = final_rows(table, shown.study.few_followers)
 
     def draw(axes: Axes) -> None:
         y, colours = np.arange(len(final)), [looks[name]["color"] for name in final["regime"]]
@@ -116,12 +114,12 @@ def weights(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
             0.19 if len(final) > 5 else 0.3,
         )
     if len(timed := by_time(table)):
-        clock = time_axis(shown.result._program.timeline)
+        clock = time_axis(shown.study)
         yield curves(
             titled("Effective sample size", subgroup), (clock, "People"), timed, looks, "effective", scale="log"
         )
         limits = floats(timed, "mean").min(initial=0.85) - 0.05, floats(timed, "mean").max(initial=1.15) * 1.05
-        is_unstabilised = HISTORY in timed["regime"] and not shown.result._program.numerators
+        is_unstabilised = HISTORY in timed["regime"] and shown.study.history_weights == "unstabilised"
         labels = clock, "Unstabilised" if is_unstabilised else "Should stay near 1"
         yield curves(titled("Mean weight", subgroup), labels, timed, looks, "mean", null=1, limits=limits)
         if (floats(timed, "truncated") > 0).any():
@@ -136,7 +134,7 @@ def weights(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
             )
 
 
-def balance(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def balance(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     table = within(shown, "balance", subgroup).drop_nulls("after")
     every = balance_by_covariate(table)
     worst = every.head(_MOST_COVARIATES)
@@ -146,7 +144,7 @@ def balance(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
         axes.hlines(y, floats(worst, "before"), floats(worst, "after"), color="#cccccc", lw=0.8, zorder=1)
         for side, look in zip(("before", "after"), _BALANCE.values(), strict=True):
             axes.plot(floats(worst, side), y, clip_on=False, **look)
-        axes.axvline(IMBALANCE, color=GREY, lw=0.8, ls="--")
+        axes.axvline(shown.study.imbalance, color=GREY, lw=0.8, ls="--")
         axes.set_xlim(left=0)
         axes.set_xlabel("Standardised difference")
 
@@ -162,13 +160,13 @@ def balance(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
             name: {"color": look["color"], "ls": ls}
             for (name, look), ls in zip(_BALANCE.items(), ("--", "-"), strict=True)
         }
-        labels = time_axis(shown.result._program.timeline), "Mean standardised difference"
+        labels = time_axis(shown.study), "Mean standardised difference"
         # On a scale of their own, the most trifling differences would look alarming.
-        limits = 0, 1.05 * floats(timed, "value").max(initial=IMBALANCE)
+        limits = 0, 1.05 * floats(timed, "value").max(initial=shown.study.imbalance)
         yield curves(titled("Balance at each time", subgroup), labels, timed, looks, "value", limits=limits)
 
 
-def overlap_drivers(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def overlap_drivers(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     table, looks = drivers_by_covariate(within(shown, "overlap_drivers", subgroup)), regime_looks(shown)
     names = table["covariate"].unique(maintain_order=True).head(8).to_list()
     marks = {

@@ -6,23 +6,20 @@ import polars as pl
 from matplotlib.axes import Axes
 from polars import col
 
-from ltdsl.assess.weights import HISTORY
-from ltdsl.compiler.program import Program
-from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.layout import BLUE, GREEN, GREY, ORANGE, PINK, Look, Panel, looks
 from ltdsl.report.plots.marks import curves, floats, forest, series, time_axis, titled
 from ltdsl.report.wording import (
-    METHODS,
     TERMS,
     by_variant,
     headline,
-    is_risk,
+    in_order,
     last_time,
     main_method,
     main_terms,
     measure_name,
     percent_factor,
 )
+from ltdsl.results.record import HISTORY, METHODS, Description, Record
 
 MOST_BANDS = 3  # in one panel
 NAME = (
@@ -33,29 +30,26 @@ NAME = (
 )
 
 
-def regime_looks(shown: Disclosure) -> dict[str, Look]:
-    asked = {regime.name for one in shown.result.assess._evidence for regime in one.part.analysis.regimes}
-    return looks(
-        [name for name in shown.result._program.regimes if name in asked]
-        + [HISTORY] * any(part.analysis.history is not None for part in shown.result._parts)
-    )
+def regime_looks(shown: Record) -> dict[str, Look]:
+    asked, study = set(shown["followers"]["regime"]), shown.study
+    return looks([name for name in study.regimes if name in asked] + [HISTORY] * bool(study.history_weights))
 
 
-def axis_label(program: Program, measure: str) -> str:
-    unit = {"mean": " (%)", "difference": " (percentage points)"}.get(measure, "") * is_risk(program)
-    return measure_name(program, measure).capitalize() + unit
+def axis_label(study: Description, measure: str) -> str:
+    unit = {"mean": " (%)", "difference": " (percentage points)"}.get(measure, "") * study.is_risk
+    return measure_name(study, measure).capitalize() + unit
 
 
-def _rows(shown: Disclosure, measure: str) -> pl.DataFrame:
-    return main_method(shown.estimates).filter(~TERMS, measure=measure).with_columns(NAME)
+def _rows(shown: Record, measure: str) -> pl.DataFrame:
+    return main_method(in_order(shown)).filter(~TERMS, measure=measure).with_columns(NAME)
 
 
-def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Panel]:
+def _over_time(shown: Record, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Panel]:
     """Curves where there are several times; the last time alone where there is one, or the curves are many."""
-    program, table = shown.result._program, _rows(shown, measure)
+    study, table = shown.study, _rows(shown, measure)
     label, factor, null = (
-        axis_label(program, measure),
-        percent_factor(program, measure),
+        axis_label(study, measure),
+        percent_factor(study, measure),
         {"difference": 0, "ratio": 1}.get(measure),
     )
     if table["estimate"].count() == 0:
@@ -64,7 +58,7 @@ def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Loo
     is_curve, many = table["time"].n_unique() > 1, len(names) > MOST_BANDS
     for subgroup, rows in series(table, "subgroup") if is_curve and table["subgroup"].n_unique() <= 6 else ():
         scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
-        axes = time_axis(program.timeline, of_estimates=True), label.replace("percentage ", "")
+        axes = time_axis(study, of_estimates=True), label.replace("percentage ", "")
         yield curves(
             titled(title, subgroup),
             axes,
@@ -78,45 +72,45 @@ def _over_time(shown: Disclosure, measure: str, title: str, known: dict[str, Loo
         )
     if not is_curve or many or table["subgroup"].n_unique() > 1:
         final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
-        end = program.timeline.end_of(final["time"][0]) if final["time"].n_unique() == 1 else None
-        when = f" {program.timeline.by} {end}" if end else " at the last time" * is_curve
+        end = study.end_of(final["time"][0]) if final["time"].n_unique() == 1 else None
+        when = f" {study.by} {end}" if end else " at the last time" * is_curve
         yield forest(title + when, label, final, factor, null)
 
 
-def risks(shown: Disclosure) -> Iterator[Panel]:
-    program = shown.result._program
-    title = f"{measure_name(program, 'mean').capitalize()} of {program.timeline.outcome.name}"
+def risks(shown: Record) -> Iterator[Panel]:
+    study = shown.study
+    title = f"{measure_name(study, 'mean').capitalize()} of {study.outcome.name}"
     return _over_time(shown, "mean", title, regime_looks(shown))
 
 
-def each_regime(shown: Disclosure) -> Iterator[Panel]:
-    program, table, known = shown.result._program, _rows(shown, "mean"), regime_looks(shown)
+def each_regime(shown: Record) -> Iterator[Panel]:
+    study, table, known = shown.study, _rows(shown, "mean"), regime_looks(shown)
     known = looks(table["name"].unique(maintain_order=True).to_list()) | known
     if table["time"].n_unique() > 1 and table["name"].n_unique() > MOST_BANDS and table["estimate"].count():
         factor, ends = (
-            percent_factor(program, "mean"),
+            percent_factor(study, "mean"),
             pl.concat([table[side] for side in ("estimate", "lower", "upper")]),
         )
         limits = factor * float(ends.min()), factor * float(ends.max())  # type: ignore[arg-type]
         for (name, subgroup), rows in list(table.group_by("name", "subgroup", maintain_order=True))[:24]:
-            axes = time_axis(program.timeline, of_estimates=True), axis_label(program, "mean")
+            axes = time_axis(study, of_estimates=True), axis_label(study, "mean")
             panel = curves(
                 titled(name, subgroup), axes, rows, {name: known[name]}, "estimate", factor, bands=True, limits=limits
             )
             yield panel._replace(plot_height=1.2)
 
 
-def contrasts(shown: Disclosure) -> Iterator[Panel]:
-    program = shown.result._program
+def contrasts(shown: Record) -> Iterator[Panel]:
+    study = shown.study
     for measure in ("difference", "ratio"):
         names = _rows(shown, measure)["name"].unique()
-        title = measure_name(program, measure).capitalize() + (f", {names[0]}" if len(names) == 1 else "")
+        title = measure_name(study, measure).capitalize() + (f", {names[0]}" if len(names) == 1 else "")
         if measure == "difference" or len(names) <= MOST_BANDS:
             yield from _over_time(shown, measure, title)
 
 
-def terms(shown: Disclosure) -> Iterator[Panel]:
-    table = headline(main_terms(shown.estimates)).with_columns(NAME)
+def terms(shown: Record) -> Iterator[Panel]:
+    table = headline(main_terms(in_order(shown))).with_columns(NAME)
     if table["estimate"].count():
         is_ratio = table["measure"][0] == "ratio"
         yield forest(
@@ -124,19 +118,19 @@ def terms(shown: Disclosure) -> Iterator[Panel]:
         )
 
 
-def variants(shown: Disclosure) -> Iterator[Panel]:
-    table = by_variant(shown.estimates).with_columns(NAME)
+def variants(shown: Record) -> Iterator[Panel]:
+    table = by_variant(in_order(shown)).with_columns(NAME)
     for (name, subgroup), rows in list(table.group_by("name", "subgroup", maintain_order=True))[:6]:
-        measure, program = rows["measure"][0], shown.result._program
-        label = "Hazard ratio" if measure == "ratio" else axis_label(program, measure)
+        measure, study = rows["measure"][0], shown.study
+        label = "Hazard ratio" if measure == "ratio" else axis_label(study, measure)
         null = {"mean": None, "ratio": 1}.get(measure, 0)
         yield forest(
-            titled(name, subgroup), label, rows.with_columns(name="variant"), percent_factor(program, measure), null
+            titled(name, subgroup), label, rows.with_columns(name="variant"), percent_factor(study, measure), null
         )
 
 
-def methods(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
-    program = shown.result._program
+def methods(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+    study = shown.study
     table = (
         shown["methods"]
         .filter(col("subgroup").eq_missing(subgroup))
@@ -149,21 +143,21 @@ def methods(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
     if len(by) < 2:
         return
     for measure, rows in series(table if table["name"].n_unique() <= 8 else headline(table), "measure"):
-        title = titled(f"{measure_name(program, measure).capitalize()}, by method", subgroup)
+        title = titled(f"{measure_name(study, measure).capitalize()}, by method", subgroup)
         null = 0 if measure == "difference" else None
-        yield forest(title, axis_label(program, measure), rows, percent_factor(program, measure), null, by)
+        yield forest(title, axis_label(study, measure), rows, percent_factor(study, measure), null, by)
 
 
-def truncation(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def truncation(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     table = shown["truncation"].filter(col("subgroup").eq_missing(subgroup)).with_columns(NAME)
     for measure, rows in series(table, "measure"):
         yield _truncation(shown, measure, rows, subgroup)
 
 
-def _truncation(shown: Disclosure, measure: str, table: pl.DataFrame, subgroup: str | None) -> Panel:
-    program, names = shown.result._program, table["name"].unique(maintain_order=True).to_list()
+def _truncation(shown: Record, measure: str, table: pl.DataFrame, subgroup: str | None) -> Panel:
+    study, names = shown.study, table["name"].unique(maintain_order=True).to_list()
     known = regime_looks(shown) if measure == "mean" else looks(names)
-    factor, bounds = percent_factor(program, measure), dict(table.select("bound", "as_run").rows())
+    factor, bounds = percent_factor(study, measure), dict(table.select("bound", "as_run").rows())
 
     def draw(axes: Axes) -> None:
         for number, (name, rows) in enumerate(series(table, "name")):
@@ -183,8 +177,8 @@ def _truncation(shown: Disclosure, measure: str, table: pl.DataFrame, subgroup: 
         )
         axes.set(
             xlabel="Largest weight allowed (shaded: as run)",
-            ylabel=axis_label(program, measure).replace("percentage ", ""),
+            ylabel=axis_label(study, measure).replace("percentage ", ""),
         )
 
-    title = titled(f"{measure_name(program, measure).capitalize()}, by truncation", subgroup)
+    title = titled(f"{measure_name(study, measure).capitalize()}, by truncation", subgroup)
     return Panel(title, draw, {name: known[name] for name in names})

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from ltdsl.compiler.timeline import Timeline
 from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel, logarithmic, whole_numbers
+from ltdsl.results.record import Description
 from ltdsl.util.arrays import Floats
 
 
@@ -57,15 +57,15 @@ def forest(
 
 class TimeAxis(NamedTuple):
     label: str
-    places: dict[float, float]  # of the grid's times
+    places: dict[float, float | None]  # of the grid's times
 
 
-def time_axis(timeline: Timeline, of_estimates: bool = False) -> TimeAxis:
+def time_axis(study: Description, of_estimates: bool = False) -> TimeAxis:
     """With a clock, an estimate stands where its period closes, and a decision where it opens."""
-    if not timeline.period:
-        return TimeAxis(timeline.clock, {time: time for time in timeline.times})
-    label = f"{timeline.period.unit.capitalize()}s from time zero" + " to the period's start" * (not of_estimates)
-    return TimeAxis(label, {time: timeline.elapsed(index + of_estimates) for index, time in enumerate(timeline.times)})
+    if not study.unit:
+        return TimeAxis(study.clock, {at.time: at.time for at in study.times})
+    label = f"{study.unit.capitalize()}s from time zero" + " to the period's start" * (not of_estimates)
+    return TimeAxis(label, {at.time: at.closes if of_estimates else at.opens for at in study.times})
 
 
 def curves(

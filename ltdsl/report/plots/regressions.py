@@ -7,15 +7,14 @@ import polars as pl
 from matplotlib.axes import Axes
 from polars import col
 
-from ltdsl.assess.concerns import MISFIT
-from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.denominators import by_time, calibration_panel, within
 from ltdsl.report.plots.estimates import regime_looks
 from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel
 from ltdsl.report.plots.marks import curves, floats, series, time_axis, titled
+from ltdsl.results.record import Record
 
 
-def _distinct(shown: Disclosure, table: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, Look]]:
+def _distinct(shown: Record, table: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, Look]]:
     """Regimes share the regression of the last step, which is drawn once."""
     numbers = [rows.select(pl.selectors.float().round_sig_figs(6)) for _, rows in series(table, "regime")]
     if all(rows.equals(numbers[0]) for rows in numbers):
@@ -23,19 +22,19 @@ def _distinct(shown: Disclosure, table: pl.DataFrame) -> tuple[pl.DataFrame, dic
     return table, {name: look for name, look in regime_looks(shown).items() if name in table["regime"]}
 
 
-def outcome_calibration(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def outcome_calibration(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     for steps, rows in series(within(shown, "outcome_calibration", subgroup).drop_nulls("observed"), "steps"):
         title = "Calibration of the outcome model" if steps == "last" else "Calibration of the earlier regressions"
         table, looks = _distinct(shown, rows)
         yield calibration_panel(titled(title, subgroup), table, "regime", looks)
 
 
-def residuals(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def residuals(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     fitted = within(shown, "outcome_calibration", subgroup).filter(steps="last")
     fitted = fitted.select("regime", "se", value="predicted", residual=col("observed") - col("predicted"))
     # On a scale of their own, the most trifling residuals would look alarming.
     predicted = floats(within(shown, "outcome_calibration", subgroup).drop_nulls("predicted"), "predicted")
-    least = MISFIT / 2 * float(np.ptp(predicted)) if len(predicted) else 0
+    least = shown.study.misfit / 2 * float(np.ptp(predicted)) if len(predicted) else 0
     features = list(series(within(shown, "residuals", subgroup), "feature"))[:5]
     for name, rows in [("the fitted value", fitted), *features]:
         if len(rows := rows.drop_nulls("residual")):
@@ -61,9 +60,9 @@ def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look], least: f
     return Panel(title, draw, looks if len(looks) > 1 else None, plot_height=1.15)
 
 
-def targeting(shown: Disclosure, subgroup: str | None) -> Iterator[Panel]:
+def targeting(shown: Record, subgroup: str | None) -> Iterator[Panel]:
     if len(timed := by_time(within(shown, "final_targeting", subgroup))):
-        clock, looks = time_axis(shown.result._program.timeline), regime_looks(shown)
+        clock, looks = time_axis(shown.study), regime_looks(shown)
         yield curves(titled("Each step's ε", subgroup), (clock, "ε"), timed, looks, "epsilon", null=0)
         yield curves(
             titled("Influence curve's mean before targeting", subgroup),

@@ -5,10 +5,9 @@ from itertools import groupby
 
 from matplotlib.axes import Axes
 
-from ltdsl.compiler.timeline import Variable
 from ltdsl.diagnostics import literal
-from ltdsl.report.disclosure import Disclosure
 from ltdsl.report.plots.layout import AMBER, BLUE, GREEN, GREY, INK, ORANGE, Look, Panel
+from ltdsl.results.record import Record
 
 _MARKS = {
     "covariate": (BLUE, "o"),
@@ -26,21 +25,21 @@ _KINDS = {
 }
 
 
-def timeline(shown: Disclosure) -> Iterator[Panel]:
-    line = shown.result._program.timeline
+def timeline(shown: Record) -> Iterator[Panel]:
+    study, table = shown.study, shown["timeline"]
+    times = [at.time for at in study.times]
 
-    def alike(variable: Variable) -> object:
-        is_covariate = variable.role in ("baseline", "measure")
-        return (variable.role, variable.repeated, [node.index for node in variable.nodes]) if is_covariate else variable
+    def alike(variable: tuple[str, str, bool, list[float]]) -> object:
+        return variable[1:] if variable[1] in ("baseline", "measure") else variable
 
-    rows = [list(run) for _, run in groupby((v for v in line.variables.values() if not v.implied), alike)]
-    row_of = {variables[0]: number for number, variables in enumerate(rows)}
-    last = len(line.times) - 1
-    indices = list(range(last + 1)) if last < 4 else [0, 1, last]
-    nodes = [n for n in line.nodes if n.variable in row_of and (n.index in indices or not n.variable.repeated)]
+    variables = table.group_by("variable", "role", "repeated", maintain_order=True).agg("time").rows()
+    rows = [[name for name, *_ in run] for _, run in groupby(variables, alike)]
+    row_of = {names[0]: number for number, names in enumerate(rows)}
+    drawn = times if len(times) < 5 else [*times[:2], times[-1]]
+    nodes = [n for n in table.to_dicts() if n["variable"] in row_of and (n["time"] in drawn or not n["repeated"])]
     # A gap stands for the times that are left out.
-    x = [place + 1.5 * (last >= 4 and node.index == last) for place, node in enumerate(nodes)]
-    kinds = [_KINDS.get(node.role, node.role) for node in nodes]
+    x = [place + 1.5 * (drawn != times and node["time"] == times[-1]) for place, node in enumerate(nodes)]
+    kinds = [_KINDS.get(node["role"], node["role"]) for node in nodes]
     looks: dict[str, Look] = {
         kind: {"color": colour, "marker": marker, "ls": "", "ms": 5.5}
         for kind, (colour, marker) in _MARKS.items()
@@ -48,20 +47,20 @@ def timeline(shown: Disclosure) -> Iterator[Panel]:
     }
 
     def draw(axes: Axes) -> None:
-        y = [row_of[node.variable] for node in nodes]
+        y = [row_of[node["variable"]] for node in nodes]
         for start in range(len(nodes) - 1):
             skips = x[start + 1] - x[start] > 1
             axes.plot(x[start : start + 2], y[start : start + 2], color="#b5b5b5", lw=0.8, ls=":" if skips else "-")
         for place, row, kind in zip(x, y, kinds, strict=True):
             axes.plot(place, row, **looks[kind])
         ticks = {}
-        for index in indices if line.has_block else ():
+        for time in drawn if study.has_block else ():
             if inside := [
-                place for place, node in zip(x, nodes, strict=True) if node.variable.repeated and node.index == index
+                place for place, node in zip(x, nodes, strict=True) if node["repeated"] and node["time"] == time
             ]:
                 axes.axvspan(inside[0] - 0.4, inside[-1] + 0.4, color=INK, alpha=0.055, lw=0)
-                label = line.period_of(line.times[index]) or f"{line.clock} = {literal(line.times[index])}"
-                ticks[(inside[0] + inside[-1]) / 2] = "\n".join(label.rsplit(" ", 1)) if line.period else label
+                label = study.period_of(time) or f"{study.clock} = {literal(time)}"
+                ticks[(inside[0] + inside[-1]) / 2] = "\n".join(label.rsplit(" ", 1)) if study.unit else label
         axes.set_xticks(list(ticks), list(ticks.values()), parse_math=False)
         axes.tick_params(axis="x", length=0)
         axes.grid(False)
@@ -70,8 +69,7 @@ def timeline(shown: Disclosure) -> Iterator[Panel]:
     yield Panel("Timeline", draw, looks, list(map(_named, rows)), 0.27)
 
 
-def _named(variables: list[Variable]) -> str:
-    names = [variable.name for variable in variables]
+def _named(names: list[str]) -> str:
     return (
         ", ".join(names) if len(", ".join(names)) <= 20 or len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
     )

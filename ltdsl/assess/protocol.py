@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
+from ltdsl.assess.description import methods_used, truncation
+from ltdsl.assess.run import Run
 from ltdsl.compiler.dated.model import FOLLOWED
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.diagnostics import listing, literal
-from ltdsl.report import learning
-from ltdsl.report.summary import methods_used, truncation
-from ltdsl.report.wording import METHODS, measure_name
-from ltdsl.result import Result
+from ltdsl.results.record import METHODS
 
 _VARIANCES = {
     "robust": "the influence curve, corrected for few or unevenly weighted people",
@@ -39,9 +38,9 @@ def _criterion(name: str, text: str) -> str:
     return _code(text) if name == text else f"{name}: {_code(text)}"
 
 
-def protocol(result: Result) -> dict[str, list[str]]:
-    program, timeline = result._program, result._program.timeline
-    criteria = [_criterion(one.name, one.span.text) for one in program.eligibility]
+def protocol(run: Run) -> dict[str, list[str]]:
+    program, timeline = run.cohort.program, run.cohort.program.timeline
+    criteria = [_criterion(line.name, line.span.text) for line in program.eligibility]
     rows = {
         "Eligibility": criteria or ["Everyone in the table."],
         "Strategies": list(_strategies(program)),
@@ -51,23 +50,25 @@ def protocol(result: Result) -> dict[str, list[str]]:
             f"{_defined(timeline.outcome)}, "
             + ("an event" if timeline.outcome.role == "event" else str(timeline.outcome.kind))
             + (f",{timeline.at(*timeline.outcome.nodes)}." if timeline.outcome.repeated else "."),
-            *(f"{_defined(one)} competes with it, and is left to happen." for one in _declared(program, "competing")),
+            *(
+                f"{_defined(event)} competes with it, and is left to happen."
+                for event in _declared(program, "competing")
+            ),
         ],
         "Causal contrast": list(_contrasts(program)),
         "Analysis": list(_analysis(program)),
-        "Inference": list(_inference(result)),
+        "Inference": list(_inference(run)),
     }
     return {name: lines for name, lines in rows.items() if lines}
 
 
 def _strategies(program: Program) -> Iterator[str]:
-    asked = [regime for one in program.contrasts for regime in (one.regime, one.reference) if regime]
-    asked += [regime for msm in program.msms for regime in msm.over]
+    asked = program.asked
     for family in dict.fromkeys(regime.family for regime in asked):
         members = list(dict.fromkeys(regime for regime in asked if regime.family == family))
-        rules = {_code(f"{node.name} = {rule.name}"): None for one in members for node, rule in one.rules.items()}
+        rules = {_code(f"{node.name} = {rule.name}"): None for member in members for node, rule in member.rules.items()}
         values = [
-            f"{_code(name)} = {', '.join(dict.fromkeys(literal(dict(one.parameters)[name]) for one in members))}"
+            f"{_code(name)} = {', '.join(dict.fromkeys(literal(dict(each.parameters)[name]) for each in members))}"
             for name, _ in members[0].parameters
         ]
         yield f"{_code(family)}: {', '.join(rules) or 'care as observed'}" + f", for {'; '.join(values)}" * bool(values)
@@ -99,13 +100,14 @@ def _follow_up(program: Program) -> Iterator[str]:
 
 def _contrasts(program: Program) -> Iterator[str]:
     pairs = {
-        (one.regime.family, one.reference and one.reference.name, tuple(by.name for by in one.by)): None
-        for one in program.contrasts
+        (asked.regime.family, asked.reference and asked.reference.name, tuple(by.name for by in asked.by)): None
+        for asked in program.contrasts
     }
     for regime, reference, by in pairs:
         against = f", against {_code(reference)}" if reference else ""
         within = f", within levels of {listing(by)}" * bool(by)
-        yield f"The {measure_name(program, 'mean')} had everyone followed {_code(regime)}{against}{within}."
+        measure = "risk" if program.timeline.outcome.kind == "binary" else "mean"
+        yield f"The {measure} had everyone followed {_code(regime)}{against}{within}."
     for msm in program.msms:
         yield f"The coefficients of {_code(msm.statement.span.text)}."
 
@@ -124,14 +126,18 @@ def _analysis(program: Program) -> Iterator[str]:
     yield from lines
 
 
-def _inference(result: Result) -> Iterator[str]:
-    settings = result._program.settings
-    yield from truncation(result)
-    if result.estimates["se"].count():
+def _inference(run: Run) -> Iterator[str]:
+    settings = run.cohort.program.settings
+    yield from truncation(run)
+    if any(
+        row.se is not None
+        for each in (run, *run.variants.values())
+        for part in each.parts
+        for row in part.analysis.rows
+    ):
         yield f"{literal(100 * settings.level)}% intervals come from {_VARIANCES[settings.variance]}."
-    for role, unit in result._program.units.items():
+    for role, unit in run.cohort.program.units.items():
         yield f"{_UNITS[role]} {_code(unit.name)}{' times' * (role == 'frequency')}."
-    yield from learning.sentences(result)
 
 
 def assumptions(program: Program) -> dict[str, list[str]]:
@@ -170,6 +176,6 @@ def assumptions(program: Program) -> dict[str, list[str]]:
         "The structural model": ["Its terms hold all that the treatment history does to the outcome."]
         * any(not msm.over for msm in program.msms),
         "Missing values": filled,
-        "Stated in the spec": [*(_code(one.statement.span.text) for one in program.assumptions), *known],
+        "Stated in the spec": [*(_code(line.statement.span.text) for line in program.assumptions), *known],
     }
     return {name: lines for name, lines in rows.items() if lines}

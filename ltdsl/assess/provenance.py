@@ -6,34 +6,29 @@ import hashlib
 import platform
 import sys
 from io import BytesIO
-from typing import TYPE_CHECKING
 
 import polars as pl
 
+from ltdsl.assess.description import written_settings
+from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Program
-from ltdsl.compiler.settings import Percentile
-from ltdsl.diagnostics import literal
+from ltdsl.data.input_files import InputFiles
 from ltdsl.engine.nuisance.choose import LIBRARIES, learners_of
 from ltdsl.util.version import __version__
 
-if TYPE_CHECKING:
-    from ltdsl.result import Result
 
-
-def provenance(result: Result) -> dict[str, str]:
-    program = result._program
-    settings = {
-        name: _written(value)
-        for name, value in program.settings._asdict().items()
-        if value not in (None, ()) and name != "seed" and (name != "bootstrap" or program.settings.variance == name)
-    }
-    return {
+def provenance(cohort: Cohort, input_files: InputFiles) -> dict[str, list[str]]:
+    program = cohort.program
+    unused = ("seed", "bootstrap" if program.settings.variance != "bootstrap" else "")
+    settings = [f"{name} = {value}" for name, value in written_settings(program).items() if name not in unused]
+    lines = {
         "SHA-256 of the spec's text": hashlib.sha256(program.source.text.encode()).hexdigest(),
-        **_data_hashes(result),
-        "Settings": "; ".join(f"{name} = {value}" for name, value in settings.items()),
+        **_data_hashes(cohort, input_files),
+        "Settings": "; ".join(settings),
         "Seed": str(program.settings.seed),
         "Versions": ", ".join([f"ltdsl {__version__}", f"Python {platform.python_version()}", *_versions(program)]),
     }
+    return {heading: [line] for heading, line in lines.items()}
 
 
 def _versions(program: Program) -> list[str]:
@@ -50,22 +45,14 @@ def _versions(program: Program) -> list[str]:
     return [f"{name} {version}" for name, version in versions.items() if version]
 
 
-def _written(setting: object) -> str:
-    if isinstance(setting, Percentile):
-        return f"{setting.percent:g}%"
-    return ", ".join(setting) if isinstance(setting, tuple) else literal(setting)
-
-
-def _data_hashes(result: Result) -> dict[str, str]:
+def _data_hashes(cohort: Cohort, input_files: InputFiles) -> dict[str, str]:
     """A file's own hash, unless it has changed since the run. Otherwise that of the values that were read."""
-    files = result._origin.unchanged_files()
+    files = input_files.unchanged_files()
     hashes = {}
     for path in files:
         with path.open("rb") as file:
             hashes[f"SHA-256 of {path.name}"] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashes or {
-        "SHA-256 of the columns read, as CSV": _hash_of(result._cohort.columns.translator.binding.frame.lazy())
-    }
+    return hashes or {"SHA-256 of the columns read, as CSV": _hash_of(cohort.columns.translator.binding.frame.lazy())}
 
 
 def _hash_of(table: pl.LazyFrame) -> str:

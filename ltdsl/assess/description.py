@@ -1,0 +1,128 @@
+"""What the outputs need to know of a run, apart from its tables."""
+
+from math import inf
+
+from ltdsl.assess.concerns import IMBALANCE, MISFIT
+from ltdsl.assess.run import Run
+from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO
+from ltdsl.compiler.program import Program
+from ltdsl.compiler.settings import Percentile
+from ltdsl.compiler.timeline import Timeline
+from ltdsl.diagnostics import listing, literal
+from ltdsl.engine.inference.support import FEW, FEW_EVENTS, MUCH_TRUNCATED
+from ltdsl.engine.nuisance.weights import largest_weight
+from ltdsl.results.record import Description, Outcome, Time
+
+_CAUTIONS = {
+    "few followers": f"those still at risk are worth fewer than {FEW} followers of equal weight",
+    "few events": f"fewer than {FEW_EVENTS} of a regime's followers have the outcome, so the interval is rough",
+    "truncation": f"truncated weights hold {MUCH_TRUNCATED:.0%} or more of all the weight, which can bias the estimate",
+}
+
+
+def describe(run: Run) -> Description:
+    program = run.cohort.program
+    timeline, outcome = program.timeline, program.timeline.outcome
+    decisions = {node.name: node.variable.kind for node in timeline.where("decide")}
+    history = next((part.analysis.history for part in run.parts if part.analysis.history), None)
+    failed = [replicate.failure is not None for part in run.parts for replicate in part.replicates]
+    bounds = list(outcome.bounds) if outcome.bounds else None
+    return Description(
+        title=program.title,
+        heading=program.title or f"The effect of {listing(list(decisions), 3, '')} on {outcome.name}",
+        spec=program.source,
+        settings=written_settings(program),
+        level=program.settings.level,
+        outcome=Outcome(outcome.name, outcome.role, str(outcome.kind), outcome.repeated, bounds),
+        clock=timeline.clock,
+        has_block=timeline.has_block,
+        times=[_time(timeline, index, time) for index, time in enumerate(timeline.times)],
+        unit=timeline.period.unit if timeline.period else None,
+        in_grid_units=timeline.in_grid_units,
+        regimes=list(program.regimes),
+        horizons=list({timeline.time_of(node): None for contrast in program.contrasts for node in contrast.horizons}),
+        subgroups=[part.subgroup for part in run.parts],
+        implied_criteria=[HAS_ZERO, FOLLOWED],
+        weight=program.units["weight"].name if "weight" in program.units else None,
+        has_dose="continuous" in decisions.values(),
+        has_weights=bool(run.parts[0].weighting_methods),
+        history_weights=None if history is None else "stabilised" if history.numerators else "unstabilised",
+        assessed_method=run.parts[-1].assessed_method,
+        folds=[len(part.analysis.context.folds) for part in run.parts],
+        bootstrap={"replicates": len(failed), "failed": sum(failed)} if failed else None,
+        estimand=_estimand(program),
+        truncation=truncation(run),
+        cautions=_CAUTIONS,
+        few_followers=FEW,
+        imbalance=IMBALANCE,
+        misfit=MISFIT,
+    )
+
+
+def _time(timeline: Timeline, index: int, time: float) -> Time:
+    opens, closes = (timeline.elapsed(index + end) if timeline.period else None for end in (0, 1))
+    return Time(time, timeline.horizon(time), timeline.period_of(time), timeline.end_of(time), opens, closes)
+
+
+def written_settings(program: Program) -> dict[str, str]:
+    def written(setting: object) -> str:
+        if isinstance(setting, Percentile):
+            return f"{setting.percent:g}%"
+        return ", ".join(map(literal, setting)) if isinstance(setting, tuple) else literal(setting)
+
+    return {name: written(value) for name, value in program.settings._asdict().items() if value not in (None, ())}
+
+
+def _estimand(program: Program) -> str:
+    timeline = program.timeline
+    outcome = timeline.outcome
+    if not program.contrasts:
+        return f"Estimated: {_msm_in_words(program)}."
+    what = f"the {'risk' if outcome.kind == 'binary' else 'mean'} of {outcome.name}"
+    if outcome.role == "event":
+        what = f"the cumulative risk of {outcome.name}" + " by each time" * outcome.repeated
+    elif outcome.repeated:
+        what += " at each time"
+    said = f"Estimated: {what}, if everyone followed the regime" + " and nobody was censored" * bool(
+        timeline.where("censor")
+    )
+    competing = list({node.name: None for node in timeline.where("competing")})
+    said += f", with {' and '.join(competing)} still able to prevent it." if competing else "."
+    return f"{said} Also {_msm_in_words(program)}." if program.msms else said
+
+
+def _msm_in_words(program: Program) -> str:
+    outcome, msm = program.timeline.outcome, program.msms[0]
+    scale = "mean" if outcome.kind == "continuous" else "log odds of the " + ("hazard" if msm.hazard else "risk")
+    scale = "logit of the scaled mean" if outcome.bounds else scale
+    across = f"across {len(msm.over)} regimes" if msm.over else "by treatment history"
+    return f"a marginal structural model for the {scale} of {outcome.name}, {across}"
+
+
+def methods_used(program: Program) -> list[str]:
+    """An MSM of the observed history is fitted by weighting, whatever is set."""
+    has_regimes = program.contrasts or any(msm.over for msm in program.msms)
+    of_history = ["ipw" for msm in program.msms if not msm.over]
+    return list(dict.fromkeys([*program.settings.methods * bool(has_regimes), *of_history]))
+
+
+def truncation(run: Run) -> list[str]:
+    """Where the weights were truncated; nothing, if there are none."""
+    program, analyses = run.cohort.program, [part.analysis for part in run.parts]
+    bound = program.settings.truncate
+    if methods_used(program) == ["gcomp"]:
+        return []
+    if isinstance(bound, Percentile):
+        each = " at each step" * any(analysis.regimes for analysis in analyses)
+        return [f"Weights are truncated at their percentile {bound.percent:g}{each}."]
+    caps = [largest_weight(analysis.context) for analysis in analyses if analysis.regimes]
+    caps += [
+        analysis.history.caps[node]
+        for analysis in analyses
+        if analysis.history
+        for node in analysis.history.at_horizons
+    ]
+    if (cap := min(caps)) == inf:
+        return ["Weights are not truncated."]
+    but = ", but not those of the observed history" * (max(caps) == inf)
+    return [f"Weights are truncated at {cap:{',.0f' if cap >= 10 else '.2g'}}{but}."]

@@ -1,0 +1,58 @@
+"""From a finished run to its record. What costs anything is made when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+
+import polars as pl
+
+from ltdsl.assess import concerns, protocol, tables
+from ltdsl.assess.assessment import Assessment
+from ltdsl.assess.description import describe
+from ltdsl.assess.provenance import provenance
+from ltdsl.assess.run import Run
+from ltdsl.data.input_files import InputFiles
+from ltdsl.diagnostics import Diagnostic
+from ltdsl.engine.notes import merged
+from ltdsl.results.record import Lazy, Record
+from ltdsl.results.schema import ASSESSMENTS
+
+
+def record(run: Run, lint: list[Diagnostic], input_files: InputFiles) -> Record:
+    assessment = cache(lambda: Assessment(run))
+    about_weights = cache(lambda: list(concerns.quick(assessment())))
+
+    def assessed(name: str) -> Callable[[], pl.DataFrame]:
+        return lambda: getattr(assessment(), name)
+
+    own_tables = {name: partial(make, run) for name, make in tables.MAKERS.items()}
+    findings: dict[str, Callable[[], list[Diagnostic]]] = {
+        "spec": lambda: lint,
+        "data": partial(_with_variants, run, lambda each: each.cohort.follow_up.notes),
+        "fits": partial(_with_variants, run, _about_fits),
+        "weights": about_weights,
+        "assessments": lambda: concerns.find(assessment(), about_weights()),
+    }
+    texts = {
+        "protocol": lambda: protocol.protocol(run),
+        "assumptions": lambda: protocol.assumptions(run.cohort.program),
+        "provenance": lambda: provenance(run.cohort, input_files),
+    }
+    variants = {name: record(variant, [], input_files) for name, variant in run.variants.items()}
+    every_table = own_tables | {name: assessed(name) for name in ASSESSMENTS}
+    return Record(describe(run), Lazy(every_table), Lazy(findings), Lazy(texts), variants)
+
+
+def _about_fits(run: Run) -> list[Diagnostic]:
+    return merged((part.subgroup, part.analysis.context.notes) for part in run.parts)
+
+
+def _with_variants(run: Run, findings: Callable[[Run], list[Diagnostic]]) -> list[Diagnostic]:
+    own = findings(run)
+    return own + [
+        found._replace(message=f"{found.message} (variant {name})")
+        for name, variant in run.variants.items()
+        for found in findings(variant)
+        if found not in own
+    ]

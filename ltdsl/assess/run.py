@@ -1,0 +1,36 @@
+"""A finished run, as the pipeline hands it over. This package reads nothing of a run but through these two."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ltdsl.cohort.cohort import Cohort
+from ltdsl.engine.analysis import Analysis
+from ltdsl.engine.inference.bootstrap import Replicate
+
+
+class Part(NamedTuple):
+    """The analysis of everyone, or of one subgroup."""
+
+    subgroup: str | None
+    cohort: Cohort
+    analysis: Analysis
+    replicates: Sequence[Replicate] = ()
+
+    @property
+    def weighting_methods(self) -> list[str]:
+        """An MSM of the observed history is fitted by weighting, whatever is set."""
+        asked = self.cohort.program.settings.methods if self.analysis.regimes else ("ipw",)
+        return [method for method in asked if method != "gcomp"]
+
+    @property
+    def assessed_method(self) -> str:
+        """The one whose sensitivity is shown."""
+        return [*self.weighting_methods, "tmle"][0]
+
+
+class Run(NamedTuple):
+    cohort: Cohort  # everyone who is eligible
+    parts: list[Part]
+    variants: Mapping[str, Run]

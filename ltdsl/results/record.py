@@ -1,0 +1,145 @@
+"""All that a run found, as tables, findings and words. Every output is made from this alone.
+
+A saved result holds these by name, so a name keeps its meaning for ever. A new field needs a default.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import polars as pl
+
+from ltdsl.diagnostics import Diagnostic, Source
+
+T = TypeVar("T")
+METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
+EVERYONE = "everyone"
+HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none
+
+
+class Lazy(Mapping[str, T]):
+    """Each value is made when it is first asked for."""
+
+    def __init__(self, makers: Mapping[str, Callable[[], T]]) -> None:
+        self._makers = makers
+        self._made: dict[str, T] = {}
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._made:
+            self._made[name] = self._makers[name]()
+        return self._made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    role: str  # event or outcome
+    kind: str  # binary or continuous
+    repeated: bool
+    bounds: list[float] | None
+
+
+@dataclass(frozen=True)
+class Time:
+    """One time of the grid. The fields after `horizon` need a clock."""
+
+    time: float
+    horizon: str  # "15 months (t = 12)"
+    period: str | None  # "12 to 15 months"
+    end: str | None  # "15 months"
+    opens: float | None  # from time zero, in the clock's unit
+    closes: float | None
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the outputs need to know of the spec and the analysis. It holds no count of people."""
+
+    title: str | None
+    heading: str  # the title, or words in its place
+    spec: Source
+    settings: dict[str, str]  # as a `set` line would give them
+    level: float
+    outcome: Outcome
+    clock: str  # the spec's name for its time
+    has_block: bool
+    times: list[Time]
+    unit: str | None  # of a `clock` line
+    in_grid_units: str  # such as ", in months", after a restricted mean
+    regimes: list[str]
+    horizons: list[float | None]  # of the `estimate` lines
+    subgroups: list[str | None]  # that were analysed; None is everyone
+    implied_criteria: list[str]  # a clock's own, which the user never wrote
+    weight: str | None  # the sampling weight
+    has_dose: bool
+    has_weights: bool  # or else they were fitted for the assessments alone
+    history_weights: str | None  # stabilised or unstabilised, in an MSM of the observed history
+    assessed_method: str
+    folds: list[int]  # of each subgroup
+    bootstrap: dict[str, int] | None  # `replicates`, and how many `failed`
+    estimand: str
+    truncation: list[str]
+    cautions: dict[str, str]  # what each means
+    few_followers: float  # these three are the thresholds of the concerns
+    imbalance: float
+    misfit: float
+
+    @cached_property
+    def at(self) -> dict[float | None, Time]:
+        return {time.time: time for time in self.times}
+
+    def period_of(self, time: float | None) -> str | None:
+        return self.at[time].period if time in self.at else None
+
+    def end_of(self, time: float | None) -> str | None:
+        return self.at[time].end if time in self.at else None
+
+    @property
+    def by(self) -> str:
+        """The word before an estimate's time."""
+        return "by" if self.outcome.role == "event" else "at"
+
+    @property
+    def is_risk(self) -> bool:
+        return self.outcome.kind == "binary"
+
+
+@dataclass(frozen=True)
+class Record:
+    study: Description
+    tables: Mapping[str, pl.DataFrame]  # see schema.py
+    findings: Mapping[str, list[Diagnostic]]  # by what they are about; see `diagnostics` and `concerns`
+    texts: Mapping[str, dict[str, list[str]]]  # protocol, assumptions and provenance: lines under headings
+    variants: Mapping[str, Record]
+    threshold: int = 0  # below which counts have been suppressed
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        """A table, without the columns that serve only to suppress it."""
+        return self.tables[name].drop("_fewest", "_decimals", strict=False)
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """What every run says."""
+        return [found for about in ("spec", "data", "fits", "weights") for found in self.findings[about]]
+
+    @property
+    def concerns(self) -> list[Diagnostic]:
+        """Those on the weights, and all that take the assessments to find."""
+        return self.findings["assessments"]
+
+
+def concern_table(concerns: list[Diagnostic]) -> pl.DataFrame:
+    rows = [(found.code, found.message, found.hint) for found in concerns if found.severity == "warning"]
+    return pl.DataFrame(rows, dict.fromkeys(("code", "concern", "next_step"), pl.String), orient="row")
