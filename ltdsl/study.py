@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     import polars as pl
 
-    from ltdsl.assess.run import Run
     from ltdsl.audit.audit import Audit
     from ltdsl.data.binding import Binding
     from ltdsl.data.read import Table
@@ -87,27 +86,17 @@ class Study:
         An `executor`, or a Dask client, shares out the folds or the bootstrap's replicates.
         """
         from ltdsl.assess.recording import record
+        from ltdsl.conduct import check_ready
+        from ltdsl.report.progress import progress_display
         from ltdsl.result import Result
+        from ltdsl.run import run
 
         check_runnable(self)
         files = input_files(self, table, tables)
-        run = self._conduct(table, tables, progress, executor)
-        return Result(record(run, self.diagnostics, files), files.paths)
-
-    def _conduct(
-        self,
-        table: Table = None,
-        tables: Mapping[str, Table] | None = None,
-        progress: bool = False,
-        executor: object = None,
-    ) -> Run:
-        from ltdsl.conduct import check_ready
-        from ltdsl.report.progress import progress_display
-        from ltdsl.run import run
-
         check_ready(self._program, executor)
         with progress_display(progress) as report:
-            return run(self._bind(table, tables), report, executor)
+            finished = run(self._bind(table, tables), report, executor)
+        return Result(record(finished, self.diagnostics, files), files.paths)
 
     def explain(self) -> str:
         """The timeline, what is known at each decision, every fit's terms, and the Polars plan."""

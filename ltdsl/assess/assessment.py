@@ -59,7 +59,7 @@ class Assessment:
     def _histories(self) -> list[history.Histories]:
         with single_threaded_blas():
             return [
-                history.Histories(evidence, self._watched[number].responses if regressions.is_assumed(one) else ())
+                history.Histories(evidence, self._watched[number].responses if regressions.is_assumed(evidence) else ())
                 for number, evidence in enumerate(self.evidence)
             ]
 

@@ -14,6 +14,7 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import ltdsl
 from ltdsl.assess.sensitivity import e_value
+from tests.reference.shipped import run_behind
 
 SPECS = Path(__file__).parents[2] / "specs"
 POINT = """
@@ -160,7 +161,9 @@ def test_a_frequency_counts_as_that_many_rows():
 
 def test_the_crude_risk_is_kaplan_and_meiers_among_followers():
     result = ltdsl.load(SPECS / "survival.ltm").run()
-    rows = pl.read_csv(SPECS.parent / "examples/cohort.csv").filter(pl.col("id").is_in(result._cohort.ids.implode()))
+    rows = pl.read_csv(SPECS.parent / "examples/cohort.csv").filter(
+        pl.col("id").is_in(run_behind(result).cohort.ids.implode())
+    )
     kept = (pl.col("art") == 1) & (pl.col("dropout") == 0)
     following = rows.sort("id", "visit").filter(kept.cum_min().over("id"))
     ends = following.group_by("id").agg(pl.col("visit").max(), pl.col("death").max())

@@ -6,6 +6,7 @@ from scipy.special import expit
 
 import ltdsl
 from ltdsl.engine.inference.bootstrap import _resampled
+from tests.reference.shipped import run_behind
 
 SPEC = """
 baseline w
@@ -44,7 +45,7 @@ def test_a_replicate_is_the_study_on_the_people_drawn(more):
     """Knots included."""
     table, more = people(), f"data wide by id\nmodel y ~ ns(w, 3) + a\n{more}"
     result = run(table.with_row_index("id"), more, bootstrap=2, methods=["tmle", "ipw"])
-    copies = _resampled(result._parts[0].analysis.context, 1).sample.frequency.astype(int)
+    copies = _resampled(run_behind(result).parts[0].analysis.context, 1).sample.frequency.astype(int)
     if "cluster" in more:
         assert all(len(set(copies[table["site"] == site])) == 1 for site in range(40))
     drawn = table[np.repeat(np.arange(400), copies)].with_row_index("id")
@@ -60,7 +61,7 @@ def test_frequency_rows_are_resampled_as_people():
 
 
 def test_a_persons_copies_share_a_fold():
-    context = _resampled(run(people(), "cluster site", bootstrap=2, folds=4)._parts[0].analysis.context, 0)
+    context = _resampled(run_behind(run(people(), "cluster site", bootstrap=2, folds=4)).parts[0].analysis.context, 0)
     fold, sample = np.argmax([fold.held_out for fold in context.folds], axis=0), context.sample
     assert sample.rows == 400 and sample.frequency.max() > 1
     drawn = sample.frequency > 0

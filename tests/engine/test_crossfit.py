@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 import ltdsl
 from ltdsl.engine.estimators.backward import BackwardPass
+from tests.reference.shipped import run_behind
 
 SPEC = """
 data wide {key}
@@ -43,13 +44,13 @@ def run(table, learner="glm", more="set folds = 5", key="by id", **learners):
 
 def fold_of(result):
     """By id."""
-    part = result._parts[0]
+    part = run_behind(result).parts[0]
     return np.argmax([fold.held_out for fold in part.analysis.context.folds], axis=0)[np.argsort(part.cohort.ids)]
 
 
 @pytest.mark.parametrize(("learner", "folds"), [("glm", 1), ("glm(link = probit)", 1), ("mean", 5)])
 def test_any_learner_but_glm_is_cross_fitted(learner, folds):
-    assert len(run(people(), learner, "")._parts[0].analysis.context.folds) == folds
+    assert len(run_behind(run(people(), learner, "")).parts[0].analysis.context.folds) == folds
 
 
 def test_it_matches_a_cross_fitted_tmle_written_out():
@@ -79,7 +80,7 @@ def test_it_matches_a_cross_fitted_tmle_written_out():
 
 def initial_predictions(result, method):
     """link(Q) under the first regime, from the last step to the first: (steps, folds, people by id)."""
-    analysis, steps = result._parts[0].analysis, []
+    analysis, steps = run_behind(result).parts[0].analysis, []
     watched = BackwardPass(analysis.context, analysis.batches[0], "tmle", [lambda u: steps.append(np.array(u.initial))])
     if method == "tmle":
         watched.run()

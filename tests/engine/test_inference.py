@@ -17,6 +17,7 @@ from ltdsl.engine.inference import bands, student
 from ltdsl.engine.inference.robust import Moments, load_sums
 from ltdsl.engine.inference.variance import combine
 from ltdsl.engine.noise import Noise
+from tests.reference.shipped import run_behind
 
 NUMBERS = ["estimate", "se", "lower", "upper", "p_value", "df", "band_lower", "band_upper"]
 CURVE = """
@@ -270,7 +271,7 @@ def test_bands_follow_the_seed_and_a_huge_one_is_no_narrower(monkeypatch):
 
 def test_a_combination_of_means_is_treated_as_a_contrast_is():
     result = run(VERSUS + "cluster site", cohort())
-    analysis, slopes = result._parts[0].analysis, np.zeros((2, 3, 2))
+    analysis, slopes = run_behind(result).parts[0].analysis, np.zeros((2, 3, 2))
     slopes[0, -1], slopes[1] = (1, -1), (1, -1)
     spread = combine(analysis.means["tmle"], slopes, analysis.context.sample)
     assert (spread.variance[0] ** 0.5, spread.freedom[0]) == pytest.approx((row(result)["se"], row(result)["df"]))

@@ -47,3 +47,8 @@ def counted_and_written_out():
     table = COHORT.with_columns(n=pl.col("id") % 3, sampling=pl.col("id") % 7)
     copies = table.with_columns(copy=pl.int_ranges("n")).filter(pl.col("n") > 0).explode("copy")
     return table, copies.with_columns(id=pl.col("id") * 3 + pl.col("copy"))
+
+
+def run_behind(result):
+    """The engine's own objects, from which a live result makes its tables."""
+    return result._record.tables._makers["estimates"].args[0]

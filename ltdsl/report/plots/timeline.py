@@ -60,11 +60,14 @@ def timeline(shown: Record) -> Iterator[Panel]:
             ]:
                 axes.axvspan(inside[0] - 0.4, inside[-1] + 0.4, color=INK, alpha=0.055, lw=0)
                 label = study.period_of(time) or f"{study.clock} = {literal(time)}"
-                ticks[(inside[0] + inside[-1]) / 2] = "\n".join(label.rsplit(" ", 1)) if study.unit else label
+                ticks[(inside[0] + inside[-1]) / 2] = label.rsplit(" ", 1)[0] if study.unit else label
         axes.set_xticks(list(ticks), list(ticks.values()), parse_math=False)
         axes.tick_params(axis="x", length=0)
         axes.grid(False)
-        axes.set(xlim=(-0.7, x[-1] + 0.7), xlabel="In the order in which they become known")
+        label = (
+            f"{study.unit.capitalize()}s from time zero" if study.unit else "In the order in which they become known"
+        )
+        axes.set(xlim=(-0.7, x[-1] + 0.7), xlabel=said)
 
     yield Panel("Timeline", draw, looks, list(map(_named, rows)), 0.27)
 
