@@ -53,6 +53,7 @@ nav:
       - The bootstrap and executors: bootstrap.md
       - variants.md
       - report.md
+      - saving.md
   - Reference:
       - language.md
       - rules.md

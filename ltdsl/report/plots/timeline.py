@@ -67,7 +67,7 @@ def timeline(shown: Record) -> Iterator[Panel]:
         label = (
             f"{study.unit.capitalize()}s from time zero" if study.unit else "In the order in which they become known"
         )
-        axes.set(xlim=(-0.7, x[-1] + 0.7), xlabel=said)
+        axes.set(xlim=(-0.7, x[-1] + 0.7), xlabel=label)
 
     yield Panel("Timeline", draw, looks, list(map(_named, rows)), 0.27)
 
