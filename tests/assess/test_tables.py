@@ -48,13 +48,12 @@ def point():
 
 
 def test_nothing_is_computed_until_it_is_asked_for():
-    result = ltdsl.compile(POINT).run(point_table(100))
-    fits, notes = len(result.coefficients), list(result.diagnostics)
+    result, untouched = (ltdsl.compile(POINT).run(point_table(100)) for _ in range(2))
+    assert not result._record.tables._made
     repr(result)
-    assert not set(result.assess.names()) & set(vars(result.assess))
+    assert not {*result.assess.names(), "person_weights", "coefficients"} & set(result._record.tables._made)
     assert all(isinstance(getattr(result.assess, name), pl.DataFrame) for name in result.assess.names())
-    del result.coefficients, result.diagnostics
-    assert (len(result.coefficients), result.diagnostics) == (fits, notes)
+    assert result.coefficients.equals(untouched.coefficients)  # an assessment's fits stay out
 
 
 def test_weights_and_balance(point):

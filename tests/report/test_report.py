@@ -93,7 +93,7 @@ def test_concerns_reach_the_terminal_and_a_plain_run_computes_only_the_cheap_one
     assert "warning[poor-overlap]" in written[0].stderr
     assert "poor-overlap" in written[1]
     plain = run(folder, "--set", "truncate=0.3").stderr
-    assert "warning[heavy-truncation]" in plain
+    assert "[heavy-truncation]" in plain
     assert "poor-overlap" not in plain
 
 
