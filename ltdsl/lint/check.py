@@ -18,6 +18,7 @@ from ltdsl.lint import (
     omitted_confounder,
     omitted_covariate,
     reduced_history,
+    shifted_in_order,
     stale_covariate,
 )
 from ltdsl.lint.refusals import as_warning, refusals
@@ -26,7 +27,7 @@ from ltdsl.syntax.parser import parse
 # These judge the models' terms, which mean little while a name in them is wrong.
 _MODEL_RULES = (ignored_decision, omitted_covariate, stale_covariate, reduced_history, omitted_confounder)
 # These wait until the spec has no error.
-_ADVICE = (miscount, long_lag)
+_ADVICE = (miscount, long_lag, shifted_in_order)
 
 
 class Checked(NamedTuple):

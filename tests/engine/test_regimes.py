@@ -153,8 +153,11 @@ def test_leaving_the_support_is_counted():
     (message,) = said(run("continuous", "min(natural, 1)"), "outside-support")
     assert f"few or none took, for {(doses > 1).any(axis=1).sum()} people" in message
     top = (sample("category")["a_1"] == 2).sum()
-    (message,) = said(run("category", "natural + (t == 1)"), "outside-support")
-    assert f"a level that nobody took, for {top} people at t = 1" in message
+    with pytest.raises(ltdsl.DataError, match=f"a level that nobody ever took, for {top} people at t = 1"):
+        run("category", "natural + (t == 1)")
+    late = sample("category").with_columns(pl.col("a_1").clip(0, 1))
+    (message,) = said(run("category", "min(natural + 1, 2)", frame=late), "outside-support")
+    assert f"a level that nobody took, for {late['a_1'].sum()} people at t = 1" in message
     assert not said(run("category", "min(natural + 1, 2)"), "outside-support")
 
 

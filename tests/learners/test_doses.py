@@ -46,3 +46,20 @@ def test_ratios_that_stay_near_1_are_warned_of():
     effect, codes = run("ridge(penalty = 0.05)", 4 * W)
     assert effect < 0.15
     assert "poor-ratio" in codes
+
+
+@pytest.mark.parametrize(
+    ("rule", "shifted"),
+    [
+        ("natural * 0.7", lambda a: a * 0.7),
+        ("if natural < 1 then natural + 0.5 else natural", lambda a: a + 0.5 * (a < 1)),
+        ("if natural > -1 then natural - 0.5 else natural", lambda a: a - 0.5 * (a > -1)),
+        ("min(natural, 1)", lambda a: np.minimum(a, 1)),
+    ],
+)
+def test_a_glm_weights_a_shift_that_varies_well_enough_to_mend_a_wrong_outcome_model(rule, shifted):
+    w, noise = np.random.default_rng(1).normal(size=(2, 10_000))
+    a = 0.7 * w + noise
+    spec = f"baseline w\ndecide a: continuous\noutcome y: continuous\nregime r: a = {rule}\nestimate r"
+    result = ltdsl.compile(spec).run(pl.DataFrame({"w": w, "a": a, "y": w + a + 0.3 * a**2}))
+    assert result.estimates["estimate"][0] == pytest.approx(np.mean(w + shifted(a) + 0.3 * shifted(a) ** 2), abs=0.025)

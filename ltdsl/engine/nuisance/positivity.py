@@ -47,6 +47,7 @@ class Positivity:
 
     def check(self, rule: Rule, model: Fit, followers: Rows) -> None:
         _check_known(rule, model, followers)
+        _check_levels(rule, followers)
         for trouble, flags in _troubles(rule, followers) if count(followers) else ():
             if flags.any():
                 self._found[rule.node.variable, trouble][rule.node] = indices(followers)[flags]
@@ -77,6 +78,23 @@ def _check_known(rule: Rule, model: Fit, followers: Rows) -> None:
             related = (Label(certainty.span, "not a choice, by this line"),)
             span = rule.regime.rules[rule.node].span
             raise DataError(Diagnostic("known-contradicted", message, span, hint, related=related))
+
+
+def _check_levels(rule: Rule, followers: Rows) -> None:
+    """The outcome model would predict for a level that the data never hold as for its first level."""
+    context, node = rule.context, rule.node
+    if node.variable.kind != "category" or not count(followers):
+        return
+    taken = levels(context, node.variable)
+    given = np.array([~np.isin(draw.decision, taken) * draw.probability for draw in rule.draws(followers)]).sum(axis=0)
+    people = context.sample.head_count(indices(followers)[given > 1e-3])
+    # A regime that gives everyone that level is left with no followers, and so with no estimate.
+    if people >= _HANDFUL * context.sample.people and given.min() < 1 - 1e-3:
+        when = context.program.timeline.at(node)
+        message = (
+            f"`{rule.regime.name}` sets `{node.name}` to a level that nobody ever took, for {counted(people)}{when}"
+        )
+        raise DataError(Diagnostic("outside-support", message, rule.regime.rules[node].span, _TROUBLES["unseen"][1]))
 
 
 def _leaves(draw: Draw, decision: object, least: float) -> Flags:
