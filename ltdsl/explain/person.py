@@ -17,7 +17,7 @@ from ltdsl.records.matching import PERSON, flag_name, matched_records
 from ltdsl.records.readings import ORIGIN
 from ltdsl.records.rows import Source
 from ltdsl.records.tables import Tables
-from ltdsl.report.table import Cells, Row
+from ltdsl.report.table import NamedRow, TextTable
 from ltdsl.report.terminal import table_text
 from ltdsl.syntax import nodes as n
 
@@ -43,7 +43,7 @@ class _Story:
         self.periods = rows.with_columns(cutting.columns()).filter(number == PERSON).collect().to_dicts()
         self.tables = {table: self._own(table, number) for table in cutting.tables.frames if table}
 
-    def _own(self, table: n.Table, number: int) -> list[Row]:
+    def _own(self, table: n.Table, number: int) -> list[NamedRow]:
         tables = self.cutting.tables
         names = [name for source, name in self.records.fields if source is table and name != table.dated.name]
         names += [table.lasting.name] if isinstance(table.lasting, n.Name) and table.lasting.name not in names else []
@@ -79,7 +79,7 @@ class _Story:
     def _date(self, date: int | None) -> str:
         return "missing" if date is None else self.show(date)
 
-    def _heading(self, row: Row) -> str:
+    def _heading(self, row: NamedRow) -> str:
         when = self.cutting.tables.program.timeline.when([row["#period"]], "")
         return f"{when}: from {self.show(row['#opens'])} until {self.show(row['#closes'])}"
 
@@ -88,7 +88,7 @@ class _Story:
         later = [one for one in self.records.derived if not self.cutting.is_baseline(one)]
         return [one for one in later if any(node.index == period for node in variables[one.owner].nodes)]
 
-    def _values(self, row: Row, derived: list[m.Derived]) -> str:
+    def _values(self, row: NamedRow, derived: list[m.Derived]) -> str:
         rows = []
         for one in sorted(derived, key=lambda one: one.span.start):
             part = {name: row[self.cutting.of(one, name).meta.output_name()] for name in ("cut", "earliest", "latest")}
@@ -136,4 +136,4 @@ def _cell(value: object) -> str:
 
 
 def _text(header: list[str], rows: list[list[str]]) -> str:
-    return table_text(Cells(header, rows, len(header)))
+    return table_text(TextTable(header, rows, len(header)))

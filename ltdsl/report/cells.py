@@ -11,7 +11,7 @@ from ltdsl.diagnostics import literal
 from ltdsl.report import wording
 from ltdsl.report.digests import largest
 from ltdsl.report.learning import ensemble_table
-from ltdsl.report.table import NO_NUMBER, Cells, Row, joined, percent
+from ltdsl.report.table import NO_NUMBER, NamedRow, TextTable, joined, percent
 from ltdsl.report.wording import estimand_name, in_order, measure_name, number
 from ltdsl.results.disclosure import SMALL, count_text
 from ltdsl.results.record import EVERYONE, METHODS, Record
@@ -42,7 +42,7 @@ _HEADINGS = {
 }
 
 
-def _joined(rows: Iterable[tuple[Row, Row]]) -> Cells:
+def _joined(rows: Iterable[tuple[NamedRow, NamedRow]]) -> TextTable:
     return joined(rows, last=("p", "Caution"))
 
 
@@ -53,7 +53,7 @@ class PageTables:
         self.clock = self.study.clock
         self.interval = f"{literal(100 * self.study.level)}% CI"
 
-    def plain(self, table: pl.DataFrame, most: int = 200, without: Iterable[str] = ()) -> Cells:
+    def plain(self, table: pl.DataFrame, most: int = 200, without: Iterable[str] = ()) -> TextTable:
         """With its words first."""
         useless = [column.name for column in table if column.count() == 0 or column.name.startswith("_")]
         useless += ["step"] * ("step" in table.columns and table["step"].n_unique() == 1)
@@ -73,7 +73,7 @@ class PageTables:
         texts = [[NO_NUMBER if value is None else self._format(c)(value) for value in c] for c in columns]
         if "subgroup" in words:
             texts[words.index("subgroup")] = [name or EVERYONE for name in table["subgroup"].head(most)]
-        return Cells(header, list(map(list, zip(*texts, strict=True))), len(words), more=max(0, len(table) - most))
+        return TextTable(header, list(map(list, zip(*texts, strict=True))), len(words), more=max(0, len(table) - most))
 
     def _format(self, column: pl.Series) -> Callable[[Any], str]:
         if column.dtype == pl.Boolean:
@@ -94,7 +94,7 @@ class PageTables:
         unit = {"mean": ", %", "difference": ", points"}.get(measure, "") * self.study.is_risk
         return measure_name(self.study, measure).capitalize() + unit + f" ({self.interval})" * interval
 
-    def _labels(self, row: Row, name: str) -> Row:
+    def _labels(self, row: NamedRow, name: str) -> NamedRow:
         subgroup = row["subgroup"] or (EVERYONE if any(self.study.subgroups) else None)
         end = {self.study.by.capitalize(): self.study.end_of(row["time"])}
         return {"Subgroup": subgroup, name: estimand_name(row), **end, self.clock: row["time"]}
@@ -103,7 +103,7 @@ class PageTables:
         estimates = self.estimates.filter(col("variant").is_null())
         return wording.last_time(estimates).with_columns(col("method").replace(METHODS))
 
-    def means(self) -> Cells:
+    def means(self) -> TextTable:
         support = {(row["regime"], row["time"], row["subgroup"]): row for row in self.shown["following"].to_dicts()}
         is_event = self.study.outcome.role == "event"
         headings = {
@@ -111,7 +111,7 @@ class PageTables:
             "events": "Events" + " while following" * is_event,
         }
 
-        def numbers(row: Row) -> Row:
+        def numbers(row: NamedRow) -> NamedRow:
             counts = {} if row["method"] == METHODS["msm"] else support[row["regime"], row["time"], row["subgroup"]]
             sizes = {
                 heading: self.count(counts[name]) for name, heading in headings.items() if counts.get(name) is not None
@@ -120,15 +120,15 @@ class PageTables:
 
         return self._by_method(self._final().filter(measure="mean"), "Regime", numbers)
 
-    def contrasts(self) -> Cells:
-        def numbers(row: Row) -> Row:
+    def contrasts(self) -> TextTable:
+        def numbers(row: NamedRow) -> NamedRow:
             return {self._heading(row["measure"]): wording.with_interval(self.study, row)}
 
         return self._by_method(
             self._final().filter(col("measure").is_in(["difference", "ratio"]), ~wording.TERMS), "Comparison", numbers
         )
 
-    def _by_method(self, table: pl.DataFrame, name: str, numbers: Callable[[Row], Row]) -> Cells:
+    def _by_method(self, table: pl.DataFrame, name: str, numbers: Callable[[NamedRow], NamedRow]) -> TextTable:
         several, rows = table["method"].n_unique() > 1, table.to_dicts()
         labels = [
             self._labels(row, name)
@@ -142,7 +142,7 @@ class PageTables:
         # A comparison's p-value is that of its difference, which comes first.
         return _joined([*zip(labels, map(numbers, rows), strict=True), *zip(labels[::-1], last[::-1], strict=True)])
 
-    def terms(self) -> Cells:
+    def terms(self) -> TextTable:
         table = self._final().filter(wording.TERMS)
         headings = {key: f"{name.capitalize()} ({self.interval})" for key, name in wording.TERM_MEASURES.items()}
         headings["coefficient"] = self._heading("coefficient")
@@ -150,13 +150,13 @@ class PageTables:
             table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.study, row)}
         )
 
-    def survival(self) -> Cells:
+    def survival(self) -> TextTable:
         """Restricted means and the competing events' risks."""
         rows = self._final().filter(col("measure").str.contains("^(restricted|competing)")).to_dicts()
         rows.sort(key=lambda row: (row["term"] or "", bool(row["reference"])))
         restricted = "restricted mean survival time" + self.study.in_grid_units
 
-        def labels(row: Row) -> Row:
+        def labels(row: NamedRow) -> NamedRow:
             what = f"risk of {row['term']}" if row["term"] else restricted
             return (
                 {"Measure": "difference in " * bool(row["reference"]) + what}
@@ -168,7 +168,7 @@ class PageTables:
             (labels(row), {self._heading("estimate"): wording.with_interval(self.study, row)}) for row in rows
         )
 
-    def variants(self) -> Cells:
+    def variants(self) -> TextTable:
         return _joined(
             (
                 self._labels(row, "Estimate") | {"Variant": row["variant"], "Method": METHODS[row["method"]]},
@@ -181,13 +181,13 @@ class PageTables:
             for row in wording.by_variant(self.estimates).to_dicts()
         )
 
-    def ensembles(self) -> Cells:
+    def ensembles(self) -> TextTable:
         cells = ensemble_table(self.shown)
         return cells._replace(header=[name.capitalize() for name in cells.header])
 
-    def methods(self) -> Cells:
+    def methods(self) -> TextTable:
         if self.shown.tables["methods"]["method"].n_unique() < 2:
-            return Cells([], [], 0)
+            return TextTable([], [], 0)
         return _joined(
             (
                 self._labels(row, self._heading(row["measure"])),
@@ -196,7 +196,7 @@ class PageTables:
             for row in wording.headline(self.shown.tables["methods"]).to_dicts()
         )
 
-    def put_back(self) -> Cells:
+    def put_back(self) -> TextTable:
         """For each model, the estimate that moves most."""
         table = wording.headline(self.shown.tables["put_back"])
         move = ((col("restored") - col("estimate")) / col("se").fill_null(1)).abs()
@@ -212,7 +212,7 @@ class PageTables:
             rows.append((labels, {self._heading(row["measure"], False): was, "Put back": now} | moved))
         return _joined(rows)
 
-    def influential(self) -> Cells:
+    def influential(self) -> TextTable:
         table = wording.headline(self.shown["influential"])
         rows = []
         for row in (table if len(table) <= 10 else table.filter(rank=1)).to_dicts():
@@ -225,7 +225,7 @@ class PageTables:
             rows.append((labels, numbers | {"Share of the variance": f"{row['variance_share']:.1%}"}))
         return _joined(rows)
 
-    def e_values(self) -> Cells:
+    def e_values(self) -> TextTable:
         table = self.shown["e_values"].filter(
             col("method").is_in(wording.main_method(self.estimates)["method"].implode())
         )
@@ -237,12 +237,12 @@ class PageTables:
             for row in wording.last_time(table).to_dicts()
         )
 
-    def at_risk(self) -> Cells:
+    def at_risk(self) -> TextTable:
         """Times run across, as under a survival curve."""
         followers = self.shown["following"]
         times = sorted(set((followers if len(followers) else self.shown["at_risk"])["time"].drop_nulls()))
         if len(times) < 2:
-            return Cells([], [], 0)
+            return TextTable([], [], 0)
         stride = -(-len(times) // (_MOST_TIMES - 1))
         times = sorted({times[0], *times[::-stride]})
         rows: list[tuple[str, Any, int | None]] = [
@@ -266,7 +266,7 @@ class PageTables:
         indented = frozenset(number for number, row in enumerate(cells.rows) if "\0" in row[0])
         return cells._replace(rows=[[row[0].partition("\0")[0], *row[1:]] for row in cells.rows], indented=indented)
 
-    def baseline(self) -> Cells:
+    def baseline(self) -> TextTable:
         table, shown = self.shown.tables["baseline"], self.count
         arms = dict(table.select("arm", "people").unique(maintain_order=True).rows())
         rows, indented = [], set()
@@ -285,9 +285,9 @@ class PageTables:
                     rows.append([level, *cells, ""])
         sizes = [f"{arm.capitalize() if arm == EVERYONE else arm}\nn = {shown(people)}" for arm, people in arms.items()]
         header = ["Variable", *(size.replace(" ", "\N{NO-BREAK SPACE}") for size in sizes), "Missing"]
-        return Cells(header, rows, 1, indented=frozenset(indented))
+        return TextTable(header, rows, 1, indented=frozenset(indented))
 
-    def _characteristic(self, row: Row) -> str:
+    def _characteristic(self, row: NamedRow) -> str:
         if row["count"] is not None:
             return self._share(row["count"], row["people"] - max(row["missing"], 0))
         if row["mean"] is None:

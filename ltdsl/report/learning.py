@@ -2,15 +2,15 @@
 
 import polars as pl
 
-from ltdsl.report.table import Cells
+from ltdsl.report.table import TextTable
 from ltdsl.results.record import Description, Record
 
 
-def ensemble_table(result: Record) -> Cells:
+def ensemble_table(result: Record) -> TextTable:
     """Each model's members: their mean weight, the range of their weights, and their mean risk, over all its fits."""
     header = ["model", "learner", "mean weight", "range", "cross-validated risk"]
     if not len(fits := result["ensembles"]):
-        return Cells(header, [], 2)
+        return TextTable(header, [], 2)
     weight = pl.col("weight")
     means = (
         fits.drop_nulls("risk")
@@ -21,7 +21,7 @@ def ensemble_table(result: Record) -> Cells:
         [model, learner, *(("", "") if mean is None else (f"{mean:.2f}", f"{least:.2f} to {most:.2f}")), f"{risk:.5g}"]
         for model, learner, mean, least, most, risk in means.rows()
     ]
-    return Cells(header, rows, 2, "Ensembles")
+    return TextTable(header, rows, 2, "Ensembles")
 
 
 def sentences(study: Description) -> list[str]:

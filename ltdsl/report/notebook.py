@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ltdsl.diagnostics import Diagnostic, Source
 
 if TYPE_CHECKING:
-    from ltdsl.report.table import Cells
+    from ltdsl.report.table import TextTable
     from ltdsl.results.record import Record
 
 _STATEMENTS = (
@@ -59,7 +59,7 @@ def result_html(result: Record) -> str:
     return f"<div>{title}{answered}<p>{said}</p>{shown}{_findings(found)}{more}</div>"
 
 
-def table_html(cells: Cells) -> str:
+def table_html(cells: TextTable) -> str:
     def row(tag: str, texts: Sequence[str]) -> str:
         sides = ("left" if number < cells.labels else "right" for number in range(len(texts)))
         return (

@@ -5,7 +5,7 @@ from typing import Any
 
 from ltdsl.diagnostics import counted, literal
 from ltdsl.report import learning
-from ltdsl.report.table import NO_NUMBER, Cells, joined, percent
+from ltdsl.report.table import NO_NUMBER, TextTable, joined, percent
 from ltdsl.report.wording import TERM_MEASURES, is_term
 from ltdsl.results.disclosure import ROUNDING, SMALL, count_text
 from ltdsl.results.record import Record
@@ -70,7 +70,7 @@ def _printed(result: Record) -> list[dict[str, Any]]:
     return [row for row in rows if row["method"] != "msm" or row["time"] in times]
 
 
-def tables(result: Record) -> list[Cells]:
+def tables(result: Record) -> list[TextTable]:
     study, is_risk = result.study, result.study.is_risk
     names = {
         "mean": "risk" if is_risk else "mean",

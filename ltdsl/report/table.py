@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from ltdsl.diagnostics import literal
 
-Row = dict[str, Any]
+NamedRow = dict[str, Any]
 NO_NUMBER = "–"
 
 
-class Cells(NamedTuple):
+class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     labels: int  # how many columns hold words; the rest hold numbers
@@ -18,9 +18,9 @@ class Cells(NamedTuple):
     indented: frozenset[int] = frozenset()  # rows
 
 
-def joined(rows: Iterable[tuple[Row, Row]], title: str = "", last: tuple[str, ...] = ()) -> Cells:
+def joined(rows: Iterable[tuple[NamedRow, NamedRow]], title: str = "", last: tuple[str, ...] = ()) -> TextTable:
     """From each row's labels and its numbers. Equal labels make one row, and a column of None is left out."""
-    merged: dict[tuple[tuple[str, Any], ...], Row] = {}
+    merged: dict[tuple[tuple[str, Any], ...], NamedRow] = {}
     for labels, numbers in rows:
         merged.setdefault(tuple(labels.items()), {}).update(numbers)
     # Kept apart, since the user names the time, and may call it `p`.
@@ -28,7 +28,7 @@ def joined(rows: Iterable[tuple[Row, Row]], title: str = "", last: tuple[str, ..
     words, others = _filled(left), sorted(_filled(right), key=lambda name: name in last)
     cells = [[*map(a.get, words), *map(b.get, others)] for a, b in zip(left, right, strict=True)]
     texts = [["" if cell is None else literal(cell) for cell in row] for row in cells]
-    return Cells([*words, *others], texts, len(words), title)
+    return TextTable([*words, *others], texts, len(words), title)
 
 
 def percent(share: float, threshold: int) -> str:
@@ -36,6 +36,6 @@ def percent(share: float, threshold: int) -> str:
     return f"{100 * share:.3g}%" if threshold else f"{share:.1%}"
 
 
-def _filled(rows: list[Row]) -> list[str]:
+def _filled(rows: list[NamedRow]) -> list[str]:
     names = dict.fromkeys(name for row in rows for name in row)
     return [name for name in names if any(row.get(name) is not None for row in rows)]

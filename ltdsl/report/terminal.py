@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ltdsl.diagnostics import printable
 from ltdsl.report.summary import footnotes, overview, suppression, tables
-from ltdsl.report.table import Cells
+from ltdsl.report.table import TextTable
 from ltdsl.results.disclosure import COUNTS, SMALL, count_text, disclosed
 from ltdsl.results.record import Record
 
@@ -61,7 +61,7 @@ def as_json(result: Record) -> str:
     return json.dumps(document, indent=2, allow_nan=False)
 
 
-def table_text(cells: Cells) -> str:
+def table_text(cells: TextTable) -> str:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for number, name in enumerate(cells.header):
         table.add_column(Text(name), justify="left" if number < cells.labels else "right", no_wrap=True)

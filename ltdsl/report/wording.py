@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from ltdsl.diagnostics import listing, literal
-from ltdsl.report.table import NO_NUMBER, Row
+from ltdsl.report.table import NO_NUMBER, NamedRow
 from ltdsl.results.record import Description, Record
 
 _MOST_SENTENCES = 3
@@ -36,12 +36,12 @@ def coefficient_scale(study: Description) -> str | None:
     return "the log odds scale" if study.is_risk else None
 
 
-def is_term(row: Row) -> bool:
+def is_term(row: NamedRow) -> bool:
     """An MSM's coefficient, or its hazard ratio."""
     return bool(row.get("term")) and row["measure"] in TERM_MEASURES and not row["reference"]
 
 
-def estimand_name(row: Row) -> str:
+def estimand_name(row: NamedRow) -> str:
     if is_term(row):
         return f"{row['term']} in {row['regime']}" if row["regime"] else str(row["term"])
     return f"{row['regime']} vs {row['reference']}" if row.get("reference") else str(row["regime"])
@@ -66,7 +66,7 @@ def p_value(p: float | None) -> str:
     return NO_NUMBER if p is None else "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
-def numbers(study: Description, row: Row, *names: str) -> list[str]:
+def numbers(study: Description, row: NamedRow, *names: str) -> list[str]:
     """Some of an estimate's numbers, with enough digits to show its uncertainty."""
     factor = percent_factor(study, row["measure"])
     scale = factor * (row.get("se") or abs(row["estimate"] or 0) / 10) or 1
@@ -79,7 +79,7 @@ def numbers(study: Description, row: Row, *names: str) -> list[str]:
     return [number(None if row[name] is None else factor * row[name], digits) for name in names]
 
 
-def with_interval(study: Description, row: Row) -> str:
+def with_interval(study: Description, row: NamedRow) -> str:
     estimate, lower, upper = numbers(study, row, "estimate", "lower", "upper")
     return estimate if row["lower"] is None else f"{estimate} ({lower}\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}{upper})"
 
@@ -156,19 +156,19 @@ def _sentences(study: Description, rows: pl.DataFrame) -> list[str]:
     return [f"across {len(known)} {kind}, the {name} {of} {_outcome(study, high)} runs from {ends[0]} to {ends[1]}."]
 
 
-def _outcome(study: Description, row: Row) -> str:
+def _outcome(study: Description, row: NamedRow) -> str:
     when = "" if row["time"] is None else f" {study.by} {study.at[row['time']].horizon}"
     return f"`{study.outcome.name}`{when}"
 
 
-def _stated(study: Description, row: Row, interval: bool = True) -> str:
+def _stated(study: Description, row: NamedRow, interval: bool = True) -> str:
     estimate, lower, upper = numbers(study, row, "estimate", "lower", "upper")
     unit = {"mean": "%", "difference": " percentage points"}.get(row["measure"], "") * study.is_risk
     limits = f" ({literal(100 * study.level)}% CI {lower} to {upper})"
     return estimate + unit + limits * (interval and row["lower"] is not None)
 
 
-def _sentence(study: Description, row: Row, found: dict[tuple[str, str, str | None], Row]) -> str:
+def _sentence(study: Description, row: NamedRow, found: dict[tuple[str, str, str | None], NamedRow]) -> str:
     what = f"the {measure_name(study, 'mean')} of {_outcome(study, row)}"
     if not row["reference"]:
         return f"had everyone followed `{row['regime']}`, {what} would have been an estimated {_stated(study, row)}."

@@ -8,11 +8,11 @@ from inspect import signature
 from matplotlib.figure import Figure
 
 from ltdsl.report.plots import denominators, estimates, regressions, timeline
-from ltdsl.report.plots.layout import Panel, compose
+from ltdsl.report.plots.layout import Chart, compose
 from ltdsl.results.disclosure import disclosed
 from ltdsl.results.record import Description, Record
 
-FIGURES: dict[str, Callable[..., Iterator[Panel]]] = {
+FIGURES: dict[str, Callable[..., Iterator[Chart]]] = {
     figure.__name__: figure
     for figure in (
         timeline.timeline,
@@ -31,7 +31,7 @@ def pictured_subgroups(study: Description) -> list[str | None]:
     return [None] if None in study.subgroups else study.subgroups[:_MOST_SUBGROUPS]
 
 
-def panels(shown: Record, name: str, subgroup: str | None = None) -> list[Panel]:
+def panels(shown: Record, name: str, subgroup: str | None = None) -> list[Chart]:
     figure = FIGURES[name]
     if "subgroup" not in signature(figure).parameters:
         return list(figure(shown))

@@ -11,7 +11,7 @@ from polars import col
 from ltdsl.report.digests import balance_by_covariate, drivers_by_covariate
 from ltdsl.report.digests import final as final_rows
 from ltdsl.report.plots.estimates import regime_looks
-from ltdsl.report.plots.layout import BLUE, GREY, ORANGE, Look, Panel, logarithmic
+from ltdsl.report.plots.layout import BLUE, GREY, ORANGE, Chart, Look, logarithmic
 from ltdsl.report.plots.marks import curves, floats, series, time_axis, titled
 from ltdsl.results.record import HISTORY, Record
 
@@ -34,7 +34,7 @@ def by_time(table: pl.DataFrame, key: str = "regime") -> pl.DataFrame:
     return timed.with_columns(name=key).clear() if timed["time"].n_unique() < 2 else timed.with_columns(name=key)
 
 
-def overlap(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def overlap(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     spread = within(shown, "probabilities", subgroup).with_columns(
         side=pl.when("taken").then(pl.lit("yes")).otherwise(pl.lit("no")), lower="p25", upper="p75"
     )
@@ -46,7 +46,7 @@ def overlap(shown: Record, subgroup: str | None) -> Iterator[Panel]:
             yield curves(title, labels, timed, _SIDES, "median", bands=True, scale="zero")
 
 
-def _histogram(title: str, bins: pl.DataFrame) -> Panel:
+def _histogram(title: str, bins: pl.DataFrame) -> Chart:
     def draw(axes: Axes) -> None:
         for taken, rows in series(bins, "taken"):
             people = floats(rows, "people").clip(0)  # a suppressed bar is left out
@@ -66,10 +66,10 @@ def _histogram(title: str, bins: pl.DataFrame) -> Panel:
         f"{side} ({place})": {"color": look["color"], "lw": 5}
         for (side, look), place in zip(_SIDES.items(), ("above", "below"), strict=True)
     }
-    return Panel(title, draw, legend)
+    return Chart(title, draw, legend)
 
 
-def calibration_panel(title: str, table: pl.DataFrame, key: str, looks: dict[str, Look]) -> Panel:
+def calibration_panel(title: str, table: pl.DataFrame, key: str, looks: dict[str, Look]) -> Chart:
     def draw(axes: Axes) -> None:
         for name, rows in series(table, key):
             x, y, reach = floats(rows, "predicted"), floats(rows, "observed"), 1.96 * floats(rows, "se")
@@ -81,17 +81,17 @@ def calibration_panel(title: str, table: pl.DataFrame, key: str, looks: dict[str
         axes.set(xlabel="Predicted", ylabel="Observed")
 
     legend = {name: {"color": look["color"], "marker": "o", "ls": ""} for name, look in looks.items()}
-    return Panel(title, draw, legend if len(legend) > 1 else None)
+    return Chart(title, draw, legend if len(legend) > 1 else None)
 
 
-def denominator_calibration(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def denominator_calibration(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     for model, rows in list(series(within(shown, "denominator_calibration", subgroup).drop_nulls("observed"), "model"))[
         :_MOST_MODELS
     ]:
         yield calibration_panel(titled(f"Calibration of {model}", subgroup), rows, "model", {model: {"color": BLUE}})
 
 
-def weights(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def weights(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     table, looks = within(shown, "weights", subgroup).drop_nulls("median"), regime_looks(shown)
     final = final_rows(table, shown.study.few_followers)
 
@@ -106,7 +106,7 @@ def weights(shown: Record, subgroup: str | None) -> Iterator[Panel]:
         axes.set_xlabel("Quartiles, 99th percentile" + " and largest" * ("max" in final))
 
     if len(final):
-        yield Panel(
+        yield Chart(
             titled("Final weights", subgroup),
             draw,
             None,
@@ -134,7 +134,7 @@ def weights(shown: Record, subgroup: str | None) -> Iterator[Panel]:
             )
 
 
-def balance(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def balance(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     table = within(shown, "balance", subgroup).drop_nulls("after")
     every = balance_by_covariate(table)
     worst = every.head(_MOST_COVARIATES)
@@ -150,7 +150,7 @@ def balance(shown: Record, subgroup: str | None) -> Iterator[Panel]:
 
     if len(worst):
         title = "Balance" + f": the worst {len(worst)} of {len(every)}" * (len(every) > len(worst))
-        yield Panel(titled(title, subgroup), draw, _BALANCE, worst["covariate"].to_list())
+        yield Chart(titled(title, subgroup), draw, _BALANCE, worst["covariate"].to_list())
     means = table.group_by("time", maintain_order=True).agg(
         (col(side).abs() * col("followers")).sum().truediv(col("followers").sum()).alias(name)
         for side, name in zip(("before", "after"), _BALANCE, strict=True)
@@ -166,7 +166,7 @@ def balance(shown: Record, subgroup: str | None) -> Iterator[Panel]:
         yield curves(titled("Balance at each time", subgroup), labels, timed, looks, "value", limits=limits)
 
 
-def overlap_drivers(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def overlap_drivers(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     table, looks = drivers_by_covariate(within(shown, "overlap_drivers", subgroup)), regime_looks(shown)
     names = table["covariate"].unique(maintain_order=True).head(8).to_list()
     marks = {
@@ -182,4 +182,4 @@ def overlap_drivers(shown: Record, subgroup: str | None) -> Iterator[Panel]:
         axes.set_xlabel("SDs from the followers' mean")
 
     if names:
-        yield Panel(titled("What sets the largest weights apart", subgroup), draw, marks, names, 0.22)
+        yield Chart(titled("What sets the largest weights apart", subgroup), draw, marks, names, 0.22)

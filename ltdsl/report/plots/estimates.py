@@ -6,7 +6,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from polars import col
 
-from ltdsl.report.plots.layout import BLUE, GREEN, GREY, ORANGE, PINK, Look, Panel, looks
+from ltdsl.report.plots.layout import BLUE, GREEN, GREY, ORANGE, PINK, Chart, Look, looks
 from ltdsl.report.plots.marks import curves, floats, forest, series, time_axis, titled
 from ltdsl.report.wording import (
     TERMS,
@@ -44,7 +44,7 @@ def _rows(shown: Record, measure: str) -> pl.DataFrame:
     return main_method(in_order(shown)).filter(~TERMS, measure=measure).with_columns(NAME)
 
 
-def _over_time(shown: Record, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Panel]:
+def _over_time(shown: Record, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Chart]:
     """Curves where there are several times; the last time alone where there is one, or the curves are many."""
     study, table = shown.study, _rows(shown, measure)
     label, factor, null = (
@@ -77,13 +77,13 @@ def _over_time(shown: Record, measure: str, title: str, known: dict[str, Look] |
         yield forest(title + when, label, final, factor, null)
 
 
-def risks(shown: Record) -> Iterator[Panel]:
+def risks(shown: Record) -> Iterator[Chart]:
     study = shown.study
     title = f"{measure_name(study, 'mean').capitalize()} of {study.outcome.name}"
     return _over_time(shown, "mean", title, regime_looks(shown))
 
 
-def each_regime(shown: Record) -> Iterator[Panel]:
+def each_regime(shown: Record) -> Iterator[Chart]:
     study, table, known = shown.study, _rows(shown, "mean"), regime_looks(shown)
     known = looks(table["name"].unique(maintain_order=True).to_list()) | known
     if table["time"].n_unique() > 1 and table["name"].n_unique() > MOST_BANDS and table["estimate"].count():
@@ -100,7 +100,7 @@ def each_regime(shown: Record) -> Iterator[Panel]:
             yield panel._replace(plot_height=1.2)
 
 
-def contrasts(shown: Record) -> Iterator[Panel]:
+def contrasts(shown: Record) -> Iterator[Chart]:
     study = shown.study
     for measure in ("difference", "ratio"):
         names = _rows(shown, measure)["name"].unique()
@@ -109,7 +109,7 @@ def contrasts(shown: Record) -> Iterator[Panel]:
             yield from _over_time(shown, measure, title)
 
 
-def terms(shown: Record) -> Iterator[Panel]:
+def terms(shown: Record) -> Iterator[Chart]:
     table = headline(main_terms(in_order(shown))).with_columns(NAME)
     if table["estimate"].count():
         is_ratio = table["measure"][0] == "ratio"
@@ -118,7 +118,7 @@ def terms(shown: Record) -> Iterator[Panel]:
         )
 
 
-def variants(shown: Record) -> Iterator[Panel]:
+def variants(shown: Record) -> Iterator[Chart]:
     table = by_variant(in_order(shown)).with_columns(NAME)
     for (name, subgroup), rows in list(table.group_by("name", "subgroup", maintain_order=True))[:6]:
         measure, study = rows["measure"][0], shown.study
@@ -129,7 +129,7 @@ def variants(shown: Record) -> Iterator[Panel]:
         )
 
 
-def methods(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def methods(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     study = shown.study
     table = (
         shown["methods"]
@@ -148,13 +148,13 @@ def methods(shown: Record, subgroup: str | None) -> Iterator[Panel]:
         yield forest(title, axis_label(study, measure), rows, percent_factor(study, measure), null, by)
 
 
-def truncation(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def truncation(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     table = shown["truncation"].filter(col("subgroup").eq_missing(subgroup)).with_columns(NAME)
     for measure, rows in series(table, "measure"):
         yield _truncation(shown, measure, rows, subgroup)
 
 
-def _truncation(shown: Record, measure: str, table: pl.DataFrame, subgroup: str | None) -> Panel:
+def _truncation(shown: Record, measure: str, table: pl.DataFrame, subgroup: str | None) -> Chart:
     study, names = shown.study, table["name"].unique(maintain_order=True).to_list()
     known = regime_looks(shown) if measure == "mean" else looks(names)
     factor, bounds = percent_factor(study, measure), dict(table.select("bound", "as_run").rows())
@@ -181,4 +181,4 @@ def _truncation(shown: Record, measure: str, table: pl.DataFrame, subgroup: str 
         )
 
     title = titled(f"{measure_name(study, measure).capitalize()}, by truncation", subgroup)
-    return Panel(title, draw, {name: known[name] for name in names})
+    return Chart(title, draw, {name: known[name] for name in names})

@@ -47,7 +47,7 @@ _STYLE: dict[Any, Any] = {
 Look = dict[str, Any]  # keywords of a line
 
 
-class Panel(NamedTuple):
+class Chart(NamedTuple):
     title: str
     draw: Callable[[Axes], None]
     legend: dict[str, Look] | None = None
@@ -104,7 +104,7 @@ def _styled(**more: Any) -> Iterator[None]:
         yield
 
 
-def _legend(panel: Panel) -> tuple[dict[str, Look], int, int]:
+def _legend(panel: Chart) -> tuple[dict[str, Look], int, int]:
     """Its entries, columns and rows. Of a scale it names the two ends."""
     entries = list((panel.legend or {}).items())
     graded = [name for name, look in entries if isinstance(look["color"], tuple)]
@@ -117,13 +117,13 @@ def _legend(panel: Panel) -> tuple[dict[str, Look], int, int]:
     return named, columns, -(-len(named) // columns)
 
 
-def _sizes(panel: Panel) -> tuple[float, float]:
+def _sizes(panel: Chart) -> tuple[float, float]:
     """The height of the plot, and of the whole."""
     plot = panel.row_height * (len(panel.rows) + 0.6) if panel.rows else panel.plot_height
     return plot, plot + 0.78 + 0.17 * max(_legend(panel)[2], not panel.rows)
 
 
-def _place(figure: Figure, panel: Panel, left: float, top: float) -> None:
+def _place(figure: Figure, panel: Chart, left: float, top: float) -> None:
     """Fixed margins, since a layout engine takes longer than the drawing."""
     width, height = figure.get_size_inches()
     names = [shortened(name, 30) for name in panel.rows]
@@ -171,7 +171,7 @@ class _Figure(Figure):
         return as_svg(self)
 
 
-def compose(panels: Sequence[Panel]) -> Figure:
+def compose(panels: Sequence[Chart]) -> Figure:
     """Two abreast."""
     rows = [panels[start : start + 2] for start in range(0, len(panels), 2)]
     heights = [max(_sizes(panel)[1] for panel in row) for row in rows]
@@ -192,7 +192,7 @@ def as_svg(figure: Figure, salt: str = "") -> str:
     return text.getvalue()
 
 
-def inline_svg(panel: Panel, number: int) -> str:
+def inline_svg(panel: Chart, number: int) -> str:
     """Without the prologue, the style sheet and the ids that several in one page would share."""
     svg = as_svg(compose([panel]), str(number))
     return re.sub(r'(?s)<style.*?</style>|(?<=<g) id="[^"]*"|(?<=>)\s+(?=<)', "", svg[svg.index("<svg") :])

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel, logarithmic, whole_numbers
+from ltdsl.report.plots.layout import BLUE, GREY, Chart, Look, logarithmic, whole_numbers
 from ltdsl.results.record import Description
 from ltdsl.util.arrays import Floats
 
@@ -32,7 +32,7 @@ def forest(
     factor: float = 1,
     null: float | None = None,
     by: dict[str, Look] | None = None,
-) -> Panel:
+) -> Chart:
     """`table` has a `name`, an estimate and its limits; with `by`, a `series` too, drawn side by side."""
     names = table["name"].unique(maintain_order=True).to_list()
 
@@ -50,7 +50,7 @@ def forest(
             logarithmic(axes, "x")
         axes.set_xlabel(label)
 
-    return Panel(
+    return Chart(
         title, draw, by, names, (0.085 if len(names) > 5 else 0.13) * len(by) if by else 0.19 if len(names) > 5 else 0.3
     )
 
@@ -79,7 +79,7 @@ def curves(
     bands: bool = False,
     scale: str = "linear",  # or "log", or "zero" to start there
     limits: tuple[float, float] | None = None,
-) -> Panel:
+) -> Chart:
     """One line over `time` for each `name`."""
     shown = {name: look for name, look in looks.items() if name in table["name"]}
     table = table.with_columns(time=pl.Series([labels[0].places.get(time) for time in table["time"]], dtype=pl.Float64))
@@ -104,4 +104,4 @@ def curves(
         elif scale == "log" and (floats(table, y) > 0).any():
             logarithmic(axes, "y")
 
-    return Panel(title, draw, shown if len(looks) > 1 else None)
+    return Chart(title, draw, shown if len(looks) > 1 else None)

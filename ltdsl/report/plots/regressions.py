@@ -9,7 +9,7 @@ from polars import col
 
 from ltdsl.report.plots.denominators import by_time, calibration_panel, within
 from ltdsl.report.plots.estimates import regime_looks
-from ltdsl.report.plots.layout import BLUE, GREY, Look, Panel
+from ltdsl.report.plots.layout import BLUE, GREY, Chart, Look
 from ltdsl.report.plots.marks import curves, floats, series, time_axis, titled
 from ltdsl.results.record import Record
 
@@ -22,14 +22,14 @@ def _distinct(shown: Record, table: pl.DataFrame) -> tuple[pl.DataFrame, dict[st
     return table, {name: look for name, look in regime_looks(shown).items() if name in table["regime"]}
 
 
-def outcome_calibration(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def outcome_calibration(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     for steps, rows in series(within(shown, "outcome_calibration", subgroup).drop_nulls("observed"), "steps"):
         title = "Calibration of the outcome model" if steps == "last" else "Calibration of the earlier regressions"
         table, looks = _distinct(shown, rows)
         yield calibration_panel(titled(title, subgroup), table, "regime", looks)
 
 
-def residuals(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def residuals(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     fitted = within(shown, "outcome_calibration", subgroup).filter(steps="last")
     fitted = fitted.select("regime", "se", value="predicted", residual=col("observed") - col("predicted"))
     # On a scale of their own, the most trifling residuals would look alarming.
@@ -41,7 +41,7 @@ def residuals(shown: Record, subgroup: str | None) -> Iterator[Panel]:
             yield _residuals(titled(f"Residuals against {name}", subgroup), *_distinct(shown, rows), least)
 
 
-def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look], least: float) -> Panel:
+def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look], least: float) -> Chart:
     def draw(axes: Axes) -> None:
         for name, rows in series(table, "regime"):
             x, y, reach = floats(rows, "value"), floats(rows, "residual"), 1.96 * floats(rows, "se")
@@ -57,10 +57,10 @@ def _residuals(title: str, table: pl.DataFrame, looks: dict[str, Look], least: f
         axes.yaxis.set_major_formatter(lambda value, _: f"{round(value, 12):g}".replace("-", "−"))
         axes.set(xlabel="Mean of each group", ylabel="Residual")
 
-    return Panel(title, draw, looks if len(looks) > 1 else None, plot_height=1.15)
+    return Chart(title, draw, looks if len(looks) > 1 else None, plot_height=1.15)
 
 
-def targeting(shown: Record, subgroup: str | None) -> Iterator[Panel]:
+def targeting(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     if len(timed := by_time(within(shown, "final_targeting", subgroup))):
         clock, looks = time_axis(shown.study), regime_looks(shown)
         yield curves(titled("Each step's ε", subgroup), (clock, "ε"), timed, looks, "epsilon", null=0)

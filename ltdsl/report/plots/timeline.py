@@ -6,7 +6,7 @@ from itertools import groupby
 from matplotlib.axes import Axes
 
 from ltdsl.diagnostics import literal
-from ltdsl.report.plots.layout import AMBER, BLUE, GREEN, GREY, INK, ORANGE, Look, Panel
+from ltdsl.report.plots.layout import AMBER, BLUE, GREEN, GREY, INK, ORANGE, Chart, Look
 from ltdsl.results.record import Record
 
 _MARKS = {
@@ -25,7 +25,7 @@ _KINDS = {
 }
 
 
-def timeline(shown: Record) -> Iterator[Panel]:
+def timeline(shown: Record) -> Iterator[Chart]:
     study, table = shown.study, shown["timeline"]
     times = [at.time for at in study.times]
 
@@ -69,7 +69,7 @@ def timeline(shown: Record) -> Iterator[Panel]:
         )
         axes.set(xlim=(-0.7, x[-1] + 0.7), xlabel=label)
 
-    yield Panel("Timeline", draw, looks, list(map(_named, rows)), 0.27)
+    yield Chart("Timeline", draw, looks, list(map(_named, rows)), 0.27)
 
 
 def _named(names: list[str]) -> str:
