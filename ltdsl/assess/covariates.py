@@ -32,7 +32,7 @@ class Covariates:
     def at(self, step: Step) -> list[Covariate]:
         if step not in self._at:
             now = step.nodes[0].index
-            self._at[step] = [one for factor in self._known(step) for one in self._encode(factor, now)]
+            self._at[step] = [covariate for factor in self._known(step) for covariate in self._encode(factor, now)]
         return self._at[step]
 
     def rarest(self) -> dict[str, int]:
@@ -86,7 +86,7 @@ class Covariates:
         if not complete:
             found.append(Covariate(f"missing({name})", ~np.isfinite(values), False, True))
         if is_baseline:
-            found = self._baseline[factor] = [one._replace(is_baseline=True) for one in found]
+            found = self._baseline[factor] = [covariate._replace(is_baseline=True) for covariate in found]
         return found
 
 
@@ -109,7 +109,9 @@ def standardised(covariates: list[Covariate], people: Rows, mass: Floats) -> tup
     spread = np.sqrt((x * x) @ shares)
     varies = spread > 1e-9 * np.abs(mean)
     x /= np.where(varies, spread, 1)[:, None]
-    return [one for one, kept in zip(covariates, varies, strict=True) if kept], x if varies.all() else x[varies]
+    return [covariate for covariate, kept in zip(covariates, varies, strict=True) if kept], x if varies.all() else x[
+        varies
+    ]
 
 
 class SmallestGroup:

@@ -9,7 +9,7 @@ import numpy as np
 from ltdsl.assess.covariates import MOST_LEVELS
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.probabilities import Choice, choices, doses
-from ltdsl.assess.scores import Column, Residuals, Score, Tally
+from ltdsl.assess.scores import AddedColumn, Residuals, Score, Tally
 from ltdsl.compiler.program import Fit
 from ltdsl.compiler.terms import Factor
 from ltdsl.compiler.timeline import Node
@@ -94,7 +94,7 @@ class Histories:
     def _scores(self, choice: Choice, missed: LeftOut) -> Iterator[tuple[Subject, Sequence[Factor], Score]]:
         for (block,) in strata(self.evidence.analysis.context, [Block(choice.fit, choice.people)]).values():
             if residuals := self._residuals(choice, block.rows):
-                by_subject: dict[Subject, list[tuple[Factor, Column]]] = defaultdict(list)
+                by_subject: dict[Subject, list[tuple[Factor, AddedColumn]]] = defaultdict(list)
                 for subject, factor in missed:
                     for column in self._columns(factor, block):
                         by_subject[subject].append((factor, column))
@@ -119,15 +119,15 @@ class Histories:
             residual /= np.sqrt(squares / (counting.mass @ variance))
         return Residuals(x, residual, variance, counting)
 
-    def _columns(self, factor: Factor, block: Block) -> Iterator[Column]:
+    def _columns(self, factor: Factor, block: Block) -> Iterator[AddedColumn]:
         cohort, label = self.evidence.cohort, factor.column(block.now)
         everyone, complete = cohort.array(factor.value)
         values = everyone[block.rows]
         if not complete:
-            yield Column(f"missing({label})", ~np.isfinite(values), 0, 1)
+            yield AddedColumn(f"missing({label})", ~np.isfinite(values), 0, 1)
         if cohort.is_text(factor.value) or factor.encoding:
             if len(levels := np.unique(values[np.isfinite(values)])) <= MOST_LEVELS:
-                yield from (Column(f"{label}={level}", values == level, 0, 1) for level in levels[1:])
+                yield from (AddedColumn(f"{label}={level}", values == level, 0, 1) for level in levels[1:])
             return
         if factor.value not in self._scales:
             weights = self.evidence.mass[: len(everyone)] * np.isfinite(everyone)
@@ -136,7 +136,7 @@ class Histories:
             scale = float(np.sqrt(weights @ (x - centre) ** 2 / (weights.sum() or 1)))
             self._scales[factor.value] = centre, scale if scale > 1e-9 * abs(centre) else np.inf
         centre, scale = self._scales[factor.value]
-        yield Column(label, values if complete else np.where(np.isfinite(values), values, centre), centre, scale)
+        yield AddedColumn(label, values if complete else np.where(np.isfinite(values), values, centre), centre, scale)
 
     def strongest(self) -> Iterator[tuple[str, bool, dict[Node, list[Factor]]]]:
         """For each denominator, at each time, the left-out values that predict best: as many as its events carry."""

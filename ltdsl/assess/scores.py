@@ -15,7 +15,7 @@ from ltdsl.assess.groups import Counting
 from ltdsl.util.arrays import Floats, Numbers
 
 
-class Column(NamedTuple):
+class AddedColumn(NamedTuple):
     label: str  # alike at every time, for one lag
     values: Numbers
     centre: float
@@ -41,7 +41,7 @@ class Residuals:
         sizes, directions = np.linalg.eigh(x @ x.T)
         self._basis = (directions[:, sizes > 1e-11] / np.sqrt(sizes[sizes > 1e-11])).T @ x
 
-    def score(self, columns: Sequence[Column]) -> Score:
+    def score(self, columns: Sequence[AddedColumn]) -> Score:
         heads, sampling, cluster, _ = counting = self._counting
         z = np.empty((len(columns), len(heads)))
         for row, column in zip(z, columns, strict=True):
@@ -76,7 +76,7 @@ class Tally:
 
     def p_value(self) -> float:
         """The better of two tests, doubled: with an effect for each time, and with one for each lag."""
-        place = {label: i for i, label in enumerate(dict.fromkeys(x for one in self._scores for x in one.labels))}
+        place = {label: i for i, label in enumerate(dict.fromkeys(x for score in self._scores for x in score.labels))}
         total, covariances = np.zeros(len(place)), np.zeros((2, len(place), len(place)))
         for score in self._scores:
             at = np.array([place[label] for label in score.labels])
@@ -84,13 +84,13 @@ class Tally:
             covariances[:, at[:, None], at] += score.covariances
         each = [_statistics(score.total, score.covariances) for score in self._scores]
         if not self._clusters:
-            by_time = _tail(sum(min(one[:2]) for one in each), sum(one[2] for one in each))
+            by_time = _tail(sum(min(part[:2]) for part in each), sum(part[2] for part in each))
             *both, df = _statistics(total, covariances)
             return min(1.0, 2 * min(by_time, _tail(min(both), df)))
         # A cluster's scores at different times go together.
         sums = np.array([self._by_cluster[label] for label in place])
         covariances[1] = sums @ sums.T
-        by_time = len(each) * min(_clustered_tail(*one, n) for one, n in zip(each, self._clusters, strict=True))
+        by_time = len(each) * min(_clustered_tail(*part, n) for part, n in zip(each, self._clusters, strict=True))
         by_lag = _clustered_tail(*_statistics(total, covariances), int(sums.any(axis=0).sum()))
         return min(1.0, 2 * min(by_time, by_lag))
 

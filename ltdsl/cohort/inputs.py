@@ -57,7 +57,7 @@ class Input:
         if is_plain and not self._needs_fill(cohort, blocks):
             return
         span = blocks[0].fit.span
-        if is_text and any(cohort.is_number(one.value) for one in self.factors.values()):
+        if is_text and any(cohort.is_number(other.value) for other in self.factors.values()):
             message = f"`{self.label}` is text at some times, and a number at others"
             raise refuse("wrong-type", message, span, "give it one type, in its `initially` value too")
         seen = fitted if self.void is None else indices(fitted)[~self.void[fitted]]

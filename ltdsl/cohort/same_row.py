@@ -15,7 +15,7 @@ from ltdsl.diagnostics import Diagnostic, Label, Severity
 from ltdsl.plan.columns import Columns
 from ltdsl.util.arrays import Floats, Integers
 
-Pairs = list[tuple[Node, Node]]  # at each time, the exit that comes first and the event that it hides
+ExitPairs = list[tuple[Node, Node]]  # at each time, the exit that comes first and the event that it hides
 
 _CHANCE = 3.1  # standard errors: once in a thousand, on one side
 
@@ -47,12 +47,12 @@ def check_same_row(columns: Columns, follow_up: FollowUp) -> Iterator[Diagnostic
         yield Diagnostic("same-row", message, first.span, _hint(columns, *pairs[0]), severity, related=related)
 
 
-def _pairs(columns: Columns) -> dict[tuple[Variable, Variable], Pairs]:
+def _pairs(columns: Columns) -> dict[tuple[Variable, Variable], ExitPairs]:
     program = columns.translator.program
     timeline = program.timeline
     decisions = sum(1 << node.position for node in timeline.where("decide"))
     at_time: dict[int, list[Node]] = defaultdict(list)
-    pairs: dict[tuple[Variable, Variable], Pairs] = defaultdict(list)
+    pairs: dict[tuple[Variable, Variable], ExitPairs] = defaultdict(list)
     for node in timeline.nodes[: timeline.outcome.nodes[-1].position + 1]:
         is_final = node.role == "outcome" and node.variable.kind == "binary" and len(node.variable.nodes) == 1
         for exit in at_time[node.index] if is_final or node.role in ("event", "competing") else ():
@@ -72,7 +72,7 @@ def _flags(columns: Columns, node: Node, people: Integers | None = None) -> Floa
     return (series if people is None else series.gather(people)).cast(pl.Float64, strict=False).to_numpy()
 
 
-def _order_tells(columns: Columns, follow_up: FollowUp, pairs: Pairs, heads: Floats, hidden: float) -> bool:
+def _order_tells(columns: Columns, follow_up: FollowUp, pairs: ExitPairs, heads: Floats, hidden: float) -> bool:
     """Whether the event goes on being recorded after the censoring, and is no commoner on its row than it is then.
 
     An outcome that is recorded once has no later time, so there the others' rate serves.

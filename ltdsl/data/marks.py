@@ -14,17 +14,17 @@ _OTHER = {".": ",", ",": "."}
 _SPACES = "'’ \u00a0\u202f\u2009"  # these stand between thousands, and never before decimals
 _SAMPLE = 2_000
 
-Basis = Literal["stated", "shown", "customary", "guessed"]
+Grounds = Literal["stated", "shown", "customary", "guessed"]
 
 
 class Marks(NamedTuple):
     """A file's decimal mark, for the columns that do not show their own, and how it is known."""
 
     decimal: str = "."
-    basis: Basis = "shown"
+    basis: Grounds = "shown"
 
     @classmethod
-    def of(cls, setting: str | None, decimal: str, basis: Basis) -> Self:
+    def of(cls, setting: str | None, decimal: str, basis: Grounds) -> Self:
         return cls(_NAMED[setting], "stated") if setting else cls(decimal, basis)
 
     def seeing(self, points: int) -> Self:

@@ -18,7 +18,10 @@ def ensemble(problem: Problem, members: Mapping[str, Method]) -> Solution:
     seen = np.any(splits, axis=0)
     solutions = [solve(method, problem) for method in members.values()]
     validated = np.array(  # (members, rows)
-        [validate(method, problem, one, splits) for method, one in zip(members.values(), solutions, strict=True)]
+        [
+            validate(method, problem, solution, splits)
+            for method, solution in zip(members.values(), solutions, strict=True)
+        ]
     )
     weights = _best_weights(problem, validated[:, seen], seen)
     blended = weights @ validated
