@@ -52,7 +52,7 @@ def read_statistical(path: Path, uses: Mapping[str, Use] | None) -> tuple[pl.Dat
             columns.append(pl.Series(name, values.fillna("").tolist(), pl.String).str.strip_chars().replace("", None))
             continue
         numbers = pl.Series(name, values.to_numpy(float), nan_to_null=True).cast(dtype)
-        is_date = uses is None or uses[name] == "date"
+        is_date = uses is not None and uses[name] == "date"
         columns.append(as_dates(numbers, package, about.original_variable_types[stored] or "", is_date))
         if columns[-1].dtype.is_numeric() and (own := about.variable_value_labels.get(stored)):
             # A letter is the code of a missing value, such as Stata's `.a`.
