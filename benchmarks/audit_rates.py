@@ -177,7 +177,8 @@ class Planter:
 
 
 def alarms(findings: Iterable[ltdsl.Diagnostic]) -> list[ltdsl.Diagnostic]:
-    return [found for found in findings if found.severity != "note" and found.code not in FACTS]
+    """A leak that no model reads is a note, but is found all the same."""
+    return [found for found in findings if (found.severity != "note" or found.related) and found.code not in FACTS]
 
 
 def honest_studies(folder: Path | None, count: int) -> Iterator[tuple[str, str, pl.DataFrame | None, list]]:

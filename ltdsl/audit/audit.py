@@ -16,8 +16,10 @@ from ltdsl.audit.predictors import predictor_table, predictor_text
 from ltdsl.audit.screen import Screen
 from ltdsl.cohort.assemble import assemble
 from ltdsl.cohort.cohort import Cohort
-from ltdsl.compiler.timeline import Variable
+from ltdsl.compiler.program import Program
+from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.data.binding import Binding
+from ltdsl.data.comparisons import used_values
 from ltdsl.diagnostics import DataError, Diagnostic, counted, has_errors
 
 
@@ -57,7 +59,18 @@ def _suspicions(cohort: Cohort) -> Iterator[Diagnostic]:
             finding = suspect.judge(everyone(cohort))
         if finding:
             reported.add(suspect.variable)
-            yield finding
+            yield finding if _is_used(cohort.program, suspect.variable) else finding._replace(severity="note")
+
+
+def _is_used(program: Program, variable: Variable) -> bool:
+    """Whether it can move an estimate."""
+    studies, own = program.with_variants, sum(1 << node.position for node in variable.nodes)
+    if variable.role not in COVARIATES or variable.implied or not program.regimes:
+        return True
+    if any(study.msms or study.units or any(contrast.by for contrast in study.contrasts) for study in studies):
+        return True
+    values = [value for study in studies for value in used_values(study)]
+    return any(value.inputs & own for value in values)
 
 
 def audited(binding: Binding) -> Cohort:

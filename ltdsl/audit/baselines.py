@@ -11,7 +11,7 @@ from ltdsl.audit.measures import discordance, is_binary, paired, ranks, unexplai
 from ltdsl.audit.panel import Panel, Signal
 from ltdsl.audit.screen import Screen, scores, shared_variance
 from ltdsl.compiler.timeline import COVARIATES, EXITS, Node, Variable
-from ltdsl.diagnostics import Diagnostic, Label, counted, listing
+from ltdsl.diagnostics import Diagnostic, Label, Severity, counted, listing
 from ltdsl.util.arrays import Flags, Floats
 
 _SUMMARIES = (
@@ -106,7 +106,9 @@ class FalseBaseline(NamedTuple):
         if self.signal.form == "missing":
             hint = "it was recorded according to what happened later: remove it, or recover the values known at entry"
         related = tuple(Label(source.span, "known only later") for source in sources[:3])
-        return Diagnostic("false-baseline", message, variable.span, hint, "warning", related=related)
+        # A planned length of follow-up is known at entry.
+        severity: Severity = "error" if self.nodes and 100 * equal >= 99 * len(x) else "warning"
+        return Diagnostic("false-baseline", message, variable.span, hint, severity, related=related)
 
 
 def suspects(screen: Screen) -> Iterator[FalseBaseline]:

@@ -68,15 +68,21 @@ class Copy(NamedTuple):
         name = panel.describe(Signal(self.early), earlier)
         message = f"{name} {how} `{value}`, which is not known yet ({evidence}{timeline.at(*earlier)})"
         hint = "rebuild the column from what was known by then, or declare it where it becomes known"
+        is_proven = 100 * equal >= 99 * len(x) or unexplained(x, y) < _EXACT
+        if self.late.role == "decide":
+            hint += "; if the decision follows from it by rule, say so with a `known` line"
         if self.late.role in COVARIATES and self.ahead and self.early.repeated:
+            # Only a lead has nothing at the last time.
+            is_proven &= not varied(*paired(*panel.values(Signal(self.early), self.early.nodes[-1:])))
             hint += f"; if `{self.late.name}` is a lag, write `{self.early.name}[{timeline.clock}-{self.ahead}]` for it"
         between = [node for node in timeline.where("decide") if earlier[0] < node < later[0]]
         if self.late.role in COVARIATES and len(between) == 1 and not between[0].variable.repeated:
+            is_proven = False
             hint += f"; if `{value}` was known before `{between[0].name}`, move that decision below it"
             hint += f", with `at {literal(timeline.times[later[0].index])}`" if self.late.repeated else ""
         code = "future-copy" if self.early.repeated or panel.stage[earlier[0].position] else "false-baseline"
         related = (Label(self.late.span, "known from here"),)
-        return Diagnostic(code, message, self.early.span, hint, "warning", related=related)
+        return Diagnostic(code, message, self.early.span, hint, "error" if is_proven else "warning", related=related)
 
 
 class Overwritten(NamedTuple):

@@ -102,7 +102,7 @@ def check_dates(cohort: Cohort, notes: bool) -> Iterator[Diagnostic]:
         elif variable.role != "decide" and not any(decision > variable.nodes[0] for decision in decisions):
             message = f"the dates in {dates.name(variable)} cannot be checked: no later decision has one"
             hint = "add `dated COLUMN` to the `decide` line"
-            yield Diagnostic("undated", message, readings[0].span, hint, "warning")
+            yield Diagnostic("undated", message, readings[0].span, hint, "note")
         if notes and undated:
             message = f"{counted(undated, 'value', 'values')} of `{variable.name}` could not be checked, "
             message += f"having no date in {dates.name(variable)}"
@@ -128,4 +128,4 @@ def _late(dates: _Dates, variable: Variable, late: list[tuple[Node, Node, Flags]
     hint = f"for {cohort.ids.name} {literal(cohort.ids[person])}, {example}; "
     hint += "take the last value from before the decision, or declare the variable below it"
     related = (Label(decision.variable.span, f"dated by {dates.name(decision.variable, [decision])}"),)
-    return Diagnostic("dated-late", message, variable.span, hint, "error" if used else "warning", related=related)
+    return Diagnostic("dated-late", message, variable.span, hint, "error" if used else "note", related=related)

@@ -8,11 +8,9 @@ import numpy as np
 import polars as pl
 
 from ltdsl.cohort.follow_up import FollowUp
-from ltdsl.compiler.program import Program
 from ltdsl.compiler.sources import ColumnRead
-from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.cells import Cells
-from ltdsl.data.comparisons import column_behind, column_tests, used_values
+from ltdsl.data.comparisons import column_tests
 from ltdsl.data.levels import two_spellings, unmatched
 from ltdsl.data.types import plain_series
 from ltdsl.diagnostics import Diagnostic
@@ -34,16 +32,18 @@ def check_levels(cells: Cells, follow_up: FollowUp | None) -> Iterator[Diagnosti
         if is_flag or not (name in tests or (is_text and bound)):
             continue
         columns = [frame.column(own) for own in stored if frame.is_text(own) == is_text]
+        columns = columns if is_text else list(map(plain_series, columns))
         numbers = [level for _, level in tests[name] if not isinstance(level, str)]
-        if not is_text and all(any((plain_series(column) == x).any() for column in columns) for x in numbers):
+        if not is_text and all(any((column == x).any() for column in columns) for x in numbers):
             continue
         dtype = pl.String if is_text else pl.Float64
-        held = pl.concat(plain_series(column.unique()).cast(dtype) for column in columns).unique()
+        counts = pl.concat(column.rename("level").value_counts().cast({"level": dtype}) for column in columns)
+        held = counts.group_by("level").sum().sort("count", "level", descending=[True, False])["level"]
         holders, span = partial(_holders, cells, follow_up, readings), readings[0].span
         yield from unmatched(name, held, tests[name], span, holders, [variable.name for variable in bound])
         if is_text and bound:
             unnamed = held.filter(~held.is_in([level for _, level in tests[name] if isinstance(level, str)]))
-            yield from two_spellings(name, unnamed, span, holders, name in _told_apart(program))
+            yield from two_spellings(name, unnamed, span, holders)
 
 
 def _holders(cells: Cells, follow_up: FollowUp | None, readings: list[ColumnRead], values: pl.Series) -> pl.Series:
@@ -57,12 +57,3 @@ def _holders(cells: Cells, follow_up: FollowUp | None, readings: list[ColumnRead
             here = here & follow_up.eligible & (follow_up.exit >= node.position)
         holds |= here
     return cells.ids.filter(holds)
-
-
-def _told_apart(program: Program) -> set[str | None]:
-    """The columns whose levels make the clusters or the subgroups, or are compared with one another."""
-    values = [named.value for contrast in program.contrasts for named in contrast.by]
-    values += [unit.value for role, unit in program.units.items() if role == "cluster"]
-    for test in leaves(Value("all", tuple(dict.fromkeys(used_values(program)))), "==", "!="):
-        values += () if any(operand.is_constant for operand in test.operands) else test.operands
-    return {column_behind(program, value) for value in values}

@@ -156,5 +156,5 @@ def _case_twins(frame: Frame, used: Mapping[str, Variable]) -> list[Diagnostic]:
         if len(alike) > 1 and any(twin.strip() not in frame.schema for twin in alike):
             message = f"{frame.name} has the columns {listing(alike)}, which differ only by case; `{name}` is read"
             hint = "if that is the one you mean, rename or remove the other"
-            notes.setdefault(variable, Diagnostic("ambiguous-column", message, variable.span, hint, "warning"))
+            notes.setdefault(variable, Diagnostic("ambiguous-column", message, variable.span, hint, "note"))
     return list(notes.values())

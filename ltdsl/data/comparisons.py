@@ -23,7 +23,7 @@ def _level_tests(values: Iterable[Value]) -> Iterator[tuple[Value, Test]]:
         yield from ((part, (op, level)) for part in test.operands if not part.is_constant for level in levels)
 
 
-def column_behind(program: Program, value: Value) -> str | None:
+def _column_behind(program: Program, value: Value) -> str | None:
     """The name of the column whose own values these are, as the spec writes it."""
     while value.op != "read":
         given = [operand for operand in value.operands if not operand.is_constant]
@@ -40,7 +40,7 @@ def column_tests(program: Program) -> defaultdict[str, dict[Test, None]]:
     """What each column is compared with, by its name as written."""
     tests: defaultdict[str, dict[Test, None]] = defaultdict(dict)
     for value, test in _level_tests(used_values(program)):
-        if name := column_behind(program, value):
+        if name := _column_behind(program, value):
             tests[name][test] = None
     return tests
 

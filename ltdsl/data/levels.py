@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import polars as pl
 
+from ltdsl.compiler.findings import spelled
 from ltdsl.data.comparisons import Comparison, Test, comparisons
 from ltdsl.data.errors import is_few, who
 from ltdsl.data.spellings import heeds_case, slips, tidied
@@ -127,14 +128,17 @@ def _misspelt(
     return Diagnostic("unknown-level", message, line.levels[close[0]], hint)
 
 
-def two_spellings(name: str, held: pl.Series, span: Span, holders: Holders, matters: bool) -> Iterator[Diagnostic]:
-    """For a column whose levels the spec does not name. Only words are judged: `aB3` and `Ab3` may be two ids."""
-    words = held.filter(held.str.contains(r"^\s*(\p{L}\p{Ll}{2,}|\p{Lu}{3,})(\P{L}|$)|^\s*\p{L}\s*$")).sort()
+def two_spellings(name: str, held: pl.Series, span: Span, holders: Holders) -> Iterator[Diagnostic]:
+    """Of levels that the spec does not name, the commonest first. Only words count: `aB3` and `Ab3` may be two ids."""
+    words = held.filter(held.str.contains(r"^\s*(\p{L}\p{Ll}{2,}|\p{Lu}{3,})(\P{L}|$)|^\s*\p{L}\s*$"))
     keys = tidied(words)
-    twins = words.filter(keys.is_duplicated())
-    if len(twins) and len(people := holders(twins)):
-        first = words.filter(keys == keys.filter(keys.is_duplicated())[0])
-        message = f"the column `{name}` holds {listing(first.to_list())}, which count as different levels"
-        severity: Severity = "error" if matters and not is_few(len(people), len(holders(held))) else "warning"
-        hint = "if they are one, spell them alike in the table; if not, give them names that differ by more"
-        yield Diagnostic("unknown-level", f"{message}, for {who(people)}", span, hint, severity)
+    rarer = ~keys.is_first_distinct()
+    if rarer.any() and len(people := holders(words.filter(rarer))):
+        twins = words.filter(keys == keys.filter(rarer)[0]).to_list()
+        message = f"the column `{name}` holds {listing(twins)}, which count as different levels; "
+        message += f"such a second spelling stands for {who(people)}"
+        column, quoted = spelled(name), _quoted(twins)
+        hint = f"if they are one, read it as `if {column} in ({', '.join(quoted)}) then {quoted[0]} else {column}`; "
+        hint += "if not, give them names that differ by more"
+        severity: Severity = "warning" if is_few(len(people), len(holders(held))) else "error"
+        yield Diagnostic("unknown-level", message, span, hint, severity)

@@ -20,5 +20,5 @@ def check(program: Program) -> Iterator[Diagnostic]:
             case n.Operation(operator="-", operands=[n.Name(name=name), n.Constant(value=float(lag))]) as at:
                 if name == clock and lag >= len(times) - program.resolver.first_index(reference):
                     message = f"`{at.span.one_line}` is {literal(lag)} grid times back, but the grid has {len(times)}"
-                    hint = f"whatever the step, the previous time is `{clock}-1`"
-                    yield Diagnostic("long-lag", message, at.span, hint, "warning")
+                    hint = f"whatever the step, the previous time is `{clock}-1`, and all times so far are `..{clock}`"
+                    yield Diagnostic("long-lag", message, at.span, hint)

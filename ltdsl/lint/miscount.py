@@ -15,8 +15,8 @@ def check(program: Program) -> Iterator[Diagnostic]:
         for argument in (part for part in call.arguments if call not in divisors and _is_yes_or_no(program, part)):
             message = f"`count` counts the times at which `{argument.span.one_line}` has a value, true or false"
             summed = f"sum({argument.span.one_line})"
-            hint = f"`{summed}` counts those at which it holds"
-            yield Diagnostic("miscount", message, call.span, hint, "warning", fix=summed)
+            hint = f"`{summed}` counts those at which it holds; to count the times, give `count` a covariate"
+            yield Diagnostic("miscount", message, call.span, hint, fix=summed)
 
 
 def _is_yes_or_no(program: Program, expression: n.Expression) -> bool:

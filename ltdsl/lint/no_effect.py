@@ -12,10 +12,12 @@ _NAMING = (n.FeatureLine, n.GroupLine, n.LearnerLine, n.RegimeLine)
 
 def check(study: Program) -> Iterator[Diagnostic]:
     """A line of the study may serve only its variants, so this rule takes them all together."""
-    rules = (_models, _removals, _constants, _late_rules, _bootstrap)
-    found = [finding for rule in rules for finding in rule(study.with_variants)]
-    for span, message, hint in (*found, *_additions(study)):
-        yield Diagnostic("no-effect", message, span, hint, "warning")
+    programs = study.with_variants
+    for rule in (_models, _removals, _constants, _late_rules, _bootstrap):
+        yield from (Diagnostic("no-effect", message, span, hint, "warning") for span, message, hint in rule(programs))
+    # Without these lines, the estimate is for other people, or is no sensitivity analysis.
+    for span, message, hint in (*_criteria(programs), *_additions(study)):
+        yield Diagnostic("no-effect", message, span, hint)
 
 
 def _models(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
@@ -39,13 +41,17 @@ def _removals(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
         yield span, f"the model never holds `{span.one_line}`, so this removes nothing", hint
 
 
-def _constants(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
+def _criteria(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
     for program in programs:
         for criterion in program.eligibility:
             # A variant may write `when 1` to lift a criterion.
             if criterion.value.is_constant and criterion.value.leaf and any(n.references(criterion.expression)):
                 hint = "nothing is read from before the first time: give earlier history as a `baseline` column"
                 yield criterion.span, "this criterion holds for everyone, whatever the data", hint
+
+
+def _constants(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
+    for program in programs:
         if (weight := program.units.get("weight")) and weight.value.is_constant:
             yield weight.span, "this weight is the same for everyone, whatever the data", "name a column of weights"
 

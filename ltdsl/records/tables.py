@@ -74,7 +74,7 @@ class Tables:
                 case m.Aggregate(selection=selection, value=Value(op="field", leaf=name)) if selection.table is source:
                     uses[name] = self._use_of(one.name) if uses[name] == "any" else uses[name]
         uses |= {name: "text" for name, need in needs_of_fields(demands).items() if Need.TEXT in need}
-        uses |= dict.fromkeys(_of(source, self._dated), "date")
+        uses |= dict.fromkeys(_of(source, self._dated), "any" if records.clock.unit else "date")
         if source and isinstance(source.lasting, n.Name):
             spans[source.lasting.name], uses[source.lasting.name] = source.lasting.span, "any"
         if key := id_of(records, source):

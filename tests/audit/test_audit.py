@@ -101,6 +101,11 @@ LEAKS = {
         "is icu all but determines `died`",
     ),
 }
+PROVEN = {
+    *("next value", "next value in other units", "next decision", "next event", "value after the decision"),
+    *("lag is the decision", "ever treated", "ever died", "ever treated, as a measure", "last", "total"),
+    *("third value", "missing in the dead", "a total that counts today"),
+}
 HONEST = {
     "a named lag": ("measure", "lab_lag", pl.col("earlier_lab")),
     "a named second lag": ("measure", "lab_lag2", LAB.shift(2)),
@@ -118,8 +123,16 @@ HONEST = {
 def test_a_leak_is_found_at_its_declaration(kind, wide):
     role, name, expression, code, words = LEAKS[kind]
     (found,) = planted(role, name, expression, wide)
-    assert (found.code, found.severity, found.span.text) == (code, "warning", name)
+    assert (found.code, found.severity, found.span.text) == (code, "error" if kind in PROVEN else "warning", name)
     assert words in found.message and f"`{name}`" in found.message
+
+
+def test_a_leak_that_nothing_reads_is_a_note():
+    table = cohort().with_columns(x=TREAT.max().over("id"))
+    study = ltdsl.compile(
+        spec(baseline=", x") + "\n".join(f"model {y} ~ history - x" for y in ("treat", "lost", "died"))
+    )
+    assert [found.severity for found in study.audit(table) if found.code == "false-baseline"] == ["note"]
 
 
 @pytest.mark.parametrize("people", [150, 1500])
@@ -184,9 +197,9 @@ def test_the_same_day_is_not_after():
     assert alarms(DATED, table) == []
 
 
-def test_a_late_value_that_the_decision_does_not_use_is_a_warning():
+def test_a_late_value_that_the_decision_does_not_use_is_a_note():
     text = DATED + "model treat ~ lab[t-1]\nmodel died ~ treat + lab[t-1]"
-    assert [(found.code, found.severity) for found in alarms(text, dated(1))] == [("dated-late", "warning")]
+    assert ("dated-late", "note") in [(found.code, found.severity) for found in ltdsl.compile(text).audit(dated(1))]
     assert [(found.code, found.severity) for found in alarms(text, dated(31))] == [("dated-late", "error")]
 
 
@@ -197,7 +210,7 @@ def test_a_start_date_that_is_repeated_is_not_each_decisions():
 
 
 def test_dates_that_cannot_be_checked_or_compared():
-    assert [found.code for found in alarms(spec(measure=" dated drawn"), dated(1))] == ["undated"]
+    assert "undated" in [found.code for found in ltdsl.compile(spec(measure=" dated drawn")).audit(dated(1))]
     assert [found.code for found in alarms(DATED, dated(1).with_columns(drawn=pl.col("visit")))] == ["wrong-date"]
 
 
@@ -236,12 +249,12 @@ def test_the_shell_and_a_run(tmp_path):
         return CliRunner().invoke(main, [command, str(tmp_path / "s.ltm"), "--data", str(tmp_path / data), *more])
 
     leak, varies = (call("audit", data, "--format", "json") for data in ("leak.csv", "varies.csv"))
-    assert (leak.exit_code, varies.exit_code, call("audit", "leak.csv", "--strict").exit_code) == (0, 1, 1)
+    assert (leak.exit_code, varies.exit_code, call("audit", "leak.csv", "--strict").exit_code) == (1, 1, 1)
     first = json.loads(leak.stdout)[0]
     assert (first["line"], first["column"], first["code"]) == (2, 15, "false-baseline")
     assert json.loads(varies.stdout)[0]["code"] == "baseline-varies"
     run = call("run", "leak.csv")
-    assert run.exit_code == 0 and "warning[false-baseline]" in run.stderr
+    assert run.exit_code == 1 and "error[false-baseline]" in run.stderr
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

@@ -150,10 +150,10 @@ def test_a_row_that_lacks_only_the_used_columns_is_not_dropped(tmp_path):
     assert open_frame(saved(tmp_path, "a,note\n1,x\n,y\n,\n"), ["a"]).column("a").to_list() == [1, None]
 
 
-def test_an_exact_name_wins_over_its_twin_with_a_warning():
+def test_an_exact_name_wins_over_its_twin_with_a_note():
     table = TABLE.with_columns(LAB=0)
     same(table)
-    assert [found.code for found in STUDY.audit(table) if found.severity == "warning"] == ["ambiguous-column"]
+    assert [found.severity for found in STUDY.audit(table) if found.code == "ambiguous-column"] == ["note"]
 
 
 def test_other_formats(tmp_path):

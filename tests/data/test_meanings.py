@@ -171,5 +171,5 @@ def test_dates_in_single_precision_fall_where_they_print():
 def test_an_accent_that_is_stored_apart_is_a_near_miss_and_a_longer_code_is_none():
     table = PEOPLE.with_columns(z=pl.Series(["Zu\u0308rich", "250.1", "2501"] * 2), Z=0)
     found = study('measure v = z == "Zürich"').audit(table)
-    assert [(one.code, one.severity) for one in found] == [("unknown-level", "error"), ("ambiguous-column", "warning")]
+    assert [(one.code, one.severity) for one in found] == [("unknown-level", "error"), ("ambiguous-column", "note")]
     assert "unknown-level" not in {one.code for one in study('measure v = z starts with "250."').audit(table)}

@@ -113,9 +113,18 @@ def test_a_rare_spelling_is_a_warning_and_one_of_the_ineligible_is_nothing():
     assert said(f"baseline age\n{lines}\ninclude when age > 18", table) == []
 
 
-def test_two_spellings_of_a_cluster():
-    table = arms(ward=[("North", 30), ("north", 30), ("South", 40)], died=[(0, 50), (1, 50)])
-    assert "`North` and `north`" in stop("unknown-level", f"cluster ward\n{POINT}", table).message
+@pytest.mark.parametrize("line", ["cluster ward", "baseline ward"])
+def test_two_spellings_that_the_spec_does_not_name(line):
+    table = arms(ward=[("North", 50), ("north", 10), ("South", 40)], died=[(0, 30), (1, 70)])
+    found = stop("unknown-level", f"{line}\n{POINT}", table)
+    assert "`North` and `north`" in found.message and "20 people" in found.message
+    (merged,) = offered(found, "if")
+    assert set(ltdsl.compile(f"baseline ward = {merged}\n{POINT}").features(table)["ward"]) == {"North", "South"}
+
+
+def test_an_accent_is_the_same_however_a_text_file_stores_it(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("town,drug\nZürich,1\nZu\u0308rich,1\nBern,1\nBern,1\n".encode())
+    assert risk('decide drug\noutcome y: binary = town == "Zürich"', path) == pytest.approx(0.5)
 
 
 def test_a_code_that_never_occurs():

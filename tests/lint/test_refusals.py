@@ -70,7 +70,8 @@ def test_a_known_line_takes_no_text_for_its_condition():
     ],
 )
 def test_a_line_that_misleads(template, wrong, right, code):
-    assert [(one.code, one.severity) for one in lint(template.format(wrong))] == [(code, "warning")]
+    severity = "error" if code == "miscount" or wrong == "alwys" else "warning"
+    assert [(found.code, found.severity) for found in lint(template.format(wrong))] == [(code, severity)]
     assert lint(template.format(right)) == []
 
 

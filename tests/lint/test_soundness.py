@@ -28,9 +28,10 @@ def accepted_spec(study, long):
     statements += [f"regime r{number}: a = {written()} > 1" for number in range(3)]
     statements += [f"known a = 1 when {written()} > 99", "regime always: a = 1"]
     text = study.spec(long, *statements)
-    errors = [found for found in check(Source("", text)).diagnostics if found.severity == "error"]
-    refused = {found.span.line for found in errors}
-    return "\n".join(line for number, line in enumerate(text.splitlines(), 1) if number not in refused)
+    # Some rules wait until the spec has no other error.
+    while refused := {found.span.line for found in check(Source("", text)).diagnostics if found.severity == "error"}:
+        text = "\n".join(line for number, line in enumerate(text.splitlines(), 1) if number not in refused)
+    return text
 
 
 def uses(program):
@@ -66,7 +67,7 @@ def test_the_future_changes_no_predictor(seed, long):
         # The generator's own order of events says what is not yet known, not the compiler's.
         unknown = study.nodes[study.nodes.index((node.name, node.index)) + inclusive :]
         changed = [person | {later: study.draw(later[0]) for later in unknown} for person in study.people]
-        after = assemble(compiled._bind(study.table(long, changed)))
+        after = assemble(compiled._bind(study.table(long, list(map(study.with_single_exits, changed)))))
         values = [value for other, through, read in places if (other, through) == (node, inclusive) for value in read]
         position = node.position + inclusive
         np.testing.assert_array_equal(predictors(before, position, values), predictors(after, position, values))

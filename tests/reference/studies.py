@@ -54,11 +54,14 @@ class RandomStudy:
     def person(self, number):
         """What stands after an exit is filled in too, and must be ignored."""
         baseline = {"id": number, "w": self.rng.randint(0, 4), "x_pre": self.draw("x")}
-        values = {(name, index): self.draw(name) for name, index in self.nodes}
-        for index in range(len(self.times)):  # two exits on one row would be refused
-            exits = [(line.name, index) for line in self.lines if line.role in EXITS and values[line.name, index]]
-            values |= dict.fromkeys(exits[1:], 0)
-        return baseline | values
+        return self.with_single_exits(baseline | {(name, index): self.draw(name) for name, index in self.nodes})
+
+    def with_single_exits(self, person):
+        """Two exits on one row would be refused."""
+        for index in range(len(self.times)):
+            exits = [(line.name, index) for line in self.lines if line.role in EXITS and person[line.name, index]]
+            person = person | dict.fromkeys(exits[1:], 0)
+        return person
 
     def expression(self, depth, lags, inside=None):
         """`lags` are the offsets from now that a reference may have. `inside` is an enclosing window's."""
@@ -98,10 +101,13 @@ class RandomStudy:
         if op in ("lag", "at"):
             return f"{parts[0]}[{f't{parts[1]:+}' if op == 'lag' else self.times[parts[1]]}]"
         if op == "window":
-            return f"{parts[0]}[{'' if parts[1] is None else f't{parts[1]:+}'}..t{parts[2]:+}]"
+            is_whole = parts[1] is None or (-parts[1] >= len(self.times) and self.times[1] - self.times[0] != 1)
+            return f"{parts[0]}[{'' if is_whole else f't{parts[1]:+}'}..t{parts[2]:+}]"
         texts = list(map(self.text, parts))
         if op == "if":
             return "(if {} then {} else {})".format(*texts)
+        if op == "count":  # of a bare condition, it would be refused
+            return f"count(0 + {texts[0]})"
         if op == "not":
             return f"(not {texts[0]})"
         if op in ("and", "or") or not op[0].isalpha():

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -43,6 +44,8 @@ def read_delimited(
     if b"\0" in raw[:4096]:
         hint = "save text as UTF-8; any other table's name ends as its format does, such as .parquet, .xlsx or .dta"
         raise refuse("unreadable", f"{path} is not a text table", None, hint)
+    if not raw.isascii():  # macOS may store an accent apart from its letter
+        raw = unicodedata.normalize("NFC", raw.decode()).encode()
     if b"\n" not in raw[:-1][:1_000_000]:
         raw = raw.replace(b"\r", b"\n")  # Excel for Mac
     layout = _find_layout(raw, uses, path)
