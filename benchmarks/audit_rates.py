@@ -3,7 +3,7 @@
     python benchmarks/audit_rates.py                 simulated studies, long and wide
     python benchmarks/audit_rates.py FOLDER          every spec in the folder, each naming its own data
 
-Each leak is one more column and its declaration. It counts as found if a warning or an error points at that line.
+Each leak is one more column and its declaration. It counts as found if a finding points at that line.
 """
 
 import argparse

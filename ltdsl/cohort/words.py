@@ -29,7 +29,7 @@ def check_words(binding: Binding, people: People, node: Node, followed: Flags) -
             wanted = "0 or 1" if variable.kind == "binary" and definition.op == "read" else "numbers"
             hint = "write plain numbers, without units or thousands marks, and leave a missing one empty"
             if words.str.contains(r"\d[.,]\d{3}\b").any():
-                hint += "; to have thousands marks read, add `set decimal = point` or `set decimal = comma`"
+                hint += "; to have a file's thousands marks read, add `set decimal = point` or `set decimal = comma`"
             if variable.kind is None and variable.role in COVARIATES:
                 hint += f"; if these are levels, declare `{variable.name}: category`"
             message = f"the column `{name}` holds {wanted}, but has {found}{program.timeline.at(node)} for {ids}"

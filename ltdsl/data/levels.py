@@ -8,7 +8,7 @@ import polars as pl
 from ltdsl.compiler.findings import spelled
 from ltdsl.data.comparisons import Comparison, Test, comparisons
 from ltdsl.data.errors import is_few, who
-from ltdsl.data.spellings import heeds_case, slips, tidied
+from ltdsl.data.spellings import heeds_case, slips, tidied, unabridged
 from ltdsl.data.types import is_text, plain_series
 from ltdsl.diagnostics import Diagnostic, Severity, Span, listing, literal
 
@@ -60,12 +60,15 @@ def _matching(among: pl.Series, op: str, level: str | float) -> pl.Series:
 def _near_misses(unnamed: pl.Series, tests: Sequence[Test], keep_case: bool) -> dict[Test, pl.Series]:
     """A value that the spec names anywhere is meant as it is."""
     tidy, lower = tidied(unnamed, keep_case), unnamed.str.strip_chars().str.to_lowercase()
+    whole = unabridged(tidy)
     texts = pl.Series([level for _, level in tests], dtype=pl.String)
     near = {}
     for (op, _), text, tidy_text in zip(tests, texts, tidied(texts, keep_case), strict=True):
         # The stop that ends a prefix of digits counts: "250." leaves out "2501".
         stop = "." * (op == "starts with" and text.endswith(".") and text[0].isdigit())
         places = _matching(tidy, op, tidy_text + stop or text)
+        if op == "==" and tidy_text:
+            places = _matching(whole, op, unabridged(pl.Series([tidy_text])).item())
         if op == "starts with" and not text[-1].isalnum() and not any(map(str.isdigit, text)):
             places = _matching(lower, op, text.lower())  # so does whatever ends a word: "statin " leaves out "statins"
         elif op == "==" and (pattern := slips(text)):
@@ -92,7 +95,7 @@ def _severity(line: Comparison, never_holds: bool, has_levels: bool, unnamed: in
     """Of the values that the spec does not name, one stands for "none of these". A second may be what was meant."""
     is_open = unnamed > 1
     if line.guards or not never_holds:
-        return "warning" if has_levels and is_open else "note"
+        return "warning" if has_levels and unnamed > 1 + line.guards else "note"
     if is_open and line.subject and (has_levels or (line.is_alone and line.role in ("decide", "event", "outcome"))):
         return "error"
     return "warning" if is_open or not has_levels or (line.role == "censor" and held > 1) else "note"
@@ -131,7 +134,7 @@ def _misspelt(
 def two_spellings(name: str, held: pl.Series, span: Span, holders: Holders) -> Iterator[Diagnostic]:
     """Of levels that the spec does not name, the commonest first. Only words count: `aB3` and `Ab3` may be two ids."""
     words = held.filter(held.str.contains(r"^\s*(\p{L}\p{Ll}{2,}|\p{Lu}{3,})(\P{L}|$)|^\s*\p{L}\s*$"))
-    keys = tidied(words)
+    keys = unabridged(tidied(words))
     rarer = ~keys.is_first_distinct()
     if rarer.any() and len(people := holders(words.filter(rarer))):
         twins = words.filter(keys == keys.filter(rarer)[0]).to_list()

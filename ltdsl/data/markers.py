@@ -9,9 +9,9 @@ MARKERS = (
     *("<NA>", "NaN", "nan", "NAN", "NaT", "#n/a", "#NA", *_EXCEL, *_EXCEL_ABROAD),
 )
 # A person may have meant these: North America, a question that does not apply, or a gene that is absent.
-ALSO_LEVELS = ("NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "null", "Null")
+ALSO_LEVELS = ("NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "null", "Null", "missing", "Missing", "MISSING", "?")
 # These are honest levels of most things, but name no person and no cluster.
-NOBODY = ("None", "none", "NONE", "unknown", "Unknown", "UNKNOWN", "missing", "Missing", "MISSING", "?", "-", "--")
+NOBODY = ("None", "none", "NONE", "unknown", "Unknown", "UNKNOWN", "-", "--")
 
 
 def markers(named: Collection[object] = (), is_level: bool = False, is_name: bool = False) -> list[str]:

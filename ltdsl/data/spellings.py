@@ -25,6 +25,10 @@ def tidied(text: pl.Series, keep_case: bool = False) -> pl.Series:
     return text if keep_case else text.str.to_lowercase()
 
 
+def unabridged(tidy: pl.Series) -> pl.Series:
+    return tidy.replace({"y": "yes", "true": "yes", "n": "no", "false": "no", "m": "male", "f": "female"})
+
+
 def slips(level: str) -> str | None:
     """A pattern for the level with one letter of a long word left out, added, or swapped with the next.
 

@@ -97,6 +97,12 @@ def test_a_second_spelling(other):
     assert risk(f"{lines}{test} {apart}", table) == pytest.approx(0.15)
 
 
+@pytest.mark.parametrize("line", ['measure v = answer == "Yes"', "baseline answer"])
+def test_an_initial_is_a_second_spelling(line):
+    table = arms(answer=[("Yes", 30), ("Y", 20), ("unsure", 50)], died=[(0, 40), (1, 60)])
+    assert "`Y`" in stop("unknown-level", f"{line}\n{POINT}", table).message
+
+
 @pytest.mark.parametrize(
     ("level", "other"),
     [("HER2+", "HER2-"), ("febrile", "afebrile"), ("male", "female"), ("stage II", "stage III"), ("1-2", "12")],
