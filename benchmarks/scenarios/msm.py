@@ -70,6 +70,13 @@ def scenario(name, spec, event, truth):
     return Scenario(name, spec, lambda seed: simulate(1500, seed, event), truth)
 
 
+def small_level(seed):
+    """Four of 200 people hold a job that has no effect."""
+    rng = np.random.default_rng(seed)
+    return pl.DataFrame({"job": [1] * 4 + [0] * 196, "a": rng.integers(2, size=200), "y": rng.normal(size=200)})
+
+
+SMALL = "baseline job\ndecide a\noutcome y: continuous\nmodel a ~ 1\nmsm y ~ job + a"
 FAMILY = EVENT + "msm y ~ t + sum(a[..t]) over start\n"
 # The decision lowers the score by 0.5 at once, and by 0.6 × 0.4 a visit later, through `l`.
 HISTORY = SCORE + "numerator a ~ a[t-1]\nnumerator c ~ 1\nmsm y ~ a + a[t-1] + a[t-2]"
@@ -78,5 +85,6 @@ SCENARIOS = [
     scenario("msm-family", FAMILY, True, projection),
     scenario("msm-family-ipw", FAMILY + "set methods = ipw", True, projection),
     scenario("msm-history", HISTORY, False, lambda: {Target("coefficient", term="a[t-1]"): -0.24}),
+    Scenario("msm-small-level", SMALL, small_level, lambda: {Target("coefficient", term="job"): 0.0}),
     scenario("restricted-mean", AREA, True, restricted_mean),
 ]

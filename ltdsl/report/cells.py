@@ -136,7 +136,8 @@ class PageTables:
             for row in rows
         ]
         last = [
-            {"p": None if row["p_value"] is None else wording.p_value(row["p_value"]), "Caution": row["caution"]}
+            {"p": None if row["p_value"] is None else wording.p_value(row["p_value"])}
+            | ({"Caution": row["caution"]} if row["caution"] else {})
             for row in rows
         ]
         # A comparison's p-value is that of its difference, which comes first.
