@@ -31,6 +31,7 @@ def cohort(people=1500, seed=3):
             ("e", 0.6 * level - 0.5 * treated - 1.5),
         ):
             columns[f"{name}_{t}"] = 1 * (rng.logistic(size=people) < odds)
+        columns[f"d_{t}"] *= 1 - columns[f"e_{t}"]
         columns[f"y_{t}"] = level - treated + columns["v"] + rng.normal(size=people)
     return pl.DataFrame(columns)
 
