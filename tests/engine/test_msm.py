@@ -471,6 +471,7 @@ def test_an_interaction_is_a_ratio_of_ratios(terms, expected):
 def test_a_model_of_the_history_is_truncated_only_on_request():
     counts = [(0, 0, 999), (0, 1, 1), (1, 0, 500), (1, 1, 500)]
     data = pl.DataFrame(counts, ["v", "a", "n"], orient="row").with_columns(y=pl.col("v") * 2.0)
+    data = pl.concat(data.with_columns(pl.col("y") + noise) for noise in (-1.5, 1.5))
     spec = "baseline v\nfrequency n\ndecide a\noutcome y: continuous\nmodel a ~ v\nnumerator a ~ 1\nmsm y ~ a"
     default, bounded = (ltdsl.compile(spec, settings).run(data) for settings in ({}, {"truncate": 0.01}))
     assert numbers(default, term="a")[0] == pytest.approx(0, abs=1e-6)
