@@ -86,14 +86,18 @@ class Study:
         An `executor`, or a Dask client, shares out the folds or the bootstrap's replicates.
         """
         from ltdsl.assess.recording import record
-        from ltdsl.conduct import check_ready
+        from ltdsl.engine.nuisance.choose import check_learners
+        from ltdsl.pipeline import run
         from ltdsl.report.progress import progress_display
         from ltdsl.result import Result
-        from ltdsl.run import run
 
         check_runnable(self)
         files = input_files(self, table, tables)
-        check_ready(self._program, executor)
+        check_learners(self._program)
+        if executor is not None:
+            from ltdsl.executors.workers import check_executor
+
+            check_executor(executor)
         with progress_display(progress) as report:
             finished = run(self._bind(table, tables), report, executor)
         return Result(record(finished, self.diagnostics, files), files.paths)

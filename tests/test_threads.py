@@ -86,5 +86,5 @@ def test_blocks_cover_every_row_once(rows):
 def test_advancing_a_few_horizons_at_a_time_changes_no_result(monkeypatch, method):
     study = ltdsl.compile(SPEC, {"methods": method})
     whole = study.run(cohort(2_000)).estimates
-    monkeypatch.setattr("ltdsl.engine.estimators.backward._HELD_AT_ONCE", 4_000)
+    monkeypatch.setattr("ltdsl.engine.nuisance.regressions._HELD_AT_ONCE", 4_000)
     assert_frame_equal(study.run(cohort(2_000)).estimates, whole, rel_tol=1e-9)

@@ -168,7 +168,7 @@ class Assessment:
     @cached_property
     def targeting(self) -> pl.DataFrame:
         """Each step's ε, and the mean of its term of the influence curve before and after it."""
-        has_one_pass = all(len(evidence.analysis.horizons) < 2 for evidence in self.evidence)
+        has_one_pass = all(len(batch.horizons) < 2 for own in self.evidence for batch in own.analysis.batches)
         if has_one_pass or self.program.settings.targeting == "covariate":
             return self.final_targeting
         return self._each(Targeting, targeting)

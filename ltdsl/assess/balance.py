@@ -13,8 +13,8 @@ from ltdsl.assess.probabilities import chance_above, dose_cut, free, level_name
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.program import Step
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.msm.weights import HistoryWeights, running_products
-from ltdsl.engine.nuisance.denominators import levels, observed, of_each_level
+from ltdsl.engine.estimands.msm.weights import HistoryWeights, running_products
+from ltdsl.engine.nuisance.denominators import of_each_level
 from ltdsl.util.arrays import Floats, Numbers, Rows, count
 
 
@@ -84,7 +84,9 @@ def _of_regimes(evidence: Evidence) -> Iterator[Balance]:
     for regime, step, people, before, after in evidence.stages():
         changing = [covariate for covariate in covariates.at(step) if not covariate.is_baseline]
         arms |= _Compared(evidence, changing, people).arms(regime.name, step, before, after)
-    pairs = [(asked.regime.name, asked.reference.name) for asked in evidence.analysis.contrasts if asked.reference]
+    pairs = [
+        (asked.regime.name, asked.reference.name) for asked in evidence.analysis.request.contrasts if asked.reference
+    ]
     names = [regime.name for regime in evidence.analysis.weights]
     # A regime's first reference, or else the first regime that is compared with it.
     partners = _mutual(names) | {second: first for first, second in pairs[::-1]} | dict(pairs[::-1])
@@ -117,14 +119,14 @@ def _sides(
 ) -> Iterator[tuple[str, Numbers, Floats | float]]:
     """What people can do at a node, who did it, and its probability by the numerator."""
     context = evidence.analysis.context
-    taken = observed(context, node)[people]
+    taken = context.observed(node)[people]
     if node.variable.kind == "continuous":
         assert numerator is not None
         chance = chance_above(numerator[:, people], cut := dose_cut(evidence, node.variable))
         yield f"{node.name} > {cut:g}", taken > cut, chance
         yield f"{node.name} ≤ {cut:g}", taken <= cut, 1 - chance
         return
-    for k, level in enumerate([0] if node.role == "censor" else levels(context, node.variable)):
+    for k, level in enumerate([0] if node.role == "censor" else context.levels(node.variable)):
         chance_of_level = 1.0 if numerator is None else of_each_level(numerator[..., people])[k]
         yield level_name(evidence, node, level), taken == level, chance_of_level
 

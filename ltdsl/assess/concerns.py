@@ -31,7 +31,7 @@ from ltdsl.assess.weights import Health, final_weights
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, Severity, counted, listing
 from ltdsl.engine.inference.rows import label_of
-from ltdsl.engine.inference.support import FEW, MUCH_TRUNCATED
+from ltdsl.engine.nuisance.batches import FEW, MUCH_TRUNCATED
 from ltdsl.results.record import HISTORY
 from ltdsl.util.threads import parallel_map, single_threaded_blas
 

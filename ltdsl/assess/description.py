@@ -9,7 +9,7 @@ from ltdsl.compiler.program import Program
 from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Timeline
 from ltdsl.diagnostics import listing, literal
-from ltdsl.engine.inference.support import FEW, FEW_EVENTS, MUCH_TRUNCATED
+from ltdsl.engine.nuisance.batches import FEW, FEW_EVENTS, MUCH_TRUNCATED
 from ltdsl.engine.nuisance.weights import largest_weight
 from ltdsl.results.record import Description, Outcome, Time
 
@@ -113,9 +113,9 @@ def truncation(run: Run) -> list[str]:
     if methods_used(program) == ["gcomp"]:
         return []
     if isinstance(bound, Percentile):
-        each = " at each step" * any(analysis.regimes for analysis in analyses)
+        each = " at each step" * any(analysis.weights for analysis in analyses)
         return [f"Weights are truncated at their percentile {bound.percent:g}{each}."]
-    caps = [largest_weight(analysis.context) for analysis in analyses if analysis.regimes]
+    caps = [largest_weight(analysis.context) for analysis in analyses if analysis.weights]
     caps += [
         analysis.history.caps[node]
         for analysis in analyses

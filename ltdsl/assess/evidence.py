@@ -14,11 +14,9 @@ from ltdsl.assess.groups import Counting
 from ltdsl.assess.run import Part
 from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.compiler.program import Denominator, Regime, Step
-from ltdsl.engine.analysis import Analysis, analyse
-from ltdsl.engine.context import Context
-from ltdsl.engine.everything import analyse_everything
+from ltdsl.engine.analysis import Analysis, Request, analyse
+from ltdsl.engine.context import Context, no_progress
 from ltdsl.engine.inference.rows import Row
-from ltdsl.engine.notes import Notes
 from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.engine.nuisance.weights import at_horizons
 from ltdsl.util.arrays import Floats, Integers, Rows
@@ -54,7 +52,7 @@ class Evidence:
         """G-computation needs no denominators, but its overlap matters all the same."""
         if self.has_weights:
             return self.part.analysis
-        return analyse_everything(self.context(methods=("tmle",)), self.part.analysis.contrasts, not self.part.subgroup)
+        return analyse(self.context(methods=("tmle",), measures=()), self.part.analysis.request._replace(bands=False))
 
     @cached_property
     def covariates(self) -> Covariates:
@@ -69,7 +67,8 @@ class Evidence:
             n for regime, step in steps for n in step.nodes if n in regime.rules and n.variable.kind == "continuous"
         }
         pools = [tuple(replace(fit, learner=LearnerChoice()) for fit in pool) for pool in self.program.denominators]
-        fitted = fit_denominators(self.context(), pools, shifted - set(analysis.probabilities)) | analysis.probabilities
+        fitted = fit_denominators(self.context(), pools, shifted - set(analysis.probabilities))[0]
+        fitted |= analysis.probabilities
         return {node: numbers for node, numbers in fitted.items() if node.variable.kind == "continuous"}
 
     def counting(self, people: Rows) -> Counting:
@@ -77,37 +76,33 @@ class Evidence:
         return Counting(self.heads[people], self.sampling[people], cluster, self._clusters)
 
     def context(self, **settings: Any) -> Context:
-        """A context whose fits and notes stay out of the result."""
         if self.program.settings.variance == "bootstrap":
             settings.setdefault("variance", "robust")
-        program = replace(self.program, settings=self.program.settings._replace(**settings))
-        original = self.part.analysis.context
-        return replace(original, program=program, notes=Notes(self.timeline), fitted=[], progress=lambda *_: None)
+        return replace(self.part.analysis.context.with_settings(**settings), progress=no_progress)
 
     def rerun(
         self, refitted: Probabilities | None = None, models: list[Denominator] | None = None, **settings: Any
     ) -> list[Row]:
         """The main rows again, with other denominators or settings."""
-        last = [contrast._replace(horizons=contrast.horizons[-1:]) for contrast in self.analysis.contrasts]
-        context = self.context(**{"methods": (self.method,)} | settings)
+        last = [contrast._replace(horizons=contrast.horizons[-1:]) for contrast in self.analysis.request.contrasts]
+        context = self.context(**{"methods": (self.method,), "measures": ()} | settings)
         context.program.denominators = models or self.program.denominators
         probabilities = self.analysis.probabilities | (refitted or {})
-        if not last:
-            return self.main_rows(analyse_everything(context, [], True, probabilities).rows)
-        return self.main_rows(analyse(context, last, probabilities).rows)
+        request = Request(last) if last else Request(msms=self.program.msms)
+        return self.main_rows(analyse(context, request, probabilities).rows)
 
     @cached_property
     def unchanged(self) -> list[Row]:
         """What a rerun is compared with: the result's own rows, unless those were levelled or bootstrapped."""
         analysis, settings = self.analysis, self.program.settings
-        is_levelled = any(note.code == "curve-levelled" for note in analysis.context.notes.diagnostics())
-        if is_levelled or settings.variance == "bootstrap" or not analysis.contrasts:
+        is_levelled = any(note.code == "curve-levelled" for note in analysis.notes.diagnostics())
+        if is_levelled or settings.variance == "bootstrap" or not analysis.request.contrasts:
             return self.rerun()
         return [row for row in self.main_rows(analysis.rows) if row.method == self.method]
 
     def main_rows(self, rows: list[Row]) -> list[Row]:
         """The means and differences at their last time. Without any, an MSM's coefficients that bear on treatment."""
-        if not self.part.analysis.contrasts:
+        if not self.part.analysis.request.contrasts:
             treated = {row.term for row in rows if row.measure == "ratio" and not row.reference}
             terms = treated or {row.term for row in rows} - {"(Intercept)"}
             return [row for row in rows if row.measure == "coefficient" and row.term in terms]
@@ -128,9 +123,9 @@ class Evidence:
                 if not still:
                     break
                 after = np.zeros(self.sample.rows)
-                after[followers.people] = followers.inverse
+                after[followers.people] = followers.ip_weight
                 yield Stage(regime, step, people[:still], before[:still], after[people[:still]])
-                people, before = followers.people, followers.inverse
+                people, before = followers.people, followers.ip_weight
 
     def cumulative(
         self, regime: Regime, steps: slice = slice(None), marked: bool = False

@@ -11,8 +11,8 @@ from ltdsl.assess.groups import cuts, head_count
 from ltdsl.assess.probabilities import free
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.msm.weights import HistoryWeights
-from ltdsl.engine.nuisance.denominators import levels, observed, of_each_level
+from ltdsl.engine.estimands.msm.weights import HistoryWeights
+from ltdsl.engine.nuisance.denominators import of_each_level
 from ltdsl.engine.nuisance.draws import Rule
 from ltdsl.results.record import HISTORY
 from ltdsl.util.arrays import Flags, Floats, Rows, count
@@ -45,7 +45,7 @@ def _of_regimes(evidence: Evidence) -> Iterator[Positivity]:
             if len(people := people[people < evidence.sample.followed[node.position]]):
                 wanted = Rule(context, regime, node, fitted).chances(people)
                 yield _chances(evidence, regime.name, node, people, wanted)
-                taken = np.equal.outer(levels(context, node.variable), observed(context, node)[people])
+                taken = np.equal.outer(context.levels(node.variable), context.observed(node)[people])
                 people = people[(wanted * taken).sum(axis=0) > 0]
 
 
@@ -58,7 +58,7 @@ def _of_history(evidence: Evidence, history: HistoryWeights) -> Iterator[Positiv
             if node in history.numerators:
                 wanted = of_each_level(history.numerators[node][..., people])
             else:
-                wanted = np.isin(levels(context, node.variable), observed(context, node)[people])[:, None].astype(float)
+                wanted = np.isin(context.levels(node.variable), context.observed(node)[people])[:, None].astype(float)
             yield _chances(evidence, HISTORY, node, people, wanted)
 
 

@@ -11,7 +11,7 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import Comparison, cuts, head_count, quantiles, read_groups
 from ltdsl.compiler.program import Fit
 from ltdsl.compiler.timeline import Node, Variable
-from ltdsl.engine.nuisance.denominators import choosing, levels, observed
+from ltdsl.engine.nuisance.denominators import choosing
 from ltdsl.util.arrays import Floats, Numbers, Rows, count, indices
 
 EXTREME = 0.01
@@ -48,11 +48,11 @@ def choices(evidence: Evidence) -> Iterator[Choice]:
     for node, fit in evidence.covariates.models.items():
         if node not in fitted or fit.variable.kind == "continuous" or not count(people := free(evidence, fit)):
             continue
-        taken = observed(context, node)[people]
+        taken = context.observed(node)[people]
         if fit.variable.kind != "category":
             yield Choice(node.name, fit, people, taken, fitted[node][people])
             continue
-        for level, probability in zip(levels(context, fit.variable), fitted[node], strict=True):
+        for level, probability in zip(context.levels(fit.variable), fitted[node], strict=True):
             yield Choice(
                 level_name(evidence, node, level), fit, people, (taken == level).view(np.int8), probability[people]
             )
@@ -61,7 +61,7 @@ def choices(evidence: Evidence) -> Iterator[Choice]:
 def doses(evidence: Evidence) -> Iterator[Choice]:
     for node, (mean, _) in evidence.doses.items():
         if count(people := free(evidence, fit := evidence.covariates.models[node])):
-            yield Choice(node.name, fit, people, observed(evidence.analysis.context, node)[people], mean[people])
+            yield Choice(node.name, fit, people, evidence.analysis.context.observed(node)[people], mean[people])
 
 
 def dose_cut(evidence: Evidence, variable: Variable) -> float:

@@ -38,7 +38,7 @@ def put_back(histories: Histories) -> Iterator[PutBack]:
     for model, assumed, added in histories.strongest():
         pools = [tuple(_widened(evidence, pool, added)) for pool in evidence.program.denominators]
         # A shift's density ratios are not among these: they are fitted as its regime is followed.
-        new = fit_denominators(evidence.context(), pools, added.keys() & evidence.analysis.probabilities.keys())
+        new, _ = fit_denominators(evidence.context(), pools, added.keys() & evidence.analysis.probabilities.keys())
         restored = {label_of(row): row.estimate for row in evidence.rerun(new, pools, variance="influence")}
         moved = _moved(evidence, new)
         for was in evidence.unchanged:

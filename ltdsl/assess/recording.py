@@ -45,7 +45,7 @@ def record(run: Run, lint: list[Diagnostic], input_files: InputFiles) -> Record:
 
 
 def _about_fits(run: Run) -> list[Diagnostic]:
-    return merged((part.subgroup, part.analysis.context.notes) for part in run.parts)
+    return merged((part.subgroup, part.analysis.notes) for part in run.parts)
 
 
 def _with_variants(run: Run, findings: Callable[[Run], list[Diagnostic]]) -> list[Diagnostic]:

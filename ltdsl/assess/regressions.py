@@ -15,9 +15,11 @@ from ltdsl.assess.groups import Comparison, head_count, read_groups
 from ltdsl.assess.probabilities import Choice
 from ltdsl.assess.targeting import Targeting, of_clever_covariate, of_update
 from ltdsl.compiler.program import Step
-from ltdsl.engine.estimators.backward import BackwardPass, Update
-from ltdsl.engine.nuisance.folds import held_out
-from ltdsl.engine.outcomes import scale_of
+from ltdsl.engine.estimators.backward import backward_pass
+from ltdsl.engine.estimators.tmle import Tmle
+from ltdsl.engine.family import family_of
+from ltdsl.engine.inference.influence import Update
+from ltdsl.engine.nuisance.regressions import Prediction
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Flags, Floats, Integers, Rows, indices
 
@@ -77,8 +79,8 @@ def is_assumed(evidence: Evidence) -> bool:
 
 class Watched:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.scale = evidence, scale_of(evidence.timeline.outcome)
-        self.context, self.link = evidence.context(), self.scale.link
+        self.evidence, self.scale = evidence, family_of(evidence.timeline.outcome)
+        self.context, self.link = evidence.context(variance="influence"), self.scale.link
         self.targeting: list[Targeting] = []
         self.predictions: list[Predictions] = []
         self.responses: list[Choice] = []  # if something is assumed of the outcome: under the regime followed longest
@@ -92,10 +94,7 @@ class Watched:
         self._seen: set[Step] = set()
         self._lock = threading.Lock()
         for batch in evidence.analysis.batches:
-            last = batch._replace(horizons=batch.horizons[-1:], outcomes=batch.outcomes[-1:])
-            self._pass = BackwardPass(self.context, last, "tmle", [self._watch])
-            self._pass.run()
-            del self._pass  # and its arrays
+            backward_pass(self.context, batch.only(batch.regimes, batch.horizons[-1:]), Tmle(), self._watch)
         self.targeting.reverse()
         self.predictions.reverse()
         if evidence.program.settings.targeting == "covariate":
@@ -135,25 +134,25 @@ class Watched:
 
     def _watch(self, update: Update) -> None:
         with self._lock:
-            self.targeting += of_update(self.evidence, update, self._pass.batch.horizons)
-            self._fit(update)
-            self._predict(update)
+            self.targeting += of_update(self.evidence, update)
+            self._fit(update.q)
+            self._predict(update.q)
 
-    def _fit(self, update: Update) -> None:
+    def _fit(self, prediction: Prediction) -> None:
         """The response against its prediction as observed, among the people in the fit."""
-        evidence, step, folds = self.evidence, update.step, self.context.folds
-        fitted = update.shares[0].regression.task.fitted
+        evidence, step = self.evidence, prediction.step
+        fitted = prediction.shares[0].regression.task.fitted
         assert fitted is not None
         if not evidence.mass.all():
             fitted = indices(fitted)[evidence.mass[fitted] > 0]
         by_fold = [
             regression.model.predict(regression.design.matrix, _last(responses, len(regression.task.y)))[0]
-            for regression, responses in update.shares
+            for regression, responses in prediction.shares
         ]
         everyone = slice(0, len(by_fold[0]))
-        predicted = self.link.inverse(held_out(folds, by_fold, everyone)[fitted])
-        response = held_out(folds, [z[-1] for z in update.response], everyone)[fitted]
-        if update.regime is self._tested:
+        predicted = self.link.inverse(self.context.held_out(by_fold, everyone)[fitted])
+        response = self.context.held_out([z[-1] for z in prediction.z], everyone)[fitted]
+        if prediction.regime is self._tested:
             self.responses.insert(
                 0, Choice(evidence.timeline.outcome.name, step.regression, fitted, response.copy(), predicted)
             )
@@ -161,20 +160,20 @@ class Watched:
         spread = predicted * (1 - predicted) if self.link is Link.LOGIT else np.ones(len(predicted))
         spread *= mass @ (response - predicted) ** 2 / max(float(mass @ spread), 1e-300)
         comparison = Comparison(response, predicted, spread, evidence.counting(fitted))
-        is_last = step is list(evidence.analysis.weights[update.regime])[-1]
-        key = update.regime.name, "last" if is_last else "earlier"
+        is_last = step is list(evidence.analysis.weights[prediction.regime])[-1]
+        key = prediction.regime.name, "last" if is_last else "earlier"
         self._calibration[key] = self._calibration[key] + comparison.totals(predicted, 10)
         if self._features is None:
             self._features = self._key_features(step, fitted, response)
         for covariate in (one for one in evidence.covariates.at(step) if one.name in self._features):
             values = covariate.values[fitted]
             if np.isfinite(values).all():
-                key = update.regime.name, covariate.name
+                key = prediction.regime.name, covariate.name
                 self._residuals[key] = self._residuals[key] + comparison.totals(values, 5)
         if step not in self._seen or evidence.program.settings.fit_on == "followers":
             self._seen.add(step)
             has_events = is_last and evidence.timeline.outcome.kind == "binary"
-            self._sparse_cells(update, fitted, response if has_events else None)
+            self._sparse_cells(prediction, fitted, response if has_events else None)
 
     def _key_features(self, step: Step, people: Rows, response: Floats) -> list[str]:
         """Those that go most with the outcome, or with its square, but numbers before indicators."""
@@ -188,38 +187,38 @@ class Watched:
         # An indicator that is in a GLM has a mean residual of exactly 0.
         return [covariates[i].name for i in ranking if covariates[i].name not in indicators][:_KEY_FEATURES]
 
-    def _sparse_cells(self, update: Update, fitted: Rows, events: Floats | None) -> None:
-        design, heads = update.shares[0].regression.design, self.evidence.heads[fitted]
+    def _sparse_cells(self, prediction: Prediction, fitted: Rows, events: Floats | None) -> None:
+        design, heads = prediction.shares[0].regression.design, self.evidence.heads[fitted]
         for name, column, centre in zip(design.columns[1:], design.matrix[1:], design.centres[1:], strict=True):
             if centre in (0, 1) and (((values := column[fitted] + centre) == 0) | (values == 1)).all():
                 for level in (0, 1):
                     members = heads * (values == level)
                     people, seen = round(members.sum()), None if events is None else head_count(members, events)
                     if 0 < people < heads.sum() and (people < SPARSE or seen in (0, people)):
-                        self.cells[Cell(*self.evidence.when(update.step), name, level, people, seen)] = None
+                        self.cells[Cell(*self.evidence.when(prediction.step), name, level, people, seen)] = None
 
-    def _predict(self, update: Update) -> None:
-        evidence, people = self.evidence, self._arriving[update.regime, update.step]
-        initial = [eta[-1] for eta in update.initial]
+    def _predict(self, prediction: Prediction) -> None:
+        evidence, people = self.evidence, self._arriving[prediction.regime, prediction.step]
+        initial = [eta[-1] for eta in prediction.initial]
         q, seen = (
-            self.link.inverse(held_out(self.context.folds, initial, rows)) for rows in (people, update.followers.people)
+            self.link.inverse(self.context.held_out(initial, rows)) for rows in (people, prediction.followers.people)
         )
         extreme = impossible = np.zeros(len(q), bool)
         if self.link is Link.LOGIT:
             extreme = (q < EXTREME) | (q > 1 - EXTREME)
         else:
-            batch = self._pass.batch
+            batch = prediction.batch
             ends = np.flatnonzero(evidence.mass[: evidence.sample.followed[batch.horizons[-1].position]])
             impossible = _outside(q, batch.outcomes[-1, ends]) if len(ends) else impossible
-        kinds = extreme, impossible, _outside(q, seen), self._beyond_data(update, people)
+        kinds = extreme, impossible, _outside(q, seen), self._beyond_data(prediction, people)
         heads = evidence.heads[people]
         a, b, c, d = (head_count(heads, kind) for kind in kinds)
-        keys = update.regime.name, *evidence.when(update.step)
+        keys = prediction.regime.name, *evidence.when(prediction.step)
         self.predictions.append(Predictions(*keys, round(heads.sum()), *self._unscaled(q.min(), q.max()), a, b, c, d))
 
-    def _beyond_data(self, update: Update, people: Integers) -> Flags:
-        task, design, _ = update.shares[0].regression
-        change = design.under(self._pass.interventions[self._pass.batch.regimes.index(update.regime)][update.step])
+    def _beyond_data(self, prediction: Prediction, people: Integers) -> Flags:
+        task, design, *_ = prediction.shares[0].regression
+        change = design.under(prediction.intervention)
         beyond = np.zeros(len(people), bool)
         for column, values in zip(change.columns, change.values, strict=True):
             beyond |= _outside(values[people], design.matrix[column][task.fitted])

@@ -21,7 +21,7 @@ class Part(NamedTuple):
     @property
     def weighting_methods(self) -> list[str]:
         """An MSM of the observed history is fitted by weighting, whatever is set."""
-        asked = self.cohort.program.settings.methods if self.analysis.regimes else ("ipw",)
+        asked = self.cohort.program.settings.methods if self.analysis.weights else ("ipw",)
         return [method for method in asked if method != "gcomp"]
 
     @property

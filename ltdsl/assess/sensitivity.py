@@ -10,10 +10,9 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.compiler.program import Regime
 from ltdsl.compiler.settings import Percentile
 from ltdsl.diagnostics import literal
+from ltdsl.engine.family import family_of
 from ltdsl.engine.inference.rows import Row, label_of
-from ltdsl.engine.nuisance.denominators import observed
 from ltdsl.engine.nuisance.weights import at_horizons, largest_weight
-from ltdsl.engine.outcomes import scale_of
 from ltdsl.util.threads import parallel_map
 
 BOUNDS = (0.0, 0.005, 0.01, 0.025, 0.05)
@@ -41,9 +40,9 @@ def methods(evidence: Evidence) -> Iterator[Estimate]:
     asked = evidence.program.settings.methods
     rows = evidence.main_rows(evidence.part.analysis.rows)
     others = tuple(method for method in ("gcomp", "ipw", "tmle") if method not in asked)
-    if others and evidence.analysis.regimes:
+    if others and evidence.analysis.weights:
         rows = list({label_of(row): row for row in (*evidence.rerun(methods=others), *rows)}.values())
-    crude = {regime.name: _crude(evidence, regime) for regime in evidence.analysis.regimes}
+    crude = {regime.name: _crude(evidence, regime) for regime in evidence.analysis.weights}
     for row in {(row.regime, row.reference): row for row in rows if not row.term}.values():
         value = crude[str(row.regime)][row.time] - (crude[row.reference][row.time] if row.reference else 0)
         yield Estimate("crude", row.measure, row.regime, row.reference, None, row.time, value, None, None, None)
@@ -53,15 +52,15 @@ def methods(evidence: Evidence) -> Iterator[Estimate]:
 
 def _crude(evidence: Evidence, regime: Regime) -> dict[float | None, float]:
     """The followers' outcome with no adjustment. For an event it is their Kaplan–Meier or Aalen–Johansen risk."""
-    analysis, mass, scale = evidence.analysis, evidence.mass, scale_of(evidence.timeline.outcome)
+    analysis, mass, scale = evidence.analysis, evidence.mass, family_of(evidence.timeline.outcome)
     alike, inverse = dict(analysis.weights[regime]), 1.0
     for _, step, people, _, after in (stage for stage in evidence.stages() if stage.regime is regime):
         inverse *= mass[people].sum() / following if (following := mass[people] @ (after > 0)) else np.nan
-        alike[step] = alike[step]._replace(inverse=np.full(len(alike[step].people), inverse))
+        alike[step] = alike[step]._replace(ip_weight=np.full(len(alike[step].people), inverse))
     means = {}
-    weights = at_horizons(analysis.context, alike, analysis.horizons)
-    outcomes, behind = analysis.batches[0].outcomes, analysis.support[regime]
-    for horizon, weight, y, support in zip(analysis.horizons, weights, outcomes, behind, strict=True):
+    batch = next(batch for batch in analysis.batches if regime in batch.regimes)
+    weights = at_horizons(analysis.context, alike, batch.horizons)
+    for (horizon, support), weight, y in zip(batch.support[regime].items(), weights, batch.outcomes, strict=True):
         mean = np.average(y, weights=weight * mass) if support.has_estimate else np.nan
         means[evidence.timeline.time_of(horizon)] = float(scale.low + scale.width * mean)
     return means
@@ -85,13 +84,13 @@ class Truncation(NamedTuple):
 def truncation(evidence: Evidence) -> Iterator[Truncation]:
     analysis, own = evidence.analysis, None
     asked = evidence.program.settings.truncate
-    of_history = analysis.history is not None and not analysis.contrasts
+    of_history = analysis.history is not None and not analysis.request.contrasts
     if of_history and asked is None:
         own = 0.0
     elif not isinstance(asked, Percentile):
         own = float(f"{1 / largest_weight(analysis.context):.12g}")
     every = [followers for weights in analysis.weights.values() for followers in weights.values()]
-    largest = max((np.inf if len(one.truncated) else one.inverse.max(initial=0) for one in every), default=np.inf)
+    largest = max((np.inf if len(one.truncated) else one.ip_weight.max(initial=0) for one in every), default=np.inf)
     # Neither bound may be reached. `sdr` has further products to truncate.
     is_untouched = evidence.method != "sdr" and not of_history and np.isfinite(largest)
     bounds = sorted({*BOUNDS, own}, key=lambda bound: 1 if bound is None else bound)
@@ -167,7 +166,7 @@ def e_values(evidence: Evidence) -> Iterator[EValue]:
             horizon = next(
                 node for node in evidence.timeline.outcome.nodes if evidence.timeline.time_of(node) == row.time
             )
-            y = observed(analysis.context, horizon).astype(float)
+            y = analysis.context.observed(horizon).astype(float)
             mass = evidence.mass[: len(y)]
             if not (sd := sqrt(np.average((y - np.average(y, weights=mass)) ** 2, weights=mass))):
                 continue

@@ -55,9 +55,9 @@ def _sample(run: Run) -> TableRows:
 def _followers(run: Run) -> TableRows:
     for part in run.parts:
         for regime, by_horizon in part.analysis.support.items():
-            for horizon, support in zip(part.analysis.horizons, by_horizon, strict=True):
+            for horizon, support in by_horizon.items():
                 keys = regime.name, run.cohort.program.timeline.time_of(horizon), part.subgroup
-                weights = support.truncated, support.truncated_weight, support.leaning.people.effective
+                weights = support.truncated, support.truncated_weight, support.people.effective
                 yield *keys, support.followers, support.events, *(weights if part.weighting_methods else [None] * 3)
 
 
@@ -82,7 +82,7 @@ def _timeline(run: Run) -> TableRows:
 def _coefficients(run: Run) -> TableRows:
     rows: dict[tuple[object, ...], None] = {}
     for part in run.parts:
-        for fit, stratum, fold, size, responses, summary in part.analysis.context.fitted:
+        for fit, stratum, fold, size, responses, summary in part.analysis.fitted:
             if summary.coefficients is None:
                 continue
             after = None if fit.node.variable is fit.variable else fit.node.name
@@ -96,7 +96,7 @@ def _coefficients(run: Run) -> TableRows:
 
 def _ensembles(run: Run) -> TableRows:
     for part in run.parts:
-        for fit, stratum, fold, size, responses, summary in part.analysis.context.fitted:
+        for fit, stratum, fold, size, responses, summary in part.analysis.fitted:
             if not (blend := summary.blend):
                 continue
             after = None if fit.node.variable is fit.variable else fit.node.name
@@ -139,8 +139,8 @@ def person_weights(run: Run) -> pl.DataFrame:
             for horizon, weight in analysis.history.at_horizons.items() if analysis.history else ():
                 yield part, (None, time_of(horizon)), weight * sampling
             for regime, weights in analysis.weights.items() if part.weighting_methods else ():
-                at_each = at_horizons(analysis.context, weights, analysis.horizons)
-                for horizon, weight in zip(analysis.horizons, at_each, strict=True):
+                at_each = at_horizons(analysis.context, weights, list(analysis.support[regime]))
+                for horizon, weight in zip(analysis.support[regime], at_each, strict=True):
                     yield part, (regime.name, time_of(horizon)), weight * sampling
 
     return _by_person(run, "person_weights", each())

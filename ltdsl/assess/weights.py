@@ -11,10 +11,9 @@ from ltdsl.assess.groups import quantiles
 from ltdsl.assess.probabilities import free
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.timeline import Node
-from ltdsl.engine.inference.support import FEW
+from ltdsl.engine.estimands.msm.weights import HistoryWeights, running_products
 from ltdsl.engine.inference.variance import variances
-from ltdsl.engine.msm.weights import HistoryWeights, running_products
-from ltdsl.engine.nuisance.denominators import observed
+from ltdsl.engine.nuisance.batches import FEW
 from ltdsl.results.record import HISTORY
 from ltdsl.util.arrays import Flags, Floats, Integers
 
@@ -121,7 +120,7 @@ def _standardised(evidence: Evidence, history: HistoryWeights, horizon: Node) ->
         weight = after
         if node.role == "decide" and node not in numerators:
             people = free(evidence, models[node])
-            choices[people] *= len(np.unique(observed(context, node)[people]))
+            choices[people] *= len(np.unique(context.observed(node)[people]))
     return np.minimum(weight / choices, 1e100)
 
 
@@ -141,7 +140,7 @@ class Following(NamedTuple):
 def following(evidence: Evidence) -> Iterator[Following]:
     analysis = evidence.part.analysis
     for regime, by_step in analysis.weights.items():
-        for horizon, behind in zip(analysis.horizons, analysis.support[regime], strict=True):
+        for horizon, support in analysis.support[regime].items():
             last = [followers for step, followers in by_step.items() if step.start < horizon.position][-1]
             people = evidence.sample.head_count(last.people)
-            yield Following(regime.name, evidence.timeline.time_of(horizon), people, behind.events)
+            yield Following(regime.name, evidence.timeline.time_of(horizon), people, support.events)

@@ -14,7 +14,7 @@ from ltdsl.data.cells import Cells
 from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.people import People
 from ltdsl.diagnostics import Span, literal
-from ltdsl.engine.interface import Sample
+from ltdsl.engine.sample import Sample
 from ltdsl.plan.columns import Columns
 from ltdsl.plan.expressions import Translator
 from ltdsl.util import limits

@@ -1,80 +1,133 @@
-"""Run a study's estimators on one cohort."""
+"""Answer a request on one cohort: fit the denominators, follow the regimes, estimate their means, and make the rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
-
-from ltdsl.compiler.program import Contrast, Regime
+from ltdsl.compiler.msms import weighted_nodes
+from ltdsl.compiler.program import Contrast, Msm, Named, Program, Regime
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.context import Context
-from ltdsl.engine.estimands.means import estimate_means
-from ltdsl.engine.estimators.backward import Batch
+from ltdsl.engine.estimands.contrasts import Answer, clever_covariate_rows, mean_rows
+from ltdsl.engine.estimands.msm.run import msm_rows
+from ltdsl.engine.estimands.msm.weights import HistoryWeights
+from ltdsl.engine.estimands.survival import survival_rows
+from ltdsl.engine.estimators.backward import estimate_means
+from ltdsl.engine.findings import Fitted, Log, Note
+from ltdsl.engine.inference.bands import banded
 from ltdsl.engine.inference.rows import Row
-from ltdsl.engine.inference.support import Support, support
-from ltdsl.engine.inference.variance import Means
-from ltdsl.engine.msm.weights import HistoryWeights
+from ltdsl.engine.notes import Notes
+from ltdsl.engine.nuisance.batches import Batch, Support, prepare, support_notes, support_of, weights_of
 from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
-from ltdsl.engine.nuisance.weights import Weights, follow_all, nodes_to_fit
-from ltdsl.engine.outcomes import outcomes
-from ltdsl.engine.rows import clever_covariate_rows, mean_rows
+from ltdsl.engine.nuisance.weights import RegimeWeights, nodes_to_fit
 from ltdsl.util.arrays import Floats
 
 
-@dataclass
+class Request(NamedTuple):
+    """What is asked of everyone, or of one subgroup."""
+
+    contrasts: Sequence[Contrast] = ()
+    msms: Sequence[Msm] = ()
+    by: Sequence[Named] = ()  # what each subgroup holds fixed
+    bands: bool = False
+
+
+def requests_of(program: Program) -> list[Request]:
+    """One for each way of splitting the people. The MSMs are of everyone."""
+    splits: dict[object, list[Contrast]] = {(): []} if program.msms else {}
+    for contrast in program.contrasts:
+        splits.setdefault(tuple(named.value for named in contrast.by), []).append(contrast)
+    return [Request(own, (), own[0].by) if split else Request(own, program.msms) for split, own in splits.items()]
+
+
+@dataclass(frozen=True)
 class Analysis:
     context: Context
-    contrasts: Sequence[Contrast]
-    regimes: list[Regime]
-    horizons: list[Node]
+    request: Request
+    rows: list[Row]
+    influence: dict[Row, Floats]  # by a row without its numbers: (people,)
     probabilities: Probabilities
-    weights: dict[Regime, Weights]
-    batches: list[Batch]
-    support: dict[Regime, list[Support]]  # at each horizon
-    rows: list[Row] = field(default_factory=list)
-    influence: dict[Row, Floats] = field(default_factory=dict)  # by a row without its numbers: (people,)
-    means: dict[str, Means] = field(default_factory=dict)  # by method
-    slopes: dict[Row, dict[tuple[int, int], float]] = field(default_factory=dict)  # of a row, in those means
-    history: HistoryWeights | None = None  # of the first MSM of the observed history
-    effective_units: dict[Row, float] = field(default_factory=dict)  # people or clusters behind an MSM's term
+    batches: list[Batch]  # each regime is in one, with all the horizons at which it is asked for
+    history: HistoryWeights | None  # of the first MSM of the observed history
+    effective_units: dict[Row, float]  # the people or clusters that an MSM's term rests on
+    findings: Log
+
+    @cached_property
+    def weights(self) -> dict[Regime, RegimeWeights]:
+        weights = weights_of(self.batches)
+        return {regime: weights[regime] for regime in self.support}
+
+    @cached_property
+    def support(self) -> dict[Regime, Mapping[Node, Support]]:
+        """In the order in which the regimes are asked for."""
+        support = support_of(self.batches)
+        return {regime: support[regime] for regime in (*_regimes(self.request.contrasts), *support)}
+
+    @property
+    def fitted(self) -> list[Fitted]:
+        return [found for found in self.findings if isinstance(found, Fitted)]
+
+    @property
+    def notes(self) -> Notes:
+        notes = Notes(self.context.program.timeline, [named.name for named in self.request.by])
+        for found in self.findings:
+            if isinstance(found, Note):
+                notes.add(*found)
+        return notes
 
 
-def analyse(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None = None) -> Analysis:
-    """It fits no denominator whose `probabilities` are given."""
-    analysis = prepare(context, contrasts, probabilities)
-    settings = context.program.settings
+def analyse(context: Context, request: Request, given: Probabilities | None = None) -> Analysis:
+    """It fits no denominator whose probabilities are `given`."""
+    program, given = context.program, given or {}
+    fitted, findings = fit_denominators(context, program.denominators, _nodes_to_fit(program, request) - set(given))
+    probabilities, history = given | fitted, None
+    answers = list(_estimate_lines(context, request.contrasts, probabilities)) if request.contrasts else []
+    for msm in request.msms:
+        answer, weights = msm_rows(context, msm, probabilities)
+        answers, history = [*answers, answer], history or weights
+
+    rows = {row: estimate for answer in answers for row, estimate in answer.rows.items()}
+    influence = {label: curve for answer in answers for label, curve in answer.influence.items()}
+    units = {label: size for answer in answers for label, size in answer.effective_units.items()}
+    findings += [found for answer in answers for found in answer.findings]
+    # An MSM follows its regimes to every horizon, so its batch stands for an `estimate` line's.
+    every = [batch for answer in answers for batch in answer.batches]
+    last = {regime: batch for batch in every for regime in batch.regimes}
+    batches = [b.only(own, b.horizons) for b in every if (own := [r for r in b.regimes if last[r] is b])]
+    shown = banded(program, rows) if request.bands else list(rows)
+    return Analysis(context, request, shown, influence, probabilities, batches, history, units, findings)
+
+
+def rows_of(request: Request, context: Context) -> list[Row]:
+    return analyse(context, request).rows
+
+
+def _estimate_lines(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities) -> Iterator[Answer]:
+    settings, means = context.settings, {}
+    horizons = asked = sorted({horizon for contrast in contrasts for horizon in contrast.horizons})
+    if "restricted_mean" in settings.measures:  # the area needs the risk at every earlier time
+        horizons = [node for node in context.program.timeline.outcome.nodes if node <= asked[-1]]
+    batches, findings = prepare(context, _regimes(contrasts), horizons, probabilities)
+    shown = [batch.only(batch.regimes, asked) for batch in batches]
+    yield Answer({}, {}, [*findings, *support_notes(context, shown)], shown)
     for method in settings.methods:
         if method == "tmle" and settings.targeting == "covariate":
-            analysis.rows += clever_covariate_rows(analysis)
+            yield clever_covariate_rows(context, contrasts, batches)
         else:
-            analysis.means[method] = estimate_means(analysis, method)
-            analysis.rows += mean_rows(analysis, method)
-            _keep_curves(analysis, method)
-    return analysis
+            means[method], findings = estimate_means(context, batches, method)
+            yield Answer({}, {}, findings)
+            yield mean_rows(context, contrasts, batches, method, means[method])
+    if settings.measures:
+        yield survival_rows(context, contrasts, batches, means)
 
 
-def _keep_curves(analysis: Analysis, method: str) -> None:
-    means, timeline = analysis.means[method], analysis.context.program.timeline
-    if means.influence is not None:
-        for r, h in np.argwhere(np.isfinite(means.values.T)).tolist():
-            label = Row(method, "mean", analysis.regimes[r].name, time=timeline.time_of(analysis.horizons[h]))
-            analysis.influence[label] = means.influence[h, r]
+def _regimes(contrasts: Sequence[Contrast]) -> list[Regime]:
+    return list({regime: None for contrast in contrasts for regime in (contrast.regime, contrast.reference) if regime})
 
 
-def prepare(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities | None) -> Analysis:
-    """Fit the denominators that are not given, and follow each regime."""
-    program = context.program
-    regimes = list({regime: None for one in contrasts for regime in (one.regime, one.reference) if regime})
-    horizons = sorted({horizon for contrast in contrasts for horizon in contrast.horizons})
-    steps = {r: tuple(step for step in program.steps[r] if step.start < horizons[-1].position) for r in regimes}
-    needed = {node for regime in regimes for node in nodes_to_fit(program, regime, steps[regime])}
-    probabilities = {} if probabilities is None else probabilities
-    probabilities |= fit_denominators(context, program.denominators, needed - set(probabilities))
-    weights = follow_all(context, steps, probabilities)
-
-    y = outcomes(context, horizons)
-    groups = [[regime for regime in regimes if steps[regime] == cut] for cut in dict.fromkeys(steps.values())]
-    batches = [Batch(group, [weights[regime] for regime in group], horizons, y, probabilities) for group in groups]
-    behind = {regime: support(context, regime, weights[regime], horizons, y) for regime in regimes}
-    in_batches = [regime for group in groups for regime in group]
-    return Analysis(context, contrasts, in_batches, horizons, probabilities, weights, batches, behind)
+def _nodes_to_fit(program: Program, request: Request) -> set[Node]:
+    ends = {regime: max(asked.horizons[-1] for asked in request.contrasts) for regime in _regimes(request.contrasts)}
+    ends |= {regime: program.timeline.outcome.nodes[-1] for msm in request.msms for regime in msm.over}
+    weighted = {node for msm in request.msms if not msm.over for node in weighted_nodes(program, msm)}
+    return weighted.union(*(nodes_to_fit(program, regime, end) for regime, end in ends.items()))

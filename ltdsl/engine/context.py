@@ -1,19 +1,24 @@
-"""What every part of one analysis shares."""
+"""What an analysis is given: the study, the data and the means to fit them. Nothing is written to it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
 
-from ltdsl.compiler.program import Fit, Program
-from ltdsl.compiler.timeline import Variable
-from ltdsl.engine.interface import Cohort, Sample
-from ltdsl.engine.notes import Notes
-from ltdsl.engine.nuisance.cache import Memory
-from ltdsl.engine.nuisance.folds import Fold
-from ltdsl.learners.interface import Summary
-from ltdsl.util.arrays import Integers, Numbers
+import numpy as np
+
+from ltdsl.compiler.program import Program
+from ltdsl.compiler.settings import Settings
+from ltdsl.compiler.timeline import Node, Variable
+from ltdsl.diagnostics import DataError, Diagnostic
+from ltdsl.engine.family import Family, family_of
+from ltdsl.engine.interface import CohortLike
+from ltdsl.engine.nuisance.cache import FitCache
+from ltdsl.engine.sample import Sample
+from ltdsl.util import limits
+from ltdsl.util.arrays import Flags, Floats, Integers, Numbers, Rows
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,24 +27,8 @@ R = TypeVar("R")
 Progress = Callable[[str, int, int], None]
 
 
-class Response(NamedTuple):
-    """Which of a batch's regressions this is. A denominator has no method or horizon."""
-
-    method: str | None = None
-    regime: str | None = None
-    horizon: float | None = None
-    level: str | None = None  # of a categorical decision
-
-
-class Fitted(NamedTuple):
-    """The record of one fit."""
-
-    fit: Fit
-    stratum: str | None
-    fold: int
-    rows: int
-    responses: Sequence[Response]
-    summary: Summary
+def no_progress(doing: str, done: int, total: int) -> None:
+    pass
 
 
 class Workers(Protocol):
@@ -47,32 +36,91 @@ class Workers(Protocol):
         """`work(context, item)` for each item in turn, done wherever the workers are."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Context:
     program: Program
-    cohort: Cohort
-    sample: Sample
-    notes: Notes
-    progress: Progress
-    folds: Sequence[Fold] = (Fold(),)
-    fitted: list[Fitted] = field(default_factory=list)
+    cohort: CohortLike
+    progress: Progress = no_progress
+    folds: Sequence[Flags | None] = (None,)  # whom each holds out. Without cross-fitting, one fold holds out nobody
     unit: Integers | None = None  # (people,): each one's cluster, or their own number; set where chance plays a part
     workers: Workers | None = None
-    memory: Memory | None = None  # shared by a study and its variants
-    levels: dict[Variable, Numbers] = field(default_factory=dict)  # of the categorical decisions, once found
-    resampled: Cohort | None = None  # in a bootstrap replicate: the cohort that it was drawn from
+    cache: FitCache | None = None  # shared by a study and its variants
+    resampled: CohortLike | None = None  # in a bootstrap replicate: the cohort that it was drawn from
 
     @property
-    def study(self) -> Cohort:
+    def sample(self) -> Sample:
+        return self.cohort.sample
+
+    @property
+    def settings(self) -> Settings:
+        return self.program.settings
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.program.timeline.outcome)
+
+    @property
+    def study(self) -> CohortLike:
         """Its levels, knots and scaling say what an MSM's coefficients mean, so every replicate keeps them."""
         return self.resampled or self.cohort
 
-    def branch(self, shows_progress: bool) -> Context:
-        """A context with records of its own, for a thread, so that their order never depends on timing."""
-        progress = self.progress if shows_progress else lambda doing, done, total: None
-        return replace(self, notes=Notes(self.program.timeline), fitted=[], progress=progress)
+    def with_settings(self, **settings: Any) -> Context:
+        return replace(self, program=replace(self.program, settings=self.settings._replace(**settings)))
 
-    def merge(self, branches: Sequence[Context]) -> None:
-        self.fitted += sorted((one for branch in branches for one in branch.fitted), key=lambda one: one.fit.node)
-        for branch in branches:
-            self.notes.extend(branch.notes)
+    def observed(self, node: Node) -> Numbers:
+        """A node's value, for those followed just before it."""
+        if node.role != "censor":
+            return self.cohort.array(self.program.values.cell(node))[0]
+        lost = np.zeros(self.sample.followed[node.position], np.int8)
+        lost[self.sample.leaving(node)] = 1
+        return lost
+
+    def outcomes(self, outcome: Variable, horizons: Sequence[Node]) -> Numbers:
+        """(horizons, people), as modelled. An event's is 1 from then on, and 0 after any other event.
+
+        A censored person's entry is never read: they are in no fit, and their weight is 0.
+        """
+        family = family_of(outcome)
+        y = np.zeros((len(horizons), self.sample.rows), np.int8 if family.is_risk else float)
+        if outcome.role == "outcome":
+            for row, values in zip(y, map(self.observed, horizons), strict=True):
+                row[: len(values)] = (values.astype(float) - family.low) / family.width
+        else:
+            for node in outcome.nodes:
+                y[sum(horizon < node for horizon in horizons) :, self.sample.leaving(node)] = 1
+        return y
+
+    def levels(self, decision: Variable) -> Numbers:
+        """The values that a discrete decision takes at any time, rising."""
+        if decision.kind != "category":
+            return np.array([0, 1])
+        if decision not in self._levels:
+            last = self.program.timeline.outcome.nodes[-1]
+            found = np.unique(np.concatenate([np.unique(self.observed(n)) for n in decision.nodes if n < last]))
+            if len(found) > (most := limits.DECISION_LEVELS):
+                message = f"`{decision.name}` has {len(found):,} levels, and a decision at most {most}"
+                raise DataError(Diagnostic("limit", message, decision.span, "merge levels, or declare it `continuous`"))
+            self._levels[decision] = found
+        return self._levels[decision]
+
+    @cached_property
+    def _levels(self) -> dict[Variable, Numbers]:
+        return {}
+
+    def held_out(self, by_fold: Sequence[Floats], people: Rows = slice(None)) -> Floats:
+        """Each person's values from the fold that did not learn from them. People are on the last axis."""
+        if len(self.folds) == 1:
+            return _select(by_fold[0], people)
+        merged = _select(by_fold[0], people).copy()
+        for unseen, values in zip(self.folds[1:], by_fold[1:], strict=True):
+            assert unseen is not None
+            np.copyto(merged, _select(values, people), where=unseen[people])
+        return merged
+
+
+def _select(values: Floats, people: Rows) -> Floats:
+    if isinstance(people, slice):
+        return values[..., people]
+    if values.flags.c_contiguous:
+        return values.take(people, axis=-1)
+    return np.array([_select(row, people) for row in values])  # `take` would first copy everyone's

@@ -1,7 +1,4 @@
-"""What a worker is sent, once: the compiled study and the cohort's arrays, without ids.
-
-A worker never calls Polars, whose threads do not survive the fork that starts most process pools.
-"""
+"""What a worker is sent, once: the compiled study and the cohort's arrays, without ids."""
 
 from __future__ import annotations
 
@@ -9,66 +6,33 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from io import BytesIO
-from typing import Any, NoReturn
+from typing import Any
 
 import cloudpickle
 
 from ltdsl.cohort.cohort import Cohort
+from ltdsl.cohort.sent import SentCohort
 from ltdsl.compiler.program import Fit, Program, Regime, Step
 from ltdsl.compiler.timeline import Variable
 from ltdsl.compiler.values import ABSENT, INVALID, Value
-from ltdsl.engine.context import Context
-from ltdsl.engine.notes import Notes
-from ltdsl.engine.nuisance.choose import fits_of
-from ltdsl.util.arrays import Numbers
+from ltdsl.engine.context import Context, no_progress
 
 # These compare by identity, so a message must name the worker's own and never carry a copy.
 _KNOWN_BY_IDENTITY = (Value, Variable, Fit, Step, Regime, Program)
 _SINGLETONS = (ABSENT, INVALID)
 
 
-class NotSentError(Exception):
-    """The work needs something that stayed at home, such as the ids for a message. It is done there instead."""
-
-
-class SentCohort(Cohort):
-    def __init__(self, cohort: Cohort) -> None:
-        self.program, self.followed, self.sample = cohort.program, cohort.followed, cohort.sample
-        self._arrays = {value: array for value, array in cohort._arrays.items() if not value.is_constant}
-        self._codes = dict(cohort._codes)
-        self._texts = {value: cohort.is_text(value) for value in self._arrays}
-        self._numbers = {value: cohort.is_number(value) for value in self._arrays}
-
-    def array(self, value: Value) -> tuple[Numbers, bool]:
-        if value.is_constant:
-            return self._compute(value)
-        if value not in self._arrays:
-            raise NotSentError
-        return self._arrays[value]
-
-    def is_text(self, value: Value) -> bool:
-        self.array(value)
-        return self._texts.get(value, bool(value.text))
-
-    def is_number(self, value: Value) -> bool:
-        self.array(value)
-        return self._numbers.get(value, value.text is False)
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("__") else NotSentError(name)
-
-
 class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, shared: Sequence[object], places: dict[int, int] | None = None) -> None:
         self.file = BytesIO()
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
-        self._places = places or {id(one): place for place, one in enumerate(shared)}
+        self._places = places or {id(known): place for place, known in enumerate(shared)}
         self.met: dict[int, object] = {}
 
-    def persistent_id(self, one: object) -> int | None:
-        if isinstance(one, _KNOWN_BY_IDENTITY) and id(one) not in self._places:
-            self.met[id(one)] = one
-        return self._places.get(id(one))
+    def persistent_id(self, met: object) -> int | None:
+        if isinstance(met, _KNOWN_BY_IDENTITY) and id(met) not in self._places:
+            self.met[id(met)] = met
+        return self._places.get(id(met))
 
 
 class _Reader(pickle.Unpickler):
@@ -89,20 +53,12 @@ class Parcel:
         for value in dict.fromkeys(_in_designs(context)):
             if value and value is not ABSENT:
                 cohort.array(value)
-        sent = replace(
-            context,
-            cohort=SentCohort(cohort),
-            notes=Notes(program.timeline),
-            progress=lambda *_: None,
-            fitted=[],
-            workers=None,
-            memory=None,
-        )
+        sent = replace(context, cohort=SentCohort(cohort), progress=no_progress)
         writer = _Writer(_SINGLETONS)
         # Values go first, each after its operands, so that a long history needs no deep recursion.
-        writer.dump((list(program.values._made.values()), sent))
+        writer.dump((list(program.values), sent))
         self._shared = [*_SINGLETONS, *writer.met.values()]
-        self._places = {id(one): place for place, one in enumerate(self._shared)}
+        self._places = {id(known): place for place, known in enumerate(self._shared)}
         writer.dump(self._shared)
         self.data = writer.file.getvalue()
 
@@ -116,7 +72,7 @@ def _in_designs(context: Context) -> Iterator[Value | None]:
     """The values that a fold's fits may read. A bootstrap needs no more than the study itself has computed."""
     program = context.program
     last = program.timeline.outcome.nodes[-1]
-    for fit in (fit for fit in fits_of(program) if fit.node < last):
+    for fit in (fit for fit in program.fits if fit.node < last):
         yield from (value for term in fit.terms for factor in term for value in (factor.value, factor.gap))
         if fit.variable.role == "decide":  # a continuous one is a term of its own classifier
             yield program.values.cell(fit.node)

@@ -10,10 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from ltdsl.cohort.sent import NotSentError
 from ltdsl.data.errors import refuse
 from ltdsl.diagnostics import DataError, SpecError
 from ltdsl.engine.context import Context, Workers
-from ltdsl.executors.parcel import NotSentError, Parcel
+from ltdsl.executors.parcel import Parcel
 from ltdsl.executors.worker import answer
 from ltdsl.util.threads import alone
 from ltdsl.util.version import __version__

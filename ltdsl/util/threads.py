@@ -75,8 +75,8 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T], worthwhile: bool = 
 
 def both(first: Callable[[], T], second: Callable[[], R], worthwhile: bool = True) -> tuple[T, R]:
     """`first(), second()`, side by side."""
-    one, other = parallel_map(call, [first, second], worthwhile)
-    return cast(T, one), cast(R, other)
+    made, other = parallel_map(call, [first, second], worthwhile)
+    return cast(T, made), cast(R, other)
 
 
 @contextmanager

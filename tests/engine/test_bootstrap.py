@@ -62,7 +62,7 @@ def test_frequency_rows_are_resampled_as_people():
 
 def test_a_persons_copies_share_a_fold():
     context = _resampled(run_behind(run(people(), "cluster site", bootstrap=2, folds=4)).parts[0].analysis.context, 0)
-    fold, sample = np.argmax([fold.held_out for fold in context.folds], axis=0), context.sample
+    fold, sample = np.argmax(context.folds, axis=0), context.sample
     assert sample.rows == 400 and sample.frequency.max() > 1
     drawn = sample.frequency > 0
     assert len(set(zip(sample.cluster[drawn], fold[drawn], strict=True))) == len(set(sample.cluster[drawn]))

@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, RegressorMixin
 
 import ltdsl
-from ltdsl.engine.estimators.backward import BackwardPass
+from ltdsl.engine.estimators.backward import METHODS, backward_pass
 from tests.reference.shipped import run_behind
 
 SPEC = """
@@ -45,7 +45,7 @@ def run(table, learner="glm", more="set folds = 5", key="by id", **learners):
 def fold_of(result):
     """By id."""
     part = run_behind(result).parts[0]
-    return np.argmax([fold.held_out for fold in part.analysis.context.folds], axis=0)[np.argsort(part.cohort.ids)]
+    return np.argmax(part.analysis.context.folds, axis=0)[np.argsort(part.cohort.ids)]
 
 
 @pytest.mark.parametrize(("learner", "folds"), [("glm", 1), ("glm(link = probit)", 1), ("mean", 5)])
@@ -79,15 +79,17 @@ def test_it_matches_a_cross_fitted_tmle_written_out():
 
 
 def initial_predictions(result, method):
-    """link(Q) under the first regime, from the last step to the first: (steps, folds, people by id)."""
+    """link(Q) under the first regime, at the last step, or without targeting at the first: (folds, people by id)."""
     analysis, steps = run_behind(result).parts[0].analysis, []
-    watched = BackwardPass(analysis.context, analysis.batches[0], "tmle", [lambda u: steps.append(np.array(u.initial))])
-    if method == "tmle":
-        watched.run()
-        return steps[0][:, 0]
-    untargeted = BackwardPass(analysis.context, analysis.batches[0], "gcomp")
-    untargeted.run()
-    return untargeted.z[:, 0, 0]
+
+    class Watched(METHODS[method]):
+        def target(self, predictions):
+            steps.append(np.array(predictions[0].initial))
+            return super().target(predictions)
+
+    batch = analysis.batches[0]
+    backward_pass(analysis.context, batch.only(batch.regimes[:1], batch.horizons), Watched())
+    return steps[0 if method == "tmle" else -1][:, 0]
 
 
 @pytest.mark.parametrize(

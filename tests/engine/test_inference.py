@@ -13,10 +13,9 @@ from scipy import stats
 from scipy.special import expit
 
 import ltdsl
+from ltdsl.engine.estimators.backward import estimate_means
 from ltdsl.engine.inference import bands, student
-from ltdsl.engine.inference.robust import Moments, load_sums
-from ltdsl.engine.inference.variance import combine
-from ltdsl.engine.noise import Noise
+from ltdsl.engine.inference.dispersion import Dispersion, Moments, load_sums
 from tests.reference.shipped import run_behind
 
 NUMBERS = ["estimate", "se", "lower", "upper", "p_value", "df", "band_lower", "band_upper"]
@@ -146,7 +145,7 @@ def test_moments_match_the_residuals_of_a_weighted_fit():
     rng = np.random.default_rng(0)
     load, v = rng.lognormal(size=8), rng.uniform(0.05, 0.25, 8)
     moments = Moments(1)
-    moments.add(slice(None), load_sums(load, load, v[None], np.ones(8)), Noise(*np.ones((3, 1))), 1)
+    moments.add(slice(None), load_sums(load, load, v[None], np.ones(8)), Dispersion(*np.ones((3, 1))), 1)
     to_terms = load[:, None] * (np.eye(8) - np.outer(v, load) / (load @ v))  # from errors to W × residual
     assert moments.shrunk.item() == pytest.approx(np.trace(to_terms @ np.diag(v) @ to_terms.T))
     assert moments.expected.item() == pytest.approx(load**2 @ v)
@@ -271,11 +270,11 @@ def test_bands_follow_the_seed_and_a_huge_one_is_no_narrower(monkeypatch):
 
 def test_a_combination_of_means_is_treated_as_a_contrast_is():
     result = run(VERSUS + "cluster site", cohort())
-    analysis, slopes = run_behind(result).parts[0].analysis, np.zeros((2, 3, 2))
-    slopes[0, -1], slopes[1] = (1, -1), (1, -1)
-    spread = combine(analysis.means["tmle"], slopes, analysis.context.sample)
-    assert (spread.variance[0] ** 0.5, spread.freedom[0]) == pytest.approx((row(result)["se"], row(result)["df"]))
-    assert row(result)["se"] < spread.variance[1] ** 0.5 < result.estimates.filter(measure="difference")["se"].sum()
+    analysis = run_behind(result).parts[0].analysis
+    means, _ = estimate_means(analysis.context, analysis.batches, "tmle")
+    last, total = means[2, 0] - means[2, 1], sum(means[h, 0] - means[h, 1] for h in range(3))
+    assert (last.variance**0.5, last.df) == pytest.approx((row(result)["se"], row(result)["df"]))
+    assert row(result)["se"] < total.variance**0.5 < result.estimates.filter(measure="difference")["se"].sum()
 
 
 @pytest.mark.parametrize(

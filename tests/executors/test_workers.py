@@ -11,8 +11,9 @@ from sklearn.linear_model import Ridge
 
 import ltdsl
 from ltdsl.cli import main
+from ltdsl.cohort.sent import NotSentError
 from ltdsl.executors import worker
-from ltdsl.executors.parcel import NotSentError, Parcel
+from ltdsl.executors.parcel import Parcel
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "examples" / "cohort.csv"

@@ -5,18 +5,27 @@ exactly normal with the curves' covariance, so they are drawn from that, at no c
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
 
 from ltdsl.compiler.program import Program
-from ltdsl.engine.inference.rows import Row, bounds_of, limits
+from ltdsl.engine.inference.estimate import Estimate, covariance_of
+from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, limits
 from ltdsl.util.arrays import Floats
 
 DRAWS = 10_000
 MOST_DRAWN = 500  # estimates in one band; beyond that the draws would outlast the run
+
+
+def banded(program: Program, rows: Mapping[Row, Estimate | None]) -> list[Row]:
+    """The means and their contrasts get bands, from their influence curves."""
+    known = [(row, own) for row, own in rows.items() if own and row.measure in ("mean", "difference", *RATIOS)]
+    plain = [row for row, _ in known]
+    found = with_bands(program, plain, lambda numbers: covariance_of([known[number][1] for number in numbers]))
+    return list((dict(zip(rows, rows, strict=True)) | dict(zip(plain, found, strict=True))).values())
 
 
 def with_bands(program: Program, rows: Sequence[Row], covariance: Callable[[list[int]], Floats]) -> list[Row]:

@@ -1,9 +1,7 @@
 """The bootstrap: draw people or clusters with replacement, as frequencies on the same cohort, and refit everything."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -13,18 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ltdsl.diagnostics import DataError, Diagnostic
-from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.context import Context, Workers
+from ltdsl.engine.findings import Log, Note
 from ltdsl.engine.inference.bands import with_bands
 from ltdsl.engine.inference.rows import FEW_UNITS, ON_LOG_SCALE, Row, bounds_of, label_of, with_interval
-from ltdsl.engine.inference.variance import unit_count
-from ltdsl.engine.interface import Sample
-from ltdsl.engine.notes import Notes
-from ltdsl.engine.nuisance.crossfit import cut_folds
+from ltdsl.engine.nuisance.batches import Batch, support_of
+from ltdsl.engine.nuisance.choose import learners_of
+from ltdsl.engine.nuisance.folds import cut_folds
+from ltdsl.engine.sample import Sample
 from ltdsl.util.arrays import Floats
 from ltdsl.util.threads import blocks, parallel_map, thread_count
 
-Analyse = Callable[[Context], Analysis]
+Analyse = Callable[[Context], list[Row]]
 _PIECES = 100  # of work, for an executor
 
 
@@ -33,26 +31,26 @@ class Replicate(NamedTuple):
     failure: str | None  # why it lacks an estimate that the study itself has
 
 
-def bootstrap(analysis: Analysis, analyse: Analyse, workers: Workers | None) -> list[Replicate]:
-    """Repeat `analyse`, which made the analysis, and give its rows their standard errors and intervals."""
-    context = analysis.context
-    wanted = context.program.settings.bootstrap
-    work = partial(_replicates, analyse, {label_of(row): row.estimate is not None for row in analysis.rows})
+def bootstrap(
+    context: Context, rows: Sequence[Row], batches: Sequence[Batch], analyse: Analyse, workers: Workers | None
+) -> tuple[list[Row], list[Replicate], Log]:
+    """Repeat `analyse`, which made the rows, and give them their standard errors and intervals."""
+    wanted = context.settings.bootstrap
+    work = partial(_replicates, analyse, {label_of(row): row.estimate is not None for row in rows})
     pieces = [range(piece.start, piece.stop) for piece in blocks(wanted, max(1, wanted // _PIECES))]
     replicates: list[Replicate] = []
     for done in workers.map(work, pieces) if workers else _here(context, work, pieces):
         replicates += done
         context.progress("Bootstrap", len(replicates), wanted)
-    analysis.rows = _with_intervals(analysis, np.array([replicate.estimates for replicate in replicates]))
-    _note_failures(context, replicates)
-    return replicates
+    estimates = np.array([replicate.estimates for replicate in replicates])
+    return _with_intervals(context, rows, batches, estimates), replicates, [*_failures(context, replicates)]
 
 
 def _here(
     context: Context, work: Callable[[Context, range], list[Replicate]], pieces: list[range]
 ) -> Iterator[list[Replicate]]:
     # Threads only get in each other's way on small arrays.
-    heavy = context.sample.rows > 5_000 or any(record.fit.learner.kind != "glm" for record in context.fitted)
+    heavy = context.sample.rows > 5_000 or any(learner.kind != "glm" for learner in learners_of(context.program))
     for first in range(0, len(pieces), threads := thread_count()):
         yield from parallel_map(partial(work, context), pieces[first : first + threads], worthwhile=heavy)
 
@@ -65,7 +63,7 @@ def _replicate(analyse: Analyse, labels: dict[Row, bool], context: Context, numb
     """`labels` says which rows have an estimate in the study itself."""
     try:
         again = _resampled(context, number)
-        found = {label_of(row): row.estimate for row in analyse(again).rows}
+        found = {label_of(row): row.estimate for row in analyse(again)}
     except (DataError, ArithmeticError, np.linalg.LinAlgError) as error:
         cause = error.diagnostics[0].message if isinstance(error, DataError) else f"a fit broke down ({error})"
         return Replicate(np.full(len(labels), np.nan), cause)
@@ -80,15 +78,10 @@ def _replicate(analyse: Analyse, labels: dict[Row, bool], context: Context, numb
 
 def _resampled(context: Context, number: int) -> Context:
     """Each replicate has a stream of its own, so it does not matter where or when it is run."""
-    program = context.program
-    chance = np.random.default_rng([program.settings.seed, 1 + number])
-    cohort = copy(context.cohort)
-    cohort.sample = sample = resample(context, chance)  # type: ignore[misc]
-    program = replace(program, settings=program.settings._replace(variance="influence"))
-    again = Context(program, cohort, sample, Notes(program.timeline), lambda *_: None, unit=context.unit)
-    again.resampled = context.cohort
-    again.folds = cut_folds(again, int(chance.integers(2**32)))
-    return again
+    chance, cohort = np.random.default_rng([context.settings.seed, 1 + number]), copy(context.cohort)
+    cohort.sample = resample(context, chance)  # type: ignore[misc]
+    again = Context(context.program, cohort, unit=context.unit, resampled=context.cohort)
+    return replace(again.with_settings(variance="influence"), folds=cut_folds(again, int(chance.integers(2**32)))[0])
 
 
 def resample(context: Context, chance: np.random.Generator) -> Sample:
@@ -108,20 +101,20 @@ def resample(context: Context, chance: np.random.Generator) -> Sample:
     return sample._replace(frequency=frequency, weight=sample.weight / total)
 
 
-def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
+def _with_intervals(context: Context, plain: Sequence[Row], batches: Sequence[Batch], estimates: Floats) -> list[Row]:
     """From the replicates' spread (replicates, rows), a ratio's on the log scale."""
-    program, units = analysis.context.program, unit_count(analysis.context.sample)
+    program, units = context.program, context.sample.units
     unsupported = {
         (regime.name, program.timeline.time_of(horizon))
-        for regime, support in analysis.support.items()
-        for horizon, behind in zip(analysis.horizons, support, strict=True)
-        if not behind.has_interval
+        for regime, by_horizon in support_of(batches).items()
+        for horizon, support in by_horizon.items()
+        if not support.has_interval
     }
-    is_ratio = [row.measure in ON_LOG_SCALE for row in analysis.rows]
+    is_ratio = [row.measure in ON_LOG_SCALE for row in plain]
     estimates[:, is_ratio] = np.log(estimates[:, is_ratio])
     deviations = np.zeros(estimates.shape)  # 0 where a replicate failed
     rows = []
-    for row, drawn, deviation in zip(analysis.rows, estimates.T, deviations.T, strict=True):
+    for row, drawn, deviation in zip(plain, estimates.T, deviations.T, strict=True):
         found = np.isfinite(drawn)
         # The other methods have already judged whether the data can give an interval.
         is_supported = row.se is not None
@@ -135,16 +128,16 @@ def _with_intervals(analysis: Analysis, estimates: Floats) -> list[Row]:
         # Resampling n units understates a mean's variance by (n − 1) / n, which matters with few clusters.
         variance = deviation @ deviation / (kept - 1) * units / (units - 1)
         # The variance is uncertain twice over: from the units, and from the replicates.
-        freedom = 1 / (1 / (units - 1) + 1 / (kept - 1))
+        df = 1 / (1 / (units - 1) + 1 / (kept - 1))
         centre = log(row.estimate) if row.measure in ON_LOG_SCALE else row.estimate
-        rows.append(with_interval(row, centre, variance, program.settings.level, bounds_of(program, row), freedom))
+        rows.append(with_interval(row, centre, variance, program.settings.level, bounds_of(program, row), df))
     return with_bands(program, rows, lambda numbers: deviations[:, numbers].T @ deviations[:, numbers])
 
 
-def _note_failures(context: Context, replicates: list[Replicate]) -> None:
+def _failures(context: Context, replicates: list[Replicate]) -> Iterator[Note]:
     if causes := Counter(replicate.failure for replicate in replicates if replicate.failure):
         why = "; ".join(f"{cause} ({times:,})" for cause, times in causes.most_common(3))
         message = f"{causes.total():,} of {len(replicates):,} bootstrap replicates failed, wholly or in part: {why}"
         hint = "an interval rests on the rest, so it may be too narrow; it is left out where over half failed"
         span = context.program.setting_spans.get("variance")
-        context.notes.add(Diagnostic("failed-replicates", message, span, hint, "warning"))
+        yield Note(Diagnostic("failed-replicates", message, span, hint, "warning"))

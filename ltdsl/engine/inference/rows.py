@@ -1,14 +1,13 @@
-"""From each regime's mean to the rows of the result, by the delta method."""
+"""From an estimate to its row of the result: the interval, the test, and the scale on which each is worked out."""
 
 from math import asin, exp, inf, isfinite, isnan, log, nan, pi, sin, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
-import numpy as np
-
 from ltdsl.compiler.program import Program
+from ltdsl.engine.family import Bounds, family_of
 from ltdsl.engine.inference import student
-from ltdsl.util.arrays import Floats
+from ltdsl.engine.inference.estimate import Estimate
 
 
 class Row(NamedTuple):
@@ -36,7 +35,6 @@ class Row(NamedTuple):
         return self._replace(caution=", ".join(filter(None, (self.caution, *cautions))) or None)
 
 
-Bounds = tuple[float, float] | None
 RATIOS = ("ratio", "odds_ratio")
 ON_LOG_SCALE = (*RATIOS, "ratio_of_ratios")
 FEW_UNITS = "three or fewer"  # the caution of an MSM's row that rests on so few people or clusters
@@ -49,24 +47,28 @@ def label_of(row: Row) -> Row:
 
 def bounds_of(program: Program, row: Row) -> Bounds:
     """The values that a mean can take. The textbook interval of a difference is left as it is."""
-    outcome = program.timeline.outcome
-    bounds = (0.0, 1.0) if outcome.kind == "binary" else outcome.bounds
+    bounds = family_of(program.timeline.outcome).bounds
     if bounds and row.measure == "difference" and program.settings.variance != "influence":
         return bounds[0] - bounds[1], bounds[1] - bounds[0]
     return bounds if row.measure == "mean" else None
 
 
+def row_of(program: Program, label: Row, estimate: Estimate) -> Row:
+    bounds = bounds_of(program, label)
+    return with_interval(label, estimate.value, estimate.variance, program.settings.level, bounds, estimate.df)
+
+
 def with_interval(
-    row: Row, estimate: float, variance: float, level: float, bounds: Bounds = None, freedom: float = inf
+    row: Row, estimate: float, variance: float, level: float, bounds: Bounds = None, df: float = inf
 ) -> Row:
     """NaN stands for no number. A ratio comes in as its logarithm."""
-    se = sqrt(max(variance, 0)) if isfinite(variance) and isfinite(estimate) and not isnan(freedom) else nan
+    se = sqrt(max(variance, 0)) if isfinite(variance) and isfinite(estimate) and not isnan(df) else nan
     row = row._replace(estimate=_shown(row, estimate, bounds), se=None, lower=None, upper=None)
     if isnan(se) or row.estimate is None:
         return row
     is_tested = se > 0 and (row.reference is not None or row.measure == "coefficient")
-    p_value = student.p_value(estimate / se, freedom) if is_tested else None
-    row = row._replace(se=se, p_value=p_value, df=float(freedom) if isfinite(freedom) else None)
+    p_value = student.p_value(estimate / se, df) if is_tested else None
+    row = row._replace(se=se, p_value=p_value, df=float(df) if isfinite(df) else None)
     lower, upper = limits(row, NormalDist().inv_cdf((1 + level) / 2), bounds)
     return row._replace(lower=lower, upper=upper)
 
@@ -103,23 +105,3 @@ def _shown(row: Row, number: float, bounds: Bounds) -> float | None:
     elif bounds:
         number = min(max(number, bounds[0]), bounds[1])
     return float(number) if isfinite(number) else None
-
-
-def compared(measure: str, a: float, b: float) -> tuple[float, float, float]:
-    """`a` against `b` on the scale of the standard error, and its slope in each. NaN where it has no value."""
-    if measure == "difference":
-        return a - b, 1, -1
-    if measure == "ratio" and a > 0 and b > 0:
-        return log(a / b), 1 / a, -1 / b
-    if measure == "odds_ratio" and 0 < a < 1 and 0 < b < 1:
-        return log(a / (1 - a) * (1 - b) / b), 1 / (a * (1 - a)), -1 / (b * (1 - b))
-    return nan, nan, nan
-
-
-def rising(curve: Floats) -> Floats:
-    """The nearest curve that never falls, by least squares."""
-    if (np.diff(curve) >= 0).all():
-        return curve
-    from scipy.optimize import isotonic_regression
-
-    return np.asarray(isotonic_regression(curve).x)

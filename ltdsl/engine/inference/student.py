@@ -9,34 +9,34 @@ from math import erfc, expm1, inf, log1p, sqrt
 _FEW = 10
 
 
-def p_value(t: float, freedom: float) -> float:
+def p_value(t: float, df: float) -> float:
     """Two-sided."""
-    if freedom < _FEW:
+    if df < _FEW:
         from scipy.special import stdtr
 
-        return float(2 * stdtr(freedom, -abs(t)))
-    if freedom == inf:
+        return float(2 * stdtr(df, -abs(t)))
+    if df == inf:
         return erfc(abs(t) / sqrt(2))
-    y = (freedom - 0.5) * log1p(t * t / freedom)
-    return erfc(_stretch(y, freedom) * sqrt(y / 2))
+    y = (df - 0.5) * log1p(t * t / df)
+    return erfc(_stretch(y, df) * sqrt(y / 2))
 
 
-def quantile(z: float, freedom: float) -> float:
+def quantile(z: float, df: float) -> float:
     """The t that cuts off the same tail as a positive z does of the normal."""
-    if freedom < _FEW:
+    if df < _FEW:
         from scipy.special import stdtrit
 
-        return -float(stdtrit(freedom, erfc(z / sqrt(2)) / 2))
-    if freedom == inf:
+        return -float(stdtrit(df, erfc(z / sqrt(2)) / 2))
+    if df == inf:
         return z
     y = z * z
     for _ in range(4):
-        y = (z / _stretch(y, freedom)) ** 2
-    return sqrt(freedom * expm1(y / (freedom - 0.5)))
+        y = (z / _stretch(y, df)) ** 2
+    return sqrt(df * expm1(y / (df - 0.5)))
 
 
-def _stretch(y: float, freedom: float) -> float:
+def _stretch(y: float, df: float) -> float:
     """z / √y. The series holds until the tail is far too small to matter."""
-    b = 48 * (freedom - 0.5) ** 2
-    y = min(y, 6 * freedom)
+    b = 48 * (df - 0.5) ** 2
+    y = min(y, 6 * df)
     return 1 + (y + 3 - (((0.4 * y + 3.3) * y + 24) * y + 85.5) / (0.8 * y * y + 100 + b)) / b

@@ -7,27 +7,27 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ltdsl.engine.interface import Design
+from ltdsl.engine.interface import DesignLike
 from ltdsl.learners.interface import Change
 from ltdsl.util.arrays import Floats, Rows
 
 _TOLERANCE = 1e-6
-_found: WeakKeyDictionary[Design, Floats] = WeakKeyDictionary()  # regimes share a design
+_found: WeakKeyDictionary[DesignLike, Floats] = WeakKeyDictionary()  # regimes share a design
 
 
-def untold_columns(design: Design, fitted: Rows, aliased: list[int], change: Change) -> list[str]:
+def unidentified_columns(design: DesignLike, fitted: Rows, aliased: list[int], change: Change) -> list[str]:
     """The changed columns whose effect the fitted rows do not tell."""
     if design not in _found:
         _found[design] = relations_of(design.matrix[:, fitted], aliased)
-    untold: dict[str, None] = {}
+    unidentified: dict[str, None] = {}
     for relation in _found[design][_found[design][:, change.columns].any(axis=1)]:
         involved = [(column, values) for column, values in zip(*change, strict=True) if relation[column]]
         shift = np.sum([relation[column] * (values - design.matrix[column]) for column, values in involved], axis=0)
         terms = relation[relation != 0, None] * design.matrix[relation != 0]
         tolerance = _TOLERANCE * max(np.abs(terms).max(), np.abs(shift).max())
         if ((np.abs(shift) > tolerance) & (np.abs(terms.sum(axis=0) + shift) > tolerance)).any():
-            untold |= dict.fromkeys(design.columns[column] for column, _ in involved)
-    return list(untold)
+            unidentified |= dict.fromkeys(design.columns[column] for column, _ in involved)
+    return list(unidentified)
 
 
 def relations_of(x: Floats, aliased: list[int]) -> Floats:

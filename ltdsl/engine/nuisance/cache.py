@@ -8,7 +8,7 @@ from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Numbers
 
 
-class Memory:
+class FitCache:
     """A fit is recognised by what goes into it, so it does not matter which lines led to it."""
 
     def __init__(self) -> None:

@@ -4,12 +4,14 @@ from functools import partial
 from importlib import import_module
 
 from ltdsl.compiler.learners import LearnerChoice
-from ltdsl.compiler.program import Fit, Program
+from ltdsl.compiler.program import Program
+from ltdsl.diagnostics import Diagnostic, SpecError
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Learner
 from ltdsl.learners.one_by_one import OneByOne
 from ltdsl.learners.problem import Method
 from ltdsl.learners.shifts import ShiftClassifier
+from ltdsl.util.extras import extra
 
 _MODULES = {
     "glm": "linear",
@@ -42,17 +44,22 @@ def choose_for_shifts(choice: LearnerChoice, dose: str) -> Learner:
     return ShiftClassifier(ByResidual(_method(choice), choice.name, dose), dose)
 
 
-def fits_of(program: Program) -> list[Fit]:
-    return [*(fit for pool in (*program.denominators, *program.numerators) for fit in pool), *program.regressions]
-
-
 def learners_of(program: Program) -> list[LearnerChoice]:
     """Every learner that the study uses, the members of ensembles included."""
     return [
-        part
-        for learner in {id(fit.learner): fit.learner for fit in fits_of(program)}.values()
-        for part in learner.parts()
+        part for learner in {id(fit.learner): fit.learner for fit in program.fits}.values() for part in learner.parts()
     ]
+
+
+def check_learners(program: Program) -> None:
+    """Refuse, before the data are read, what would only fail later."""
+    for learner in (learner for own in program.with_variants for learner in learners_of(own)):
+        if learner.kind in LIBRARIES:
+            extra(LIBRARIES[learner.kind], "ml", f"the learner `{learner.kind}`")
+        elif learner.kind == "estimator" and learner.estimator is None:
+            message = f"the learner `{learner.name}` must be given from Python"
+            hint = f'ltdsl.load(path, learners={{"{learner.name}": estimator}})'
+            raise SpecError(Diagnostic("learner", message, learner.span, hint))
 
 
 def _method(choice: LearnerChoice) -> Method:

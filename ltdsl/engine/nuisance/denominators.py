@@ -2,23 +2,24 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from ltdsl.compiler.program import Denominator, Fit, Named
 from ltdsl.compiler.terms import inputs_of
-from ltdsl.compiler.timeline import Node, Variable
+from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import ABSENT, Value
 from ltdsl.diagnostics import DataError, Diagnostic, Label
-from ltdsl.engine.context import Context, Response
-from ltdsl.engine.interface import Block, Design
+from ltdsl.engine.context import Context, no_progress
+from ltdsl.engine.findings import Log, Response
+from ltdsl.engine.interface import Block, DesignLike
 from ltdsl.engine.nuisance.choose import choose
-from ltdsl.engine.nuisance.fitting import Task, fit_folds, predict_held_out
+from ltdsl.engine.nuisance.fitting import Task, findings_of, fit_folds, predict_held_out
 from ltdsl.learners.glm.multinomial import Multinomial
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import Start
 from ltdsl.learners.links import Link, expit
-from ltdsl.util import limits
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.util.threads import parallel_map
 
@@ -28,11 +29,13 @@ Probabilities = dict[Node, Floats]
 _MOST_STRATA = 100
 
 
-def fit_denominators(context: Context, denominators: Sequence[Denominator], nodes: Collection[Node]) -> Probabilities:
+def fit_denominators(
+    context: Context, denominators: Sequence[Denominator], nodes: Collection[Node]
+) -> tuple[Probabilities, Log]:
     """Fits the models that cover any of `nodes`. It serves numerators too."""
     last = context.program.timeline.outcome.nodes[-1]
     pools = [
-        [one for one in pool if one.node < last] for pool in denominators if any(one.node in nodes for one in pool)
+        [fit for fit in pool if fit.node < last] for pool in denominators if any(fit.node in nodes for fit in pool)
     ]
     # Odd and even times are fitted side by side, each starting from its own last fit. In a large
     # study one fit keeps every core busy, and two designs at once would only take memory.
@@ -43,39 +46,39 @@ def fit_denominators(context: Context, denominators: Sequence[Denominator], node
     is_slow = all(pool[0].learner.kind != "glm" for pool in pools if pool)
     if is_slow and not context.workers and context.sample.rows < 300_000:
         ways, chains = 2, [[pool for pool in pools[way::2] if pool] for way in range(2)]
-    branches = [context.branch(shows_progress=way == 0) for way in range(ways)]
-    fitted = parallel_map(lambda way: _fit_in_turn(branches[way], chains[way]), range(ways))
-    context.merge(branches)
-    return dict(sorted(item for probabilities in fitted for item in probabilities.items()))
+    contexts = [context, replace(context, progress=no_progress)]
+    done = parallel_map(lambda way: list(_fit_in_turn(contexts[way], chains[way])), range(ways))
+    in_order = sorted((pair for chain in done for pair in chain), key=lambda pair: min(pair[0]))
+    probabilities = dict(sorted(item for fitted, _ in in_order for item in fitted.items()))
+    return probabilities, [found for _, findings in in_order for found in findings]
 
 
-def _fit_in_turn(context: Context, pools: Sequence[Sequence[Fit]]) -> Probabilities:
-    probabilities: Probabilities = {}
+def _fit_in_turn(context: Context, pools: Sequence[Sequence[Fit]]) -> Iterator[tuple[Probabilities, Log]]:
     neighbours: dict[object, list[Start | None]] = {}
-    designs: dict[Node, Design] = {}
+    designs: dict[Node, DesignLike] = {}
     for done, pool in enumerate(pools):
         if not designs and done + 1 < len(pools):
             designs = _shared_designs(context, pool[0], pools[done + 1][0])
         context.progress("Fitting denominators", done, len(pools))
-        for one in pool:
-            probabilities[one.node] = _as_certain(context, one.node)
-        for task in _tasks(context, [Block(one, choosing(context, one)) for one in pool]):
-            key = pool[0].variable, task.stratum
-            starts, own = neighbours.get(key), designs.pop(pool[0].node, None)
-            if any(regressions := fit_folds(context, task._replace(design=own), starts)):
-                neighbours[key] = [one and Start(one.model, list(range(len(task.y)))) for one in regressions]
-                stacked, start = _probabilities(context, task, predict_held_out(context, regressions)), 0
+        probabilities, findings = {fit.node: _as_certain(context, fit.node) for fit in pool}, Log()
+        for task in _tasks(context, [Block(fit, choosing(context, fit)) for fit in pool]):
+            key, design = (pool[0].variable, task.stratum), designs.pop(pool[0].node, None)
+            starts = neighbours.get(key, [None] * len(context.folds))
+            if any(regressions := fit_folds(context, [task._replace(design=design, start=start) for start in starts])):
+                neighbours[key] = [own and Start(own.model, list(range(len(task.y)))) for own in regressions]
+                stacked, first = _probabilities(context, task, predict_held_out(context, regressions)), 0
                 for fit, rows in task.blocks:
-                    probabilities[fit.node][..., rows] = stacked[..., start : start + count(rows)]
-                    start += count(rows)
-            del regressions, own  # hold one design at a time
-    return probabilities
+                    probabilities[fit.node][..., rows] = stacked[..., first : first + count(rows)]
+                    first += count(rows)
+                findings += findings_of(regressions)
+            del regressions, design  # hold one design at a time
+        yield probabilities, findings
 
 
-def _shared_designs(context: Context, first: Fit, second: Fit) -> dict[Node, Design]:
+def _shared_designs(context: Context, first: Fit, second: Fit) -> dict[Node, DesignLike]:
     """A time's censoring model is usually its decision's model and the decision, so one design serves both."""
     sample, shared = context.sample, len(first.terms)
-    if len(context.folds) > 1 or not (sample.fit_weights is None or sample.fit_weights.all()):
+    if len(context.folds) > 1 or not sample.mass.all():
         return {}
     if any(fit.pooled or fit.by or fit.known for fit in (first, second)) or first.node.index != second.node.index:
         return {}
@@ -92,7 +95,7 @@ def _shared_designs(context: Context, first: Fit, second: Fit) -> dict[Node, Des
 def _as_certain(context: Context, node: Node) -> Floats:
     """Where there is nothing to fit, what happened counts as certain."""
     if node.variable.kind == "continuous":
-        return np.stack([observed(context, node), np.zeros(context.sample.followed[node.position])])
+        return np.stack([context.observed(node), np.zeros(context.sample.followed[node.position])])
     indicators = _responses(context, node).astype(float)
     return indicators if node.variable.kind == "category" else indicators[0]
 
@@ -105,7 +108,7 @@ def _tasks(context: Context, blocks: Sequence[Block]) -> Iterator[Task]:
         task = Task(members, y, Link.IDENTITY if model.variable.kind == "continuous" else Link.LOGIT, stratum=stratum)
         if model.variable.kind == "category":
             cell = context.program.values.cell(model.node)
-            names = [Response(level=context.cohort.level(cell, level)) for level in levels(context, model.variable)]
+            names = [Response(level=context.cohort.level(cell, level)) for level in context.levels(model.variable)]
             learner = Multinomial() if isinstance(choose(model.learner), Glm) else None
             task = task._replace(responses=names, learner=learner)
         yield task
@@ -114,8 +117,8 @@ def _tasks(context: Context, blocks: Sequence[Block]) -> Iterator[Task]:
 def _responses(context: Context, node: Node) -> Numbers:
     """(responses, people): a category has an indicator for each level."""
     if node.variable.kind == "category":
-        return np.equal.outer(levels(context, node.variable), observed(context, node)).view(np.int8)
-    return observed(context, node)[None]
+        return np.equal.outer(context.levels(node.variable), context.observed(node)).view(np.int8)
+    return context.observed(node)[None]
 
 
 def _probabilities(context: Context, task: Task, eta: Floats) -> Floats:
@@ -133,10 +136,10 @@ def _probabilities(context: Context, task: Task, eta: Floats) -> Floats:
 
 def of_observed(context: Context, node: Node, probabilities: Probabilities, rows: Rows = slice(None)) -> Floats:
     """The fitted probability of what each of these people did at a node; for a continuous decision, its density."""
-    fitted, taken = probabilities[node], observed(context, node)[rows]
+    fitted, taken = probabilities[node], context.observed(node)[rows]
     if node.variable.kind == "category":
         people = np.arange(fitted.shape[1])[rows]
-        return fitted[np.searchsorted(levels(context, node.variable), taken), people]
+        return fitted[np.searchsorted(context.levels(node.variable), taken), people]
     if node.variable.kind != "continuous":
         return np.asarray(np.abs(1 - taken - fitted[rows]))
     mean, sd = fitted[:, rows]
@@ -149,32 +152,6 @@ def of_each_level(fitted: Floats) -> Floats:
     return fitted if fitted.ndim == 2 else np.stack([1 - fitted, fitted])
 
 
-def levels(context: Context, decision: Variable) -> Numbers:
-    """The values that a discrete decision takes at any time, rising."""
-    if decision.kind != "category":
-        return np.array([0, 1])
-    if decision not in context.levels:
-        last = context.program.timeline.outcome.nodes[-1]
-        found = np.unique(
-            np.concatenate([np.unique(observed(context, node)) for node in decision.nodes if node < last])
-        )
-        if len(found) > limits.DECISION_LEVELS:
-            message = f"`{decision.name}` has {len(found):,} levels, and a decision at most {limits.DECISION_LEVELS}"
-            raise DataError(Diagnostic("limit", message, decision.span, "merge levels, or declare it `continuous`"))
-        context.levels[decision] = found
-    return context.levels[decision]
-
-
-def observed(context: Context, node: Node) -> Numbers:
-    """A node's value, for those followed just before it."""
-    followed = context.sample.followed
-    if node.role != "censor":
-        return context.cohort.array(context.program.values.cell(node))[0]
-    lost = np.zeros(followed[node.position], np.int8)
-    lost[followed[node.position + 1] :] = 1
-    return lost
-
-
 def choosing(context: Context, model: Fit) -> Rows:
     """Those for whom a node is a choice, and needs a fit."""
     node, everyone = model.node, slice(0, context.sample.followed[model.node.position])
@@ -185,7 +162,7 @@ def choosing(context: Context, model: Fit) -> Rows:
     free = np.ones(everyone.stop, bool)
     for certainty in model.known:
         people, decision = known_decisions(context, certainty.condition, certainty.decision, everyone)
-        if len(contrary := people[observed(context, node)[people] != decision]):
+        if len(contrary := people[context.observed(node)[people] != decision]):
             when = context.program.timeline.at(node)
             message = f"`{node.name}`{when} contradicts the `known` line for {context.cohort.who(contrary)}"
             hint, related = "correct the data, or narrow the condition", (Label(node.variable.span, "decided here"),)

@@ -11,7 +11,7 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.nuisance.denominators import Probabilities, levels, observed, of_observed
+from ltdsl.engine.nuisance.denominators import Probabilities, of_observed
 from ltdsl.util.arrays import Floats, Numbers, Rows, indices
 
 LEAST_FITTED = 1e-16  # a fitted probability can round to 0
@@ -22,7 +22,7 @@ class Draw(NamedTuple):
 
     decision: Numbers
     probability: Floats | float = 1.0
-    slope: Floats | None = None  # of the probability, in the propensity: only `odds` has one
+    gradient: Floats | None = None  # of the probability, in the propensity: only `odds` has one
 
 
 class Rule(NamedTuple):
@@ -39,22 +39,24 @@ class Rule(NamedTuple):
             if self.regime.is_fixed(self.node):
                 return [Draw(self._numbers(self.regime.rules[self.node].value, rows))]
             stochastic = self.regime.stochastic[self.node].given(self.context.program.values, self.node)
-        treated, slope = self._tilted(stochastic.odds, rows) if stochastic.odds else (None, None)
+        treated, gradient = self._tilted(stochastic.odds, rows) if stochastic.odds else (None, None)
         draws = []
         for chance, decision, tilt in stochastic.branches:
             p = self._amount(chance, rows)
             if np.any(wrong := (p < 0) | (p > 1)):
                 raise self._wrong("`bernoulli` a probability outside 0..1", rows, wrong, "bound it by `min` and `max`")
             draw = Draw(self._numbers(decision, rows), p)
-            if treated is not None and slope is not None:
-                draw = Draw(draw.decision, *((p * treated, p * slope) if tilt else (p * (1 - treated), -p * slope)))
+            if treated is not None and gradient is not None:
+                draw = Draw(
+                    draw.decision, *((p * treated, p * gradient) if tilt else (p * (1 - treated), -p * gradient))
+                )
             draws.append(draw)
         return draws
 
     def ratio(self, rows: Rows) -> Floats:
         """For a discrete decision: the probability of the observed one under the regime, over its fitted one."""
         context, node, values = self.context, self.node, self.context.program.values
-        stochastic, taken = self.regime.stochastic[node], observed(context, node)[rows]
+        stochastic, taken = self.regime.stochastic[node], context.observed(node)[rows]
 
         def chance_of_taken(given: StochasticRule) -> Floats:
             chances = (draw.probability * (draw.decision == taken) for draw in self.draws(rows, given))
@@ -75,7 +77,7 @@ class Rule(NamedTuple):
         context, node, stochastic = self.context, self.node, self.regime.stochastic.get(self.node)
 
         def of_each(given: StochasticRule | None) -> Floats:
-            choices = levels(context, node.variable)[:, None]
+            choices = context.levels(node.variable)[:, None]
             return np.asarray(sum(draw.probability * (choices == draw.decision) for draw in self.draws(rows, given)))
 
         if not (stochastic and stochastic.reads_natural):
@@ -93,9 +95,9 @@ class Rule(NamedTuple):
         if node.variable.kind == "binary":
             yield values.apply("not", cell), 1 - own
             return
-        for k, level in enumerate(levels(context, node.variable)):
+        for k, level in enumerate(context.levels(node.variable)):
             other = values.constant(context.cohort.level(cell, level) if context.cohort.is_text(cell) else level)
-            yield other, (observed(context, node)[rows] != level) * (own if fitted is None else fitted[k][rows])
+            yield other, (context.observed(node)[rows] != level) * (own if fitted is None else fitted[k][rows])
 
     def check(self) -> None:
         """For everyone followed, the rule gives a value that the decision can have."""
@@ -117,7 +119,7 @@ class Rule(NamedTuple):
                     raise self._wrong(what, everyone, wrong, "compare it with something, as in `x > 0`")
 
     def _tilted(self, odds: Value, rows: Rows) -> tuple[Floats, Floats]:
-        """The probability of treatment with its odds multiplied by δ, and its slope in the propensity g."""
+        """The probability of treatment with its odds multiplied by δ, and its gradient in the propensity g."""
         delta, g = self._amount(odds, rows), self.probabilities[self.node][rows]
         if np.any(wrong := delta <= 0):
             raise self._wrong("`odds` a number that is not positive", rows, wrong, "for no treatment, write 0")

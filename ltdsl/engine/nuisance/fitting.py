@@ -1,6 +1,6 @@
 """Fit one model on one design, and note what went wrong. Every regression passes through here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from ltdsl.compiler.interventions import Intervention
 from ltdsl.diagnostics import DataError, Diagnostic, Severity
-from ltdsl.engine.context import Context, Fitted, Response
-from ltdsl.engine.interface import Block, Design
-from ltdsl.engine.nuisance.aliasing import untold_columns
+from ltdsl.engine.context import Context
+from ltdsl.engine.findings import Fitted, Log, Note, Response
+from ltdsl.engine.interface import Block, DesignLike
+from ltdsl.engine.nuisance.aliasing import unidentified_columns
 from ltdsl.engine.nuisance.choose import choose
 from ltdsl.learners.interface import Learner, LearnerError, Model, Start, Training
 from ltdsl.learners.links import Link
@@ -28,51 +29,60 @@ class Task(NamedTuple):
     responses: Sequence[Response] = (Response(),)
     stratum: str | None = None
     learner: Learner | None = None  # in place of the model's own
-    design: Design | None = None  # where it is built already
+    design: DesignLike | None = None  # where it is built already
+    start: Start | None = None
 
 
 class Regression(NamedTuple):
     task: Task
-    design: Design
+    design: DesignLike
     model: Model
+    findings: Log  # of the fit, and of its predictions so far
 
 
 class _Job(NamedTuple):
     task: Task
     rows: Rows  # of the design: those to learn from
-    start: Start | None
 
 
-def fit_folds(
-    context: Context, tasks: Task | Sequence[Task], starts: Sequence[Start | None] | None = None
-) -> list[Regression | None]:
+def fit_folds(context: Context, tasks: Task | Sequence[Task]) -> list[Regression | None]:
     """Every fold's regression, side by side; None where nobody is left to learn from.
 
     A sequence has a task for each fold, and may go on with those of other regressions.
     """
-    tasks = [tasks] * len(context.folds) if isinstance(tasks, Task) else tasks
-    by_place = {}
+    folds, by_place, thin = len(context.folds), {}, set()
+    tasks = [tasks] * folds if isinstance(tasks, Task) else tasks
     for place, task in enumerate(tasks):
+        rows, unseen = _usable_rows(context, task), _stacked(context.folds[place % folds], task.blocks)
+        if unseen is not None and unseen[rows].all():
+            thin.add(place)
+        elif unseen is not None:
+            rows = indices(rows)[~unseen[rows]]
         # Only a GLM gains from its neighbour, and other models are too large to send about.
-        start = starts[place] if starts and task.blocks[0].fit.learner.kind == "glm" else None
-        if count(rows := _training_rows(context, task, place % len(context.folds))):
-            by_place[place] = _Job(task, rows, start)
+        if count(rows):
+            by_place[place] = _Job(
+                task if task.blocks[0].fit.learner.kind == "glm" else task._replace(start=None), rows
+            )
     if not (jobs := list(by_place.values())):
         return [None] * len(tasks)
 
     if context.workers and len(jobs) > 1:
         models = context.workers.map(_model, jobs)
         designs = [context.cohort.design(job.task.blocks, job.rows) for job in jobs]
-        regressions = list(map(Regression, (job.task for job in jobs), designs, models))
+        regressions = [Regression(job.task, x, model, []) for job, x, model in zip(jobs, designs, models, strict=True)]
     else:
         heavy = jobs[0].task.blocks[0].fit.learner.kind != "glm" or count(jobs[0].rows) > 5_000
         regressions = parallel_map(partial(_regression, context), jobs, worthwhile=heavy)
     found: list[Regression | None] = [None] * len(tasks)
-    for (place, (task, rows, _)), regression in zip(by_place.items(), regressions, strict=True):
-        found[place], fold, summary = regression, place % len(context.folds), regression.model.summary
-        context.fitted.append(Fitted(task.blocks[0].fit, task.stratum, fold, count(rows), task.responses, summary))
-        _note_troubles(context, regression, rows)
+    for (place, (task, rows)), regression in zip(by_place.items(), regressions, strict=True):
+        found[place], summary = regression, regression.design.reported(regression.model.summary, rows)
+        record = Fitted(task.blocks[0].fit, task.stratum, place % folds, count(rows), task.responses, summary)
+        regression.findings.extend([record, *_troubles(context, regression, rows, place in thin)])
     return found
+
+
+def findings_of(regressions: Sequence[Regression | None]) -> Log:
+    return [found for regression in regressions if regression for found in regression.findings]
 
 
 def _usable_rows(context: Context, task: Task) -> Rows:
@@ -81,33 +91,21 @@ def _usable_rows(context: Context, task: Task) -> Rows:
     return rows if weights is None or weights.all() else indices(rows)[weights[rows] > 0]
 
 
-def _training_rows(context: Context, task: Task, fold: int) -> Rows:
-    rows = _usable_rows(context, task)
-    if (unseen := _stacked(context.folds[fold].held_out, task.blocks)) is None or not count(rows):
-        return rows
-    if not unseen[rows].all():
-        return indices(rows)[~unseen[rows]]
-    message = "has all its rows in one fold<when>, so it is not cross-fitted for them"
-    hint = "very few people or clusters are left there: use a `pooled` model, or ask for earlier times"
-    _note(context, task, Diagnostic("thin-fold", message, None, hint, "warning"))
-    return rows
-
-
 def _regression(context: Context, job: _Job) -> Regression:
-    (task, rows, start), first = job, job.task.blocks[0]
+    (task, rows), first = job, job.task.blocks[0]
     design = task.design or context.cohort.design(task.blocks, rows)
     x, y = design.x.on(rows), task.y[:, rows] if isinstance(rows, slice) else task.y.take(rows, 1)
     weights, units = (
         None if values is None else values[rows]
         for values in (_stacked(context.sample.fit_weights, task.blocks), _stacked(context.unit, task.blocks))
     )
-    seed = context.program.settings.seed
+    seed = context.settings.seed
     training = Training(x, y, weights, task.link, design.columns, design.centres, units, seed)
     learner = task.learner or choose(first.fit.learner)
     try:
-        if context.memory:
-            return Regression(task, design, context.memory.fit(learner, first.fit.learner, training, start))
-        return Regression(task, design, learner.fit(training, start))
+        if context.cache:
+            return Regression(task, design, context.cache.fit(learner, first.fit.learner, training, task.start), [])
+        return Regression(task, design, learner.fit(training, task.start), [])
     except LearnerError as error:
         raise _failure(context, task, error) from error
 
@@ -131,17 +129,16 @@ def predict(
     rows: Integers | None = None,
 ) -> Floats:
     """(responses, rows) on the link's scale, as observed or under an intervention."""
-    task, design, model = regression
+    task, design, model, findings = regression
     change = design.under(intervention) if intervention else None
     aliased = model.summary.aliased
-    if change and aliased and (blind := untold_columns(design, _usable_rows(context, task), aliased, change)):
+    if change and aliased and (blind := unidentified_columns(design, _usable_rows(context, task), aliased, change)):
         message = "cannot tell the effect of <names> from its other terms<when>, though a regime changes it"
         hint = "its predictions there are arbitrary; if the decision is not a choice there, say so with `known`"
-        _note(context, task, Diagnostic("aliased-decision", message, None, hint, "warning"), blind)
+        findings.append(_note(task, "aliased-decision", message, hint, names=blind))
     if design.unseen:
         message = "predicts for a level of <names> that is not among its rows<when>, as for the first level"
-        note = Diagnostic("unseen-level", message, None, "merge rare levels", "warning")
-        _note(context, task, note, sorted(design.unseen))
+        findings.append(_note(task, "unseen-level", message, "merge rare levels", names=sorted(design.unseen)))
     x = design.x
     if rows is not None:
         x, change = x.on(rows), change and change._replace(values=[values[rows] for values in change.values])
@@ -159,8 +156,8 @@ def predict_held_out(
     if len(context.folds) == 1:
         return predict(context, fitted[0], intervention=intervention)
     merged = np.empty(fitted[0].task.y.shape)
-    for fold, regression in zip(context.folds, fitted, strict=True):
-        unseen = _stacked(fold.held_out, regression.task.blocks)
+    for held_out, regression in zip(context.folds, fitted, strict=True):
+        unseen = _stacked(held_out, regression.task.blocks)
         if unseen is not None and len(rows := np.flatnonzero(unseen)):
             merged[:, rows] = predict(context, regression, intervention=intervention, rows=rows)
     return merged
@@ -170,24 +167,28 @@ def _stacked(values: Numbers | None, blocks: Sequence[Block]) -> Numbers | None:
     return None if values is None else np.concatenate([values[block.rows] for block in blocks])
 
 
-def _note_troubles(context: Context, regression: Regression, rows: Rows) -> None:
+def _troubles(context: Context, regression: Regression, rows: Rows, is_thin: bool) -> Iterator[Note]:
     task, summary = regression.task, regression.model.summary
+    if is_thin:
+        message = "has all its rows in one fold<when>, so it is not cross-fitted for them"
+        hint = "very few people or clusters are left there: use a `pooled` model, or ask for earlier times"
+        yield _note(task, "thin-fold", message, hint)
     for remark in summary.remarks:
-        _note(context, task, Diagnostic("learner-trouble", remark, severity="warning"))
+        yield _note(task, "learner-trouble", remark)
     if summary.constant.any() and len(context.folds) > 1 and _varies_elsewhere(context, regression, rows):
         message = "has a response that varies in one fold alone<when>, and predicts a constant for that fold"
         hint = "there are too few events there to cross-fit: use a `pooled` model, or a coarser grid"
         severity: Severity = "note" if task.blocks[0].fit.variable.role == "censor" else "warning"
-        _note(context, task, Diagnostic("thin-fold", message, None, hint, severity))
+        yield _note(task, "thin-fold", message, hint, severity)
     elif summary.constant.any():
         message = "has the same response for everyone<when>, and predicts that constant"
-        _note(context, task, Diagnostic("constant-response", message, severity="note"))
+        yield _note(task, "constant-response", message, severity="note")
     if names := [summary.columns[column] for column in summary.aliased]:
         message = "leaves out <names><when>: constant there, or a combination of earlier terms"
-        _note(context, task, Diagnostic("aliased-term", message, severity="note"), names)
+        yield _note(task, "aliased-term", message, severity="note", names=names)
     if summary.separated.any() and _spares_from_censoring(regression):
         message = "gives some people no chance of being lost<when>, since nobody like them was"
-        _note(context, task, Diagnostic("separation", message, severity="note"))
+        yield _note(task, "separation", message, severity="note")
     elif summary.separated.any():
         message = "predicts some people's response perfectly<when>; their probabilities are taken as 0 or 1"
         fit = task.blocks[0].fit
@@ -196,12 +197,12 @@ def _note_troubles(context: Context, regression: Regression, rows: Rows) -> None
         hint = f"{fewer}; if the decision is not a choice for them, say so with `known`"
         if fit.variable.role != "decide":
             hint = f"there are few events for this many terms: merge rare levels, or {fewer}"
-        _note(context, task, Diagnostic("separation", message, None, hint, "warning"))
+        yield _note(task, "separation", message, hint)
 
 
 def _spares_from_censoring(regression: Regression) -> bool:
     """Whether a separated fit is of censoring, and dooms nobody to it. Those who surely stay just need no weight."""
-    task, design, model = regression
+    task, design, model, _ = regression
     return task.blocks[0].fit.variable.role == "censor" and task.link.inverse(model.predict(design.x)).max() < 0.99
 
 
@@ -211,8 +212,10 @@ def _varies_elsewhere(context: Context, regression: Regression, rows: Rows) -> b
     return not np.allclose(y[:, _usable_rows(context, regression.task)], y[:, indices(rows)[:1]], atol=1e-12)
 
 
-def _note(context: Context, task: Task, note: Diagnostic, names: Sequence[str] = ()) -> None:
-    blocks = task.blocks
-    subject = blocks[0].subject + (f", where `{task.stratum}`," if task.stratum else "")
-    located = note._replace(message=f"{subject} {note.message}", span=blocks[0].fit.span)
-    context.notes.add(located, (block.fit.node for block in blocks), names)
+def _note(
+    task: Task, code: str, message: str, hint: str = "", severity: Severity = "warning", names: Sequence[str] = ()
+) -> Note:
+    first = task.blocks[0]
+    subject = first.subject + (f", where `{task.stratum}`," if task.stratum else "")
+    said = Diagnostic(code, f"{subject} {message}", first.fit.span, hint, severity)
+    return Note(said, [block.fit.node for block in task.blocks], names)

@@ -9,7 +9,8 @@ from ltdsl.compiler.program import Fit, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.diagnostics import DataError, Diagnostic, Label, Severity, counted
 from ltdsl.engine.context import Context
-from ltdsl.engine.nuisance.denominators import known_decisions, levels, observed, of_each_level
+from ltdsl.engine.findings import Note
+from ltdsl.engine.nuisance.denominators import known_decisions, of_each_level
 from ltdsl.engine.nuisance.draws import Draw, Rule
 from ltdsl.util.arrays import Flags, Integers, Rows, count, indices
 
@@ -38,7 +39,7 @@ _TROUBLES = {
 }
 
 
-class Positivity:
+class PositivityCheck:
     """Checks one regime, node by node, and then says each thing once."""
 
     def __init__(self, context: Context, regime: Regime) -> None:
@@ -52,7 +53,7 @@ class Positivity:
             if flags.any():
                 self._found[rule.node.variable, trouble][rule.node] = indices(followers)[flags]
 
-    def warn(self) -> None:
+    def notes(self) -> Iterator[Note]:
         context, regime = self._context, self._regime
         for (variable, trouble), by_node in self._found.items():
             what, hint = _TROUBLES[trouble]
@@ -61,9 +62,7 @@ class Positivity:
             severity: Severity = "note" if is_slight else "warning"
             message = f"`{regime.name}` sets `{variable.name}` to {what}, for {counted(people)}<when>"
             span = regime.rules[next(iter(by_node))].span
-            context.notes.add(
-                Diagnostic("outside-support", message, span, "" if is_slight else hint, severity), by_node
-            )
+            yield Note(Diagnostic("outside-support", message, span, "" if is_slight else hint, severity), [*by_node])
 
 
 def _check_known(rule: Rule, model: Fit, followers: Rows) -> None:
@@ -85,7 +84,7 @@ def _check_levels(rule: Rule, followers: Rows) -> None:
     context, node = rule.context, rule.node
     if node.variable.kind != "category" or not count(followers):
         return
-    taken = levels(context, node.variable)
+    taken = context.levels(node.variable)
     given = np.array([~np.isin(draw.decision, taken) * draw.probability for draw in rule.draws(followers)]).sum(axis=0)
     people = context.sample.head_count(indices(followers)[given > 1e-3])
     # A regime that gives everyone that level is left with no followers, and so with no estimate.
@@ -107,10 +106,10 @@ def _troubles(rule: Rule, followers: Rows) -> Iterator[tuple[str, Flags]]:
     kind, fitted = node.variable.kind, rule.probabilities.get(node)
     if kind == "binary" and (fitted is None or _IMPOSSIBLE < fitted.min() <= fitted.max() < 1 - _IMPOSSIBLE):
         return
-    everyone, draws = observed(context, node), rule.draws(followers)
+    everyone, draws = context.observed(node), rule.draws(followers)
     if (weights := context.sample.fit_weights) is not None:
         everyone = everyone[weights[: len(everyone)] > 0]
-    moved = [_leaves(draw, observed(context, node)[followers], 1e-3) for draw in draws]
+    moved = [_leaves(draw, context.observed(node)[followers], 1e-3) for draw in draws]
     if kind == "continuous":
         given = draws[0].decision
         yield "beyond", (given < everyone.min()) | (given > everyone.max())
@@ -118,16 +117,14 @@ def _troubles(rule: Rule, followers: Rows) -> Iterator[tuple[str, Flags]]:
         if len(targets):
             heaped = moved[0] & (given == (commonest := targets[arrivals.argmax()]))
             arrive = context.sample.head_count(indices(followers)[heaped])
-            took = context.sample.head_count(np.flatnonzero(observed(context, node) == commonest))
+            took = context.sample.head_count(np.flatnonzero(context.observed(node) == commonest))
             yield "heaped", heaped & (arrive > _HEAP * max(1, took))
         return
     unseen, impossible = np.zeros((2, count(followers)), bool)
     for draw, moving in zip(draws, moved, strict=True):
         unseen |= moving & ~np.isin(draw.decision, everyone) if kind == "category" else False
         if fitted is not None:
-            for level, chance in zip(
-                levels(context, node.variable), of_each_level(fitted[..., followers]), strict=True
-            ):
+            for level, chance in zip(context.levels(node.variable), of_each_level(fitted[..., followers]), strict=True):
                 impossible |= moving & (draw.decision == level) & (chance < _IMPOSSIBLE)
     yield "unseen", unseen
     yield "impossible", impossible & ~unseen

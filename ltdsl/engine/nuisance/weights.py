@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import log, sqrt
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ from ltdsl.compiler.program import Program, Regime, Step
 from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.context import Context
-from ltdsl.engine.nuisance.denominators import Probabilities, observed, of_observed
+from ltdsl.engine.findings import Log
+from ltdsl.engine.nuisance.denominators import Probabilities, of_observed
 from ltdsl.engine.nuisance.density_ratios import density_ratios
 from ltdsl.engine.nuisance.draws import Rule
-from ltdsl.engine.nuisance.positivity import Positivity
+from ltdsl.engine.nuisance.positivity import PositivityCheck
 from ltdsl.util.arrays import Floats, Integers, Rows, quantiles
 from ltdsl.util.threads import parallel_map
 
@@ -24,7 +25,7 @@ class Followers(NamedTuple):
     """Those who took decisions that the regime can give, and stayed uncensored, through a step."""
 
     people: Integers  # rising
-    inverse: Floats  # 1 / G, or the product of the density ratios, after truncation
+    ip_weight: Floats  # 1 / G, or the product of the density ratios, after truncation
     cap: float = np.inf  # where it was truncated
     truncated: Integers = np.zeros(0, int)  # which of `people` were above it
     alone: Followers | None = None  # for `sdr`: through this step alone, whatever went before; not truncated
@@ -34,7 +35,7 @@ class Followers(NamedTuple):
         return _as_rows(self.people)
 
 
-Weights = dict[Step, Followers]
+RegimeWeights = dict[Step, Followers]
 
 
 def _as_rows(people: Integers) -> Rows:
@@ -44,7 +45,7 @@ def _as_rows(people: Integers) -> Rows:
 
 def largest_weight(context: Context) -> float:
     """`1 / b`, where `b` is the bound on G. A percentile sets no such bound."""
-    bound, people = context.program.settings.truncate, context.sample.people
+    bound, people = context.settings.truncate, context.sample.people
     if bound is None:
         bound = min(0.01, 5 / (sqrt(people) * log(max(people, 2))))
     return np.inf if isinstance(bound, Percentile) or not bound else 1 / bound
@@ -52,7 +53,7 @@ def largest_weight(context: Context) -> float:
 
 def cap_of(context: Context, weights: Floats, people: Integers) -> float:
     """Where these people's weights are truncated: at `1 / b`, or at their own percentile."""
-    bound, frequency = context.program.settings.truncate, context.sample.frequency
+    bound, frequency = context.settings.truncate, context.sample.frequency
     if not (isinstance(bound, Percentile) and len(people)):
         return largest_weight(context)
     repeats = None if frequency is None else frequency[people]
@@ -63,47 +64,45 @@ def needs_weights(program: Program) -> bool:
     return bool(set(program.settings.methods) - {"gcomp"})
 
 
-def nodes_to_fit(program: Program, regime: Regime, steps: Iterable[Step]) -> set[Node]:
+def _steps(program: Program, regime: Regime, horizon: Node) -> list[Step]:
+    return [step for step in program.steps[regime] if step.start < horizon.position]
+
+
+def nodes_to_fit(program: Program, regime: Regime, horizon: Node) -> set[Node]:
     """Those whose probabilities a regime needs. A continuous decision has its density ratio instead."""
-    nodes = {node for step in steps for node in step.nodes if node.variable.kind != "continuous"}
+    nodes = {n for step in _steps(program, regime, horizon) for n in step.nodes if n.variable.kind != "continuous"}
     if needs_weights(program):
         return {node for node in nodes if node.role == "censor" or node in regime.rules}
     return {node for node in nodes if node in regime.stochastic and regime.stochastic[node].odds}
 
 
 def follow_all(
-    context: Context, steps: Mapping[Regime, Sequence[Step]], fitted: Probabilities
-) -> dict[Regime, Weights]:
+    context: Context, regimes: Iterable[Regime], horizon: Node, fitted: Probabilities
+) -> tuple[dict[Regime, RegimeWeights], Log]:
     """A node without a fitted probability adds nothing to G, as when only `gcomp` is asked for."""
+    steps = {regime: _steps(context.program, regime, horizon) for regime in regimes}
     until = max((own[-1].end for own in steps.values() if own), default=0)
-    densities = density_ratios(context, list(steps), until if needs_weights(context.program) else 0)
-    checks = {regime: Positivity(context, regime) for regime in steps}
+    densities, findings = density_ratios(context, list(steps), until if needs_weights(context.program) else 0)
+    checks = {regime: PositivityCheck(context, regime) for regime in steps}
 
-    def follow(regime: Regime) -> Weights:
-        return _follow(_Walk(context, regime, fitted, densities.pop(regime)), steps[regime], checks[regime])
+    def follow(regime: Regime) -> RegimeWeights:
+        walk = _Walk(context, regime, fitted, densities.pop(regime))
+        everyone: Integers = np.flatnonzero(context.sample.mass)
+        people, g, weights = everyone, np.ones(len(everyone)), {}
+        for step in steps[regime]:
+            people, g = walk.through(step, people, g, checks[regime])
+            cap, alone = cap_of(context, ip_weight := _inverse(g), people), None
+            if "sdr" in context.settings.methods:
+                keeping, own = walk.through(step, everyone, np.ones(len(everyone)))
+                alone = Followers(keeping, _inverse(own))
+            truncated = np.flatnonzero(ip_weight > cap)
+            ip_weight[truncated] = cap
+            weights[step] = Followers(people, ip_weight, cap, truncated, alone)
+        return weights
 
     weights = parallel_map(follow, list(steps), worthwhile=context.sample.rows > 30_000)
-    for positivity in checks.values():
-        positivity.warn()
-    return dict(zip(steps, weights, strict=True))
-
-
-def _follow(walk: _Walk, steps: Sequence[Step], positivity: Positivity) -> Weights:
-    context, sample = walk.context, walk.context.sample
-    everyone: Integers = np.arange(sample.rows) if sample.fit_weights is None else np.flatnonzero(sample.fit_weights)
-    people, g = everyone, np.ones(len(everyone))
-    weights: Weights = {}
-    for step in steps:
-        people, g = walk.through(step, people, g, positivity)
-        inverse = _inverse(g)
-        cap, alone = cap_of(context, inverse, people), None
-        if "sdr" in context.program.settings.methods:
-            keeping, own = walk.through(step, everyone, np.ones(len(everyone)))
-            alone = Followers(keeping, _inverse(own))
-        truncated = np.flatnonzero(inverse > cap)
-        inverse[truncated] = cap
-        weights[step] = Followers(people, inverse, cap, truncated, alone)
-    return weights
+    findings += [note for check in checks.values() for note in check.notes()]
+    return dict(zip(steps, weights, strict=True)), findings
 
 
 def _inverse(g: Floats) -> Floats:
@@ -116,7 +115,7 @@ class _Walk:
         self._models = {fit.node: fit for pool in context.program.denominators for fit in pool}
 
     def through(
-        self, step: Step, people: Integers, g: Floats, positivity: Positivity | None = None
+        self, step: Step, people: Integers, g: Floats, positivity: PositivityCheck | None = None
     ) -> tuple[Integers, Floats]:
         """Those of the people who keep to the regime through a step, and their G at its end.
 
@@ -132,7 +131,7 @@ class _Walk:
                     rule.check()
                     positivity.check(rule, self._models[node], _as_rows(people))
                 if regime.is_fixed(node):
-                    keeping = np.flatnonzero(observed(context, node)[people] == rule.draws(people)[0].decision)
+                    keeping = np.flatnonzero(context.observed(node)[people] == rule.draws(people)[0].decision)
                     people, g = people[keeping], g[keeping]
                 elif node.variable.kind != "continuous" or node in self._densities:
                     rows = _as_rows(people)
@@ -150,19 +149,21 @@ class _Walk:
         return people, g
 
 
-def at_horizons(context: Context, weights: Weights, horizons: Sequence[Node], marked: bool = False) -> Iterator[Floats]:
+def at_horizons(
+    context: Context, weights: RegimeWeights, horizons: Sequence[Node], marked: bool = False
+) -> Iterator[Floats]:
     """For each horizon, everyone's `follower / G` at their last step before the outcome or an event.
 
     The same array is yielded each time, brought up to date. With `marked`, a truncated weight is infinite.
     """
     sample = context.sample
-    latest = np.ones(sample.rows) if sample.fit_weights is None else np.sign(sample.fit_weights)
+    latest = np.sign(sample.mass)
     waiting = list(weights.items())[::-1]
     for horizon in horizons:
         while waiting and waiting[-1][0].start < horizon.position:
             step, followers = waiting.pop()
             latest[: sample.followed[step.start]] = 0
-            latest[followers.people] = followers.inverse
+            latest[followers.people] = followers.ip_weight
             if marked:
                 latest[followers.people[followers.truncated]] = np.inf
         yield latest

@@ -3,15 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from math import inf, nan
 
 from ltdsl.compiler.program import Msm, Program
 from ltdsl.compiler.terms import Factor, inputs_of
-from ltdsl.engine.inference.rows import with_interval
-from ltdsl.engine.msm.working import Estimated
+from ltdsl.engine.estimands.msm.working import MsmRow
+from ltdsl.engine.inference.rows import label_of, row_of
 
 
-def hazard_ratios(program: Program, msm: Msm, coefficients: Sequence[Estimated]) -> Iterator[Estimated]:
+def hazard_ratios(program: Program, msm: Msm, coefficients: Sequence[MsmRow]) -> Iterator[MsmRow]:
     """An interaction gives a ratio of ratios, and its main effect holds only where the other factors are 0."""
     decisions = program.timeline.bits_where(lambda variable: variable.role == "decide")
     inputs: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)  # by the labels of a term's factors, and the time
@@ -37,19 +36,19 @@ def hazard_ratios(program: Program, msm: Msm, coefficients: Sequence[Estimated])
 
     # A column is named by its factors' labels, each with its level.
     patterns = {term: re.compile(r"(\[.*\])?:".join(map(re.escape, term)) + r"(\[.*\])?") for term in inputs}
-    for row, _, units in coefficients:
+    for row, estimate, units, _ in coefficients:
         matches = [term for term, pattern in patterns.items() if pattern.fullmatch(row.term or "")]
         own = max(matches, key=lambda term: (len(term), len("".join(term))), default=())
         # One column of a curve is no comparison of two treatments.
-        if row.estimate is None or own not in treated - curved:
+        if estimate is None or row.estimate is None or own not in treated - curved:
             continue
         ratio = row._replace(measure="ratio_of_ratios" if any(modifies(own, main) for main in inputs) else "ratio")
         if any(modifies(term, own) for term in inputs):
             ratio = ratio.cautioned("at reference values")
-        variance = nan if row.se is None else row.se**2
-        yield Estimated(
-            with_interval(ratio, row.estimate, variance, program.settings.level, freedom=row.df or inf), None, units
-        )
+        found = row_of(program, ratio, estimate)
+        if row.se is None:
+            found = label_of(found)._replace(estimate=found.estimate, caution=found.caution)
+        yield MsmRow(found, None, units)
 
 
 def _is_product(program: Program, factor: Factor, decisions: int) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.engine.interface import Design
+from ltdsl.engine.interface import DesignLike
 from ltdsl.util.arrays import Flags, Floats
 from ltdsl.util.threads import blocks
 
@@ -28,7 +28,7 @@ class Orthonormal(NamedTuple):
         rounding = np.outer(np.abs(self.relations) @ self.sizes, np.linalg.norm(self.mixing @ x, axis=0))
         return bool((np.abs(self.relations @ x) <= 100 * _ROUNDING * rounding).all())
 
-    def to_terms(self, design: Design) -> Floats:
+    def to_terms(self, design: DesignLike) -> Floats:
         """(kept, kept): takes coefficients on the orthonormal columns to those of the terms as they are written."""
         matrix = self.mixing.T.copy()
         matrix[0] -= design.centres @ self.mixing.T
@@ -54,7 +54,7 @@ def orthonormal(x: Floats) -> Orthonormal:
     return Orthonormal(kept, combinations[kept], np.delete(combinations, kept, axis=0), sizes)
 
 
-def identified(design: Design, basis: Orthonormal, rows: Flags) -> list[int]:
+def identified(design: DesignLike, basis: Orthonormal, rows: Flags) -> list[int]:
     """The columns whose coefficient is settled by the predictions for these rows alone."""
     z, to_terms = basis.mixing @ design.matrix[:, rows], basis.to_terms(design)
     # Moving the coefficients in a direction of length 0 changes no prediction there.
@@ -63,7 +63,7 @@ def identified(design: Design, basis: Orthonormal, rows: Flags) -> list[int]:
     return np.array(basis.kept)[moved <= 1e-6 * np.linalg.norm(to_terms, axis=1)].tolist()  # type: ignore[no-any-return]
 
 
-def unidentified(design: Design, rows: Flags, some: Flags) -> set[int]:
+def unidentified(design: DesignLike, rows: Flags, some: Flags) -> set[int]:
     """The columns with a coefficient on these rows, which would lack one or mean another on only some of them."""
     if (some == rows).all():
         return set()

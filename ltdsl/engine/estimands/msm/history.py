@@ -7,11 +7,9 @@ import numpy as np
 
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.context import Context
-from ltdsl.engine.inference.robust import most_freedom
-from ltdsl.engine.msm.basis import unidentified
-from ltdsl.engine.msm.weights import HistoryWeights
-from ltdsl.engine.msm.working import Working, block, effective_units, fit_working, link_of
-from ltdsl.engine.outcomes import outcomes
+from ltdsl.engine.estimands.msm.weights import HistoryWeights
+from ltdsl.engine.estimands.msm.working import Working, block, effective_units, fit_working
+from ltdsl.engine.estimators.orthonormal import unidentified
 from ltdsl.util.arrays import Flags, Floats, Numbers
 
 
@@ -26,9 +24,9 @@ class HistoryFit(NamedTuple):
         sample, units = context.sample, np.full(len(gradients), np.inf)
         if not context.resampled:
             units = effective_units(self.model, gradients, [np.sign(weight) for weight in self.weights], sample)
-        if context.program.settings.variance != "robust":
+        if context.settings.variance != "robust":
             return units, np.full(len(gradients), np.inf)
-        return units, (effective_units(self.model, gradients, self.weights, sample) - 1).clip(1, most_freedom(sample))
+        return units, (effective_units(self.model, gradients, self.weights, sample) - 1).clip(1, sample.max_df)
 
 
 def fit_history(context: Context, weights: HistoryWeights, response: Variable) -> HistoryFit | None:
@@ -45,7 +43,7 @@ def fit_history(context: Context, weights: HistoryWeights, response: Variable) -
     else:
         # Whoever had an event stays in; people are ordered by their exit, so they come among the censored.
         sizes = [int(np.flatnonzero(flags).max(initial=-1)) + 1 for flags in counted]
-        ys = [y[:size] for y, size in zip(outcomes(context, nodes), sizes, strict=True)]
+        ys = [y[:size] for y, size in zip(context.outcomes(response, nodes), sizes, strict=True)]
     own = np.concatenate([weights.before[node][:size] for node, size in zip(nodes, sizes, strict=True)])
     if not own.any():
         return None
@@ -61,13 +59,13 @@ def fit_history(context: Context, weights: HistoryWeights, response: Variable) -
     load, y = own * stacked(sample.fit_weights), np.concatenate(ys).astype(float)
     rows = np.concatenate([flags[:size] for flags, size in zip(counted, sizes, strict=True)])
     design = context.study.design(blocks, None if rows.all() else np.flatnonzero(rows))
-    model = fit_working(design, y, load, link_of(context))
+    model = fit_working(design, y, load, context.family.link)
 
     # The sandwich, which takes the weights as known. A person's rows add up, and so do a cluster's people.
     own = own * stacked(sample.weight)
     pull = model.bread @ model.z * own  # of one person's residual on the coefficients
     influence = sample.people * _by_person(pull * (y - model.mean), sizes, sample.rows)
-    if context.program.settings.variance == "robust":
+    if context.settings.variance == "robust":
         leverage = _by_person(np.einsum("ki,ki->i", pull, model.z)[None] * model.slope, sizes, sample.rows)
         influence /= np.sqrt(1 - leverage.clip(max=0.9))
     return HistoryFit(model, influence, np.split(own, np.cumsum(sizes)[:-1]), unidentified(design, rows, load > 0))
@@ -78,9 +76,8 @@ def _counted(context: Context, nodes: Sequence[Node]) -> list[Flags]:
     sample = context.study.sample
     lost_at = np.full(sample.rows, np.inf)
     for node in context.program.timeline.where("censor"):
-        lost_at[sample.followed[node.position + 1] : sample.followed[node.position]] = node.position
-    if sample.fit_weights is not None:
-        lost_at[sample.fit_weights == 0] = -1
+        lost_at[sample.leaving(node)] = node.position
+    lost_at[sample.mass == 0] = -1
     return [lost_at > node.position for node in nodes]
 
 

@@ -1,6 +1,6 @@
 """A working model: its design, its fit, and its coefficients as rows of the result."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,12 +11,12 @@ from ltdsl.compiler.program import Fit, Msm, Program, Regime
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
-from ltdsl.engine.inference.robust import units_of
-from ltdsl.engine.inference.rows import FEW_UNITS, Row, with_interval
-from ltdsl.engine.inference.variance import covariance
-from ltdsl.engine.interface import Block, Design, Sample
-from ltdsl.engine.msm.basis import Orthonormal, identified, orthonormal
-from ltdsl.engine.outcomes import scale_of
+from ltdsl.engine.estimators.orthonormal import Orthonormal, identified, orthonormal
+from ltdsl.engine.findings import Note
+from ltdsl.engine.inference.estimate import Estimate, Estimates
+from ltdsl.engine.inference.rows import FEW_UNITS, Row, row_of
+from ltdsl.engine.interface import Block, DesignLike
+from ltdsl.engine.sample import Sample
 from ltdsl.learners.glm.regression import Glm
 from ltdsl.learners.interface import LearnerError, Training
 from ltdsl.learners.links import Link
@@ -44,7 +44,7 @@ def block(
 class Working(NamedTuple):
     """A fitted working model, on orthonormal columns."""
 
-    design: Design
+    design: DesignLike
     basis: Orthonormal
     z: Floats  # (kept, rows): those columns
     beta: Floats  # (kept,)
@@ -66,13 +66,14 @@ class Working(NamedTuple):
         return self.basis.to_terms(self.design)
 
 
-class Estimated(NamedTuple):
+class MsmRow(NamedTuple):
     row: Row
-    influence: Floats | None = None  # (people,)
+    estimate: Estimate | None = None
     units: float | None = None  # the effective number of people, or clusters, that a coefficient rests on
+    note: Note | None = None
 
 
-def fit_working(design: Design, y: Numbers, weights: Floats, link: Link) -> Working:
+def fit_working(design: DesignLike, y: Numbers, weights: Floats, link: Link) -> Working:
     """Solve Σ w x (y − m) = 0."""
     used = slice(None) if weights.all() else np.flatnonzero(weights)
     basis = orthonormal(design.matrix[:, used])
@@ -113,7 +114,7 @@ def effective_units(
         rows = slice(start, start := start + len(load))
         by_row = (pull @ model.z[:, rows]) ** 2 * model.slope[rows]
         shares[:, : len(weight)] += (by_row if kind is None else by_row.take(kind, axis=1)) * weight**2
-    return np.array([units_of(share, sample._replace(weight=None)).effective or np.inf for share in shares])
+    return np.array([sample._replace(weight=None).effective_size(share).effective or np.inf for share in shares])
 
 
 def coefficient_rows(
@@ -125,31 +126,30 @@ def coefficient_rows(
     units: Floats,
     df: Floats,
     unfollowed: Collection[int] = (),
-) -> list[Estimated]:
+) -> list[MsmRow]:
     """One for each term. `influence` is (kept, people), on the orthonormal columns."""
-    beta, curves = model.to_terms @ model.beta, None if influence is None else model.to_terms @ influence
-    variance = np.full(len(beta), np.nan) if curves is None else covariance(curves, context.sample).diagonal()
-    _note_troubles(context, msm, model, unfollowed)
+    curves = None if influence is None else model.to_terms @ influence
+    beta = Estimates(model.to_terms @ model.beta, curves, df, context.sample, is_one_model=True)
     found = []
     for column, term in enumerate(model.design.columns):
         row = Row(method, "coefficient", label_of_msm(context, msm), term=term)
         if column in model.finite and column not in unfollowed:
             k = model.kept.index(column)
-            row = with_interval(row, beta[k], variance[k], context.program.settings.level, freedom=df[k])
-            row = row if units[k] > TOO_FEW else without_interval(context, msm, row, term)
-            found.append(Estimated(row, None if curves is None else curves[k], float(units[k])))
+            own = MsmRow(row_of(context.program, row, beta[k]), beta[k], float(units[k]))
+            found.append(own if units[k] > TOO_FEW else without_interval(context, msm, own, term))
         elif not _is_spare(model, column):
-            found.append(Estimated(row))
+            found.append(MsmRow(row))
     return found
 
 
-def without_interval(context: Context, msm: Msm, row: Row, name: str, horizons: Sequence[Node] = ()) -> Row:
+def without_interval(context: Context, msm: Msm, found: MsmRow, name: str, horizons: Sequence[Node] = ()) -> MsmRow:
     """The fit follows so few people closely, so their residuals say little of its error."""
     who = "people" if context.sample.cluster is None else "clusters"
     message = f"the MSM's estimate for <names><when> rests on three {who} or fewer, so it has no interval"
     hint = "merge rare levels, or use fewer terms"
-    context.notes.add(Diagnostic("no-interval", message, msm.statement.span, hint, "warning"), horizons, [name])
-    return row._replace(se=None, lower=None, upper=None, p_value=None, df=None).cautioned(FEW_UNITS)
+    note = Note(Diagnostic("no-interval", message, msm.statement.span, hint, "warning"), horizons, [name])
+    row = found.row._replace(se=None, lower=None, upper=None, p_value=None, df=None).cautioned(FEW_UNITS)
+    return found._replace(row=row, note=note)
 
 
 def label_of_msm(context: Context, msm: Msm) -> str | None:
@@ -158,27 +158,29 @@ def label_of_msm(context: Context, msm: Msm) -> str | None:
     return f"msm {number + 1}" if number else None
 
 
-def link_of(context: Context) -> Link:
-    return scale_of(context.program.timeline.outcome).link
-
-
 def _is_spare(model: Working, column: int) -> bool:
     """Whether it marks the times before a lag exists, which the user's own terms, such as `factor(t)`, already do."""
     return column not in model.kept and model.design.columns[column].startswith("absent(")
 
 
-def _note_troubles(context: Context, msm: Msm, model: Working, unfollowed: Collection[int]) -> None:
-    def note(code: str, columns: set[int], message: str, hint: str) -> None:
+def troubles(context: Context, msm: Msm, model: Working, unfollowed: Collection[int]) -> Iterator[Note]:
+    def note(code: str, columns: set[int], message: str, hint: str) -> Iterator[Note]:
         if names := [model.design.columns[column] for column in sorted(columns)]:
-            context.notes.add(Diagnostic(code, message, msm.statement.span, hint, "warning"), names=names)
+            yield Note(Diagnostic(code, message, msm.statement.span, hint, "warning"), names=names)
 
     message = "the MSM has no coefficient for <names>: nobody follows the regimes that would tell it"
-    note("no-followers", {*unfollowed}, message, "leave out those regimes, or describe the family with fewer terms")
+    yield from note(
+        "no-followers", {*unfollowed}, message, "leave out those regimes, or describe the family with fewer terms"
+    )
     message = "the MSM has no coefficient for <names>: constant, or a combination of earlier terms"
     written = {column for column in range(len(model.design.columns)) if not _is_spare(model, column)}
-    note("aliased-term", written - {*model.kept, *unfollowed}, message, "remove that term, or centre its values")
+    yield from note(
+        "aliased-term", written - {*model.kept, *unfollowed}, message, "remove that term, or centre its values"
+    )
     message = "the MSM predicts some outcomes perfectly, so it has no finite coefficient for <names>"
-    note("separation", {*model.kept} - {*model.finite, *unfollowed}, message, "use fewer terms, or merge levels")
+    yield from note(
+        "separation", {*model.kept} - {*model.finite, *unfollowed}, message, "use fewer terms, or merge levels"
+    )
 
 
 def treatment_labels(program: Program, msm: Msm) -> set[str]:
