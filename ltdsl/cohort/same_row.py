@@ -37,9 +37,13 @@ def check_same_row(columns: Columns, follow_up: FollowUp) -> Iterator[Diagnostic
         if not (count := heads[hidden].sum()) or _order_tells(columns, follow_up, pairs, heads, count):
             continue
         events = count + heads[np.isin(follow_up.exit, [node.position for node in later.nodes])].sum()
+        is_recorded_anyway = False
         if later.role == "outcome":
-            events += heads[(_flags(columns, pairs[0][1]) == 1) & (follow_up.exit > pairs[0][1].position)].sum()
-        severity: Severity = "warning" if is_few(count, events) else "error"
+            exit, outcome = pairs[0]
+            flags = _flags(columns, outcome)
+            events += heads[(flags == 1) & (follow_up.exit > outcome.position)].sum()
+            is_recorded_anyway = exit.role == "censor" and bool((flags[follow_up.exit == exit.position] == 0).any())
+        severity: Severity = "warning" if is_recorded_anyway or is_few(count, events) else "error"
         message = f"`{first.name}` and `{later.name}` are both 1 at one time for "
         message += f"{who(columns.cells.ids.filter(hidden & (heads > 0)))}. The line for `{first.name}` comes first, "
         message += f"so {count:,.0f} of the {events:,.0f} recorded `{later.name}` would not count"

@@ -62,6 +62,15 @@ def test_one_such_row_in_hundreds_is_a_warning():
     assert ("same-row", "warning") in said("decide drug\ncensor left\nevent died", table)
 
 
+def test_values_that_go_on_after_censoring_do_not_stop_a_run():
+    table = arms(left=[(1, 100), (0, 400)], died=[(1, 60), (0, 40), (1, 80), (0, 320)])
+    assert ("same-row", "warning") in said("decide drug\ncensor left\noutcome died", table)
+    table = arms(left_1=[(1, 100), (0, 400)], y_1=[(1, 20), (0, 400), (1, 80)], y_2=[(1, 36), (0, 464)])
+    lines = "decide drug\neach t in 1..2 {\ncensor left at 1\nevent y\n}"
+    assert "same-row" not in dict(said(lines, table))
+    stop("same-row", lines, table.with_columns(y_2=0))
+
+
 def test_censoring_for_a_decision_comes_first_by_design():
     table = arms(died=[(1, 30), (0, 70)], arm=[(0, 10), (1, 90)])
     assert risk("baseline arm\ndecide drug\nfeature left = drug != arm\ncensor off when left\nevent died", table) > 0

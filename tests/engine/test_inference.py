@@ -64,7 +64,8 @@ def cohort(n=400, seed=0, confounding=0.8, intercept=-1.5):
         lab = 0.4 * w + rng.normal(size=n)
         treated = rng.binomial(1, expit(confounding * lab + 2 * treated - 1))
         event = rng.binomial(1, expit(intercept + 0.6 * lab - 0.4 * treated + level))
-        columns |= {f"l_{t}": lab, f"a_{t}": treated, f"c_{t}": rng.binomial(1, 0.04, n), f"y_{t}": event}
+        lost = rng.binomial(1, 0.04, n)
+        columns |= {f"l_{t}": lab, f"a_{t}": treated, f"c_{t}": lost, f"y_{t}": event * (1 - lost)}
     return pl.DataFrame(columns | {"z": w + level + rng.normal(size=n) * (1 + columns["a_1"])})
 
 

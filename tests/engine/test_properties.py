@@ -83,7 +83,7 @@ def test_influence_curves_have_mean_zero_and_give_the_standard_errors(lines):
 def with_junk_after_exits(table):
     last = table.filter(pl.col("visit") == pl.col("visit").max().over("id"))
     junk = last.with_columns(visit=pl.col("visit") + 1, cd4=-1, art=7, death=1, dropout=1, age=0)
-    return pl.concat([table.with_columns(pl.col("death").fill_null(1)), junk, junk], how="vertical_relaxed")
+    return pl.concat([table.with_columns(pl.col("death").fill_null(7)), junk, junk], how="vertical_relaxed")
 
 
 FORMS = {
