@@ -36,6 +36,8 @@ def simulate(block, after="", times=3, absorbing=False, people=1_200):
         else:
             shift = {"a": 1.5 * a - 0.4, "b": 0, "y": 0}.get(name, -2.5)
             data[name, t] = np.maximum(rng.binomial(1, expit(signal + shift)), a * (absorbing and name == "a"))
+        if name == "e" and ("d", t) in data:  # both on one row would be refused
+            data[name, t] *= data["d", t] == 0
         x, a = (data[name, t] if name == wanted else old for wanted, old in (("x", x), ("a", a)))
     return [(LINES[name].split()[0], name, t) for name, t in order], data
 
