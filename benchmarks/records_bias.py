@@ -1,4 +1,4 @@
-"""Bias from cutting continuous time into periods: python benchmarks/records_bias.py [none] [effect] [censoring]
+"""Bias from cutting time into periods: python benchmarks/records_bias.py [none] [effect] [censoring] [enrolment]
 
 People are simulated event by event for three years. An illness, once it has come, triples the hazard of the outcome.
 Treatment starts at random, after the illness is diagnosed, or after a test shows it, which the drug then masks.
@@ -38,6 +38,19 @@ regime never:  drug = 0
 estimate {estimate} at {periods}
 set variance = influence
 set truncate = 0
+"""
+ENROLMENT = """
+data by id same_day after
+table enrol by id dated start until end
+clock every 90 days from 0
+each t in 1..12 {{
+    decide drug on start at 1
+    censor left on {form}(enrol, gap = {gap} days)
+    event  died on death
+}}
+regime never: drug = 0
+estimate never at 12
+set methods = ipw
 """
 
 
@@ -202,7 +215,29 @@ def censoring(n: int) -> None:
         print(months, *(f"{estimate / uncensored - 1:+.2%}" for estimate in found), sep=" | ", flush=True)
 
 
+def enrolment(n: int) -> None:
+    """Enrolment breaks off every two years on average: for good one time in four, and otherwise for up to 90 days."""
+    print("The three-year risk of death: its bias, as a share of that of the same people uncensored")
+    print("gap | end_of | lapse | lapse, where deaths between spells go unrecorded")
+    rng, n = np.random.default_rng(30), 2 * n
+    death, start, spells = np.floor(rng.exponential(DAYS / OUTCOME, n)), np.zeros(n), []
+    while (enrols := (start <= death) & (start < DAYS * YEARS + 100)).any():  # only the living come back
+        end = start + np.floor(rng.exponential(2 * DAYS, n))
+        spells.append(pl.DataFrame({"id": np.arange(n), "start": start, "end": np.minimum(end, death)}).filter(enrols))
+        start = end + 1 + np.where(rng.random(n) < 0.25, np.inf, rng.integers(1, 91, n))
+    enrol, people = pl.concat(spells), pl.DataFrame({"id": np.arange(n), "death": death, "start": None})
+    ends = enrol.group_by("id").agg(pl.col("end").max()).sort("id")["end"]
+    seen = people.with_columns(death=pl.when(pl.col("death") == ends).then("death"))
+    for gap in (0, 30, 90):
+        biases = []
+        for form, table in (("end_of", people), ("lapse", people), ("lapse", seen)):
+            spec = ENROLMENT.format(form=form, gap=gap)
+            found = ltdsl.compile(spec).run(table, enrol=enrol, progress=False).estimates["estimate"][0]
+            biases.append(f"{found / np.mean(death < 1080) - 1:+.1%}")
+        print(gap, *biases, sep=" | ", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {"none": no_effect, "effect": effect, "censoring": censoring}
+    parts = {"none": no_effect, "effect": effect, "censoring": censoring, "enrolment": enrolment}
     for part in sys.argv[1:] or parts:
         parts[part](PEOPLE)

@@ -38,7 +38,7 @@ def run(binding: Binding, progress: Progress, executor: object = None) -> Run:
             own = list(parts(cohort))
             for line, program in binding.program.variants.items():
                 with _within(f"variant {line.name}"):
-                    theirs = assemble(Binding(program, binding.frame))
+                    theirs = assemble(binding.varied(program))
                     variants[line.name] = Run(theirs, list(parts(theirs)), {})
         except DataError as error:  # what the audit suspects may be the cause
             raise DataError(*error.diagnostics, *cohort.follow_up.notes) from None

@@ -22,6 +22,7 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.put_back import PutBack, put_back
 from ltdsl.assess.run import Run
 from ltdsl.assess.targeting import Targeting, targeting
+from ltdsl.cohort.outcomes import Outcomes
 from ltdsl.data.types import time_type
 from ltdsl.util.threads import single_threaded_blas
 
@@ -72,6 +73,11 @@ class Assessment:
     def flow(self) -> pl.DataFrame:
         """The table's people, those whom each `include` leaves out, and how follow-up ends for the rest."""
         return self._table(describe.Flow, describe.flow(self._cohort))
+
+    @cached_property
+    def outcomes(self) -> pl.DataFrame:
+        """The outcomes in the data: how many count, and why each of the others does not."""
+        return self._table(Outcomes, self._cohort.follow_up.outcomes)
 
     @cached_property
     def baseline(self) -> pl.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ltdsl.assess.description import methods_used, truncation
 from ltdsl.assess.run import Run
-from ltdsl.compiler.dated.model import FOLLOWED
+from ltdsl.compiler.dated.model import FOLLOWED, EndOf, Lapse
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.diagnostics import listing, literal
@@ -90,6 +90,9 @@ def _follow_up(program: Program) -> Iterator[str]:
     last = timeline.horizon(timeline.times[-1]) if timeline.has_block else "the outcome is measured"
     if program.records:
         yield f"Dated records are cut by {_code(program.records.clock.span.text)}."
+        for date, span in program.records.dates.items():
+            if isinstance(date, Lapse | EndOf):
+                yield f"{_code(span.text)} is {date.meaning}."
     yield f"From just before {_code(timeline.label(timeline.entry))} until {' or '.join([*ends, last])}."
     for variable in _declared(program, "censor"):
         if program.records and variable.name.endswith(".late"):
@@ -140,6 +143,20 @@ def _inference(run: Run) -> Iterator[str]:
         yield f"{_UNITS[role]} {_code(unit.name)}{' times' * (role == 'frequency')}."
 
 
+def _same_day(program: Program) -> Iterator[str]:
+    if records := program.records:
+        orders = {f"A record of {_code(name)}": table.same_day for name, table in records.tables.items()}
+        for what, order in {"A date of the people's table": records.data.same_day, **orders}.items():
+            if order:
+                yield f"{what} comes {order} a decision, or time zero, of the same day."
+
+
+def _of_records(program: Program) -> Iterator[str]:
+    claims = {"prevalent": "may have been taken up before time zero", "complete": "is recorded throughout follow-up"}
+    for line in program.records.stated if program.records else ():
+        yield f"{_code(line.name.name)} {claims[line.claim]}{f': {line.reason}' if line.reason else ''}."
+
+
 def assumptions(program: Program) -> dict[str, list[str]]:
     decisions = listing(_declared(program, "decide"))
     censors = _declared(program, "censor")
@@ -167,7 +184,7 @@ def assumptions(program: Program) -> dict[str, list[str]]:
         * bool(censors),
         "Positivity": ["With any history that a strategy can lead to, there is some chance of following it."],
         "Consistency": ["A recorded decision means the same for everyone, and affects nobody else's outcome."],
-        "Order of events": ["Values became known in the order of the timeline above."],
+        "Order of events": ["Values became known in the order of the timeline above.", *_same_day(program)],
         "Models": [
             "The denominator models or the outcome regressions are right. The intervals need both to be nearly so."
             if robust
@@ -176,6 +193,10 @@ def assumptions(program: Program) -> dict[str, list[str]]:
         "The structural model": ["Its terms hold all that the treatment history does to the outcome."]
         * any(not msm.over for msm in program.msms),
         "Missing values": filled,
-        "Stated in the spec": [*(_code(line.statement.span.text) for line in program.assumptions), *known],
+        "Stated in the spec": [
+            *(_code(line.statement.span.text) for line in program.assumptions),
+            *known,
+            *_of_records(program),
+        ],
     }
     return {name: lines for name, lines in rows.items() if lines}

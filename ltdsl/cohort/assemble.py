@@ -3,15 +3,17 @@
 from functools import partial
 
 import numpy as np
+import polars as pl
 
 from ltdsl.cohort.baselines import check_baselines, differing_rows
 from ltdsl.cohort.checks import check_kinds, check_rows
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.cohort.follow_up import FollowUp, check_present, follow
 from ltdsl.cohort.levels import check_levels
+from ltdsl.cohort.outcomes import account
 from ltdsl.cohort.same_row import check_same_row
 from ltdsl.compiler.timeline import EXITS
-from ltdsl.data.binding import Binding
+from ltdsl.data.binding import Binding, Placed
 from ltdsl.data.cells import Cells
 from ltdsl.data.people import People, find_people
 from ltdsl.diagnostics import DataError, has_errors
@@ -38,15 +40,18 @@ def place(binding: Binding) -> tuple[Translator, People, FollowUp]:
             raise DataError(*notes, *binding.notes) from None
         raise
     notes = [*binding.notes, *check_levels(columns.cells, follow_up), *check_same_row(columns, follow_up)]
-    del columns
-    if has_errors(notes := notes + binding.frame.screen(follow_up.eligible)):
+    excluded = {criterion: pl.Series(left_out) for criterion, left_out in follow_up.excluded}
+    placed = Placed(binding.program, pl.Series(follow_up.eligible), excluded, pl.Series(follow_up.exit), columns.series)
+    if has_errors(notes := notes + binding.screen(placed)):
         raise DataError(*notes)
+    outcomes = account(columns, follow_up.eligible, follow_up.exit, follow_up.excluded)
+    del columns, placed
 
     index_at = np.array([node.index for node in timeline.nodes] + [len(timeline.times) - 1], np.int16)
     last_index = np.where(follow_up.eligible, index_at[follow_up.exit], -1)
     check_rows(binding, people, last_index)
     check_baselines(binding, people, last_index, differing)
-    return translator, people, follow_up._replace(notes=notes + follow_up.notes)
+    return translator, people, follow_up._replace(notes=notes + follow_up.notes, outcomes=outcomes)
 
 
 def assemble(binding: Binding) -> Cohort:

@@ -1,11 +1,13 @@
 """Who is eligible, and where on the timeline each person's follow-up ends."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ltdsl.cohort.checks import check_kind
 from ltdsl.cohort.missing import missing_value, source_of, unusable
+from ltdsl.cohort.outcomes import Outcomes
 from ltdsl.cohort.words import check_words
 from ltdsl.compiler.timeline import EXITS, Node
 from ltdsl.data.errors import refuse, who
@@ -19,6 +21,7 @@ class FollowUp(NamedTuple):
     exit: Integers  # the position of the node that ended follow-up, or one past the last node
     excluded: list[tuple[str, Flags]]  # by each criterion in turn
     notes: list[Diagnostic]
+    outcomes: Sequence[Outcomes] = ()  # what became of each that is recorded
 
 
 def follow(columns: Columns) -> FollowUp:

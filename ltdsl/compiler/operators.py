@@ -11,7 +11,7 @@ SUMMARIES = ("sum", "mean", "min", "max", "first", "last", "any", "all", "count"
 SINCE = ("since", "since_last")
 ENCODINGS = ("factor", "poly", "ns")
 CHANCE = ("bernoulli", "odds")
-OF_RECORDS = ("covered", "happened", "days_since", "months_since", "years_since", "year")
+OF_RECORDS = ("covered", "lapse", "end_of", "tied", "happened", "days_since", "months_since", "years_since", "year")
 # The fewest and the most arguments.
 FUNCTIONS = {
     **dict.fromkeys(("log", "exp", "sqrt", "abs", "missing", "I", *SINCE), (1, 1)),

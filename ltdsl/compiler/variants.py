@@ -15,12 +15,13 @@ def _namesake(statement: n.Statement) -> object:
             | n.GroupLine()
             | n.LearnerLine()
             | n.Known()
-            | n.Assume()
             | n.RegimeLine()
             | n.NumeratorLine()
             | n.Setting()
         ):
             return type(statement), statement.name.name
+        case n.Assume():
+            return n.Assume, statement.name.name, statement.claim
         case n.Include():
             return n.Include, statement.label
         case n.Unit():

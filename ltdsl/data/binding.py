@@ -1,14 +1,15 @@
 """Match the columns that a spec reads to those that the table has. Numbers need only the header."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 import polars as pl
 
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.sources import Column, ColumnRead, early_readers
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
-from ltdsl.compiler.values import leaves
+from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.comparisons import column_tests
 from ltdsl.data.errors import examples
 from ltdsl.data.frame import Frame
@@ -19,7 +20,29 @@ from ltdsl.data.words import read_words
 from ltdsl.diagnostics import DataError, Diagnostic, Label, Span, listing
 
 
+class Placed(NamedTuple):
+    """How everyone in the table stands on the timeline, in the order of their ids."""
+
+    program: Program
+    eligible: pl.Series
+    excluded: dict[str, pl.Series]  # by each criterion in turn
+    exit: pl.Series  # the position of the node that ended follow-up, or one past the last
+    series: Callable[[Value], pl.Series]
+
+
+class Recorded(NamedTuple):
+    """How many outcomes each person has in the data, in the order of their ids."""
+
+    before: pl.Series  # follow-up begins
+    later: pl.Series
+    counted: pl.Series  # of the later ones, were the person eligible
+    unplaced: int = 0  # records without a person or a date
+    total: int | None = None  # where it is counted apart
+
+
 class Binding:
+    recorded: Recorded | None = None  # where the table that is bound no longer shows them all
+
     def __init__(self, program: Program, frame: Frame) -> None:
         self.program, self.frame = program, frame
         self.names: dict[Column, str] = {}
@@ -45,6 +68,13 @@ class Binding:
             raise DataError(*self._errors.values())
         self.notes = _case_twins(frame, {self.names[r.column]: r.node.variable for r in readings})
         self._conform()
+
+    def varied(self, variant: Program) -> "Binding":
+        return Binding(variant, self.frame)
+
+    def screen(self, placed: Placed) -> list[Diagnostic]:
+        """The findings that wait until it is known who is followed."""
+        return []
 
     def columns_of(self, nodes: Iterable[Node]) -> list[str]:
         """The table's columns that these nodes are made from."""

@@ -1,6 +1,6 @@
 """A table that has been opened: the columns that a spec may use, under the spec's names."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from typing import Self
@@ -11,7 +11,6 @@ from polars.exceptions import PanicException, PolarsError
 from ltdsl.data.errors import refuse
 from ltdsl.data.types import is_text, plain
 from ltdsl.diagnostics import Diagnostic, Span, listing, suggestion
-from ltdsl.util.arrays import Flags
 
 Labels = Mapping[str, Mapping[float, str]]  # for each labelled column, what its codes stand for
 
@@ -31,7 +30,6 @@ class Frame:
         name: str,
         stable: bool,
         labels: Labels | None = None,
-        screen: Callable[[Flags], list[Diagnostic]] = lambda eligible: [],
     ) -> None:
         if isinstance(table, pl.DataFrame) and (empty := [series for series in table if _is_blank(series)]):
             table = table.with_columns(pl.Series(series.name, dtype=pl.Null).clear(len(series)) for series in empty)
@@ -44,7 +42,6 @@ class Frame:
         self.words: Mapping[str, pl.Series] = {}  # for a column of numbers, any words that stood in it; else null
         self.blanked: Mapping[str, list[str]] = {}  # for a column of text, the words in it that were read as missing
         self.doubts: Mapping[str, Diagnostic] = {}  # the errors that wait until a column's scale is known to matter
-        self.screen = screen  # the findings that wait until it is known who is eligible, in the order of the ids
 
     def lazy(self) -> pl.LazyFrame:
         return self._table.lazy()

@@ -10,15 +10,18 @@ def cuts(records: m.Records) -> Iterator[str]:
     clock = records.clock
     yield f"A period opens every {clock.every.span.text} from {' '.join(clock.zero.span.text.split())}."
     alike: dict[str, dict[str, None]] = {}
-    for one in sorted(records.derived, key=lambda one: one.span.start):
-        alike.setdefault(_place(records, one), {})[one.owner] = None
+    for derived in sorted(records.derived, key=lambda derived: derived.span.start):
+        alike.setdefault(_place(records, derived), {})[derived.owner] = None
     for place, owners in alike.items():
         yield f"{', '.join(owners)}: {place}"
     if records.exits:
-        names = ", ".join(one.name for one in records.exits)
+        names = ", ".join(exit.name for exit in records.exits)
         yield f"{names}: within the period; the earliest date wins, and a tie goes to the first named here"
-    for name in (one.name for one in records.exits if one.late):
+    for name in (exit.name for exit in records.exits if exit.late):
         yield f"{name}{m.LATE}: {name} again, for those drawn to count as event-free through that period"
+    for date, span in records.dates.items():
+        if isinstance(date, m.Lapse | m.EndOf):
+            yield f"{span.one_line}: {date.meaning}"
     yield "The plan below starts from the table that these cuts make. `--person ID` shows them for one person."
 
 
@@ -30,7 +33,6 @@ def _place(records: m.Records, derived: m.Derived) -> str:
         return f"{limit} time zero"
     if not cut.before:
         return f"{limit} the day on which the period opens"
-    decisions = listing(list(dict.fromkeys(one.owner for one in reversed(cut.before))), quote="").replace(
-        " and ", " or "
-    )
+    owners = list(dict.fromkeys(decision.owner for decision in reversed(cut.before)))
+    decisions = listing(owners, quote="").replace(" and ", " or ")
     return f"{limit} the day on which {decisions} changed in the period before, or else a day drawn from those changes"

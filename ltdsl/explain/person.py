@@ -15,14 +15,14 @@ from ltdsl.records.checks import people_ids
 from ltdsl.records.cutting import Cutting
 from ltdsl.records.matching import PERSON, flag_name, matched_records
 from ltdsl.records.readings import ORIGIN
-from ltdsl.records.rows import Source
+from ltdsl.records.rows import InputTable
 from ltdsl.records.tables import Tables
 from ltdsl.report.table import NamedRow, TextTable
 from ltdsl.report.terminal import table_text
 from ltdsl.syntax import nodes as n
 
 
-def explain_person(program: Program, given: Mapping[Source, Table], person: object) -> str:
+def explain_person(program: Program, given: Mapping[InputTable, Table], person: object) -> str:
     """Everyone is cut, as the cuts of those who kept their treatment are drawn from those who changed it."""
     cutting = Cutting(Tables(program, given), eager=True)
     ids = people_ids(cutting)
@@ -37,7 +37,9 @@ def explain_person(program: Program, given: Mapping[Source, Table], person: obje
 class _Story:
     def __init__(self, cutting: Cutting, number: int) -> None:
         self.cutting, self.records, self.show = cutting, cutting.records, cutting.calendar.show
-        changes = {before: cutting.taken_up(before) for before in {one.cut.before for one in self.records.derived}}
+        changes = {
+            before: cutting.taken_up(before) for before in {derived.cut.before for derived in self.records.derived}
+        }
         self._changed = {before: f"#changed {place}" for place, before in enumerate(changes)}
         rows = cutting.rows.with_columns(day.alias(self._changed[before]) for before, day in changes.items())
         self.periods = rows.with_columns(cutting.columns()).filter(number == PERSON).collect().to_dicts()
@@ -47,6 +49,7 @@ class _Story:
         tables = self.cutting.tables
         names = [name for source, name in self.records.fields if source is table and name != table.dated.name]
         names += [table.lasting.name] if isinstance(table.lasting, n.Name) and table.lasting.name not in names else []
+        names += [table.until.name] if table.until and table.until.name not in names else []
         matched = matched_records(tables, table, self.cutting.numbered).with_row_index("#row")
         own = matched.filter(number == ORIGIN // ROOM).sort("#date", "#row").collect()
         fields = {name: tables.frames[table].column(name).gather(own["#row"]).to_list() for name in names}
@@ -60,7 +63,7 @@ class _Story:
         sections = {"Dates": _text(["column", "date"], dates)} if dates else {}
         sections |= {f"Records of {table.name.name}": self._table(table) for table in self.tables}
         if first[m.HAS_ZERO]:
-            baseline = [one for one in self.records.derived if self.cutting.is_baseline(one)]
+            baseline = [derived for derived in self.records.derived if self.cutting.is_baseline(derived)]
             sections[f"Time zero: {self.show(first['#zero'])}"] = self._values(first, baseline)
             for row in self.periods:
                 sections[self._heading(row)] = self._values(row, self._in_period(row["#period"]))
@@ -73,7 +76,7 @@ class _Story:
     def _table(self, table: n.Table) -> str:
         if not (own := self.tables[table]):
             return "none"
-        rows = [[str(one["#row"] + 1), self._date(one["#date"]), *map(_cell, one["#fields"].values())] for one in own]
+        rows = [[str(row["#row"] + 1), self._date(row["#date"]), *map(_cell, row["#fields"].values())] for row in own]
         return _text(["row", table.dated.name, *own[0]["#fields"]], rows)
 
     def _date(self, date: int | None) -> str:
@@ -85,22 +88,24 @@ class _Story:
 
     def _in_period(self, period: int) -> list[m.Derived]:
         variables = self.cutting.tables.program.timeline.variables
-        later = [one for one in self.records.derived if not self.cutting.is_baseline(one)]
-        return [one for one in later if any(node.index == period for node in variables[one.owner].nodes)]
+        later = [derived for derived in self.records.derived if not self.cutting.is_baseline(derived)]
+        return [derived for derived in later if any(node.index == period for node in variables[derived.owner].nodes)]
 
-    def _values(self, row: NamedRow, derived: list[m.Derived]) -> str:
+    def _values(self, row: NamedRow, readings: list[m.Derived]) -> str:
         rows = []
-        for one in sorted(derived, key=lambda one: one.span.start):
-            part = {name: row[self.cutting.of(one, name).meta.output_name()] for name in ("cut", "earliest", "latest")}
-            cut = f"{'through' if self.records.sees_its_day(one) else 'before'} {self.show(part['cut'])}"
-            if one.cut.before and row[self._changed[one.cut.before]] is not None:
+        for derived in sorted(readings, key=lambda derived: derived.span.start):
+            part = {
+                name: row[self.cutting.of(derived, name).meta.output_name()] for name in ("cut", "earliest", "latest")
+            }
+            cut = f"{'through' if self.records.sees_its_day(derived) else 'before'} {self.show(part['cut'])}"
+            if derived.cut.before and row[self._changed[derived.cut.before]] is not None:
                 cut += ", when treatment changed"
-            elif one.cut.before and part["cut"] != row["#opens"]:
+            elif derived.cut.before and part["cut"] != row["#opens"]:
                 cut += ", drawn"
-            variable = self.cutting.tables.program.timeline.variables.get(one.owner)
+            variable = self.cutting.tables.program.timeline.variables.get(derived.owner)
             is_whole = variable and isinstance(variable.item.definition, n.Name)
-            source = self._source(one.reading, part["earliest"], part["latest"])
-            rows.append([one.owner if is_whole else one.name, _cell(row[one.name]), cut, source])
+            source = self._source(derived.reading, part["earliest"], part["latest"])
+            rows.append([derived.owner if is_whole else derived.name, _cell(row[derived.name]), cut, source])
         return _text(["name", "value", "cut", "from"], rows) if rows else ""
 
     def _source(self, reading: m.Reading, earliest: int | None, latest: int | None) -> str:
@@ -110,24 +115,25 @@ class _Story:
         if not isinstance(inner, m.Aggregate | m.Covered | m.FirstRecord):
             return f"the date {self.show(latest)}"
         table, flag = inner.selection.table, flag_name(self.records, inner.selection)
-        dated = [one for one in self.tables[table] if one[flag] and one["#date"] is not None]
-        used = [one["#row"] + 1 for one in dated if earliest <= one["#date"] <= latest]
+        dated = [row for row in self.tables[table] if row[flag] and row["#date"] is not None]
+        used = [row["#row"] + 1 for row in dated if earliest <= row["#date"] <= latest]
         function = "first" if isinstance(inner, m.FirstRecord) else getattr(inner, "function", "")
-        used = {"first": used[:1], "last": used[-1:]}.get(function, used)
+        if getattr(inner, "ties", None) in (None, "order"):
+            used = {"first": used[:1], "last": used[-1:]}.get(function, used)
         return f"{table.name.name} {'row' if len(used) == 1 else 'rows'} {listing(used, 12, quote='')}"
 
     def _end(self) -> str:
         last = self.periods[-1]
         if last["#cause"] < 0:
             return "Followed through the last period."
-        one = self.records.exits[last["#cause"]]
-        said = f"{one.name} on {self.show(last['#exit'])}"
+        exit = self.records.exits[last["#cause"]]
+        said = f"{exit.name} on {self.show(last['#exit'])}"
         if last["#exit"] < last["#zero"]:
             return f"{said}, before time zero."
-        if one.late and last[one.late]:
+        if exit.late and last[exit.late]:
             return f"{said}: by the draw, event-free through that period and censored at its close."
-        if last[one.column]:
-            return f"{said}: censored before that period's events." if one.role == "censor" else f"{said}."
+        if last[exit.column]:
+            return f"{said}: censored before that period's events." if exit.role == "censor" else f"{said}."
         return f"{said}: followed through the last period."
 
 

@@ -70,6 +70,10 @@ class Calendar(NamedTuple):
         """A whole day lasts until the next begins. Any other date is an instant."""
         return date + (date % DAY == 0).cast(pl.Int64) * DAY if self.unit in (None, "day") else date
 
+    def last_day(self, end: pl.Expr) -> pl.Expr:
+        """The date whose `end_of` this is."""
+        return end - (end % DAY == 0).cast(pl.Int64) * DAY if self.unit in (None, "day") else end
+
     def year(self, date: pl.Expr) -> pl.Expr:
         return date // UNITS["year"] if self.unit else _as_dates(date).dt.year()
 

@@ -3,47 +3,30 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.findings import spelled
 from ltdsl.data.comparisons import field_tests
-from ltdsl.data.errors import refuse, who
+from ltdsl.data.errors import is_few, refuse, who
 from ltdsl.data.frame import column
 from ltdsl.data.levels import unmatched
 from ltdsl.diagnostics import Diagnostic, Severity, Span, counted, listing
-from ltdsl.records.calendar import ROOM, date_of
+from ltdsl.records.calendar import DAY, ROOM, UNITS, date_of
 from ltdsl.records.cutting import EXIT, ZERO, Cutting
-from ltdsl.records.matching import DATE, ID, PERSON, condition_name, matched_records
-from ltdsl.records.readings import KEY, ORIGIN, VALUE
-from ltdsl.records.rows import Source, demands_on, id_of
+from ltdsl.records.findings import Finding, by_person, could_be_eligible, everyone
+from ltdsl.records.matching import DATE, ID, condition_name, matched_records
+from ltdsl.records.readings import KEY, ORIGIN
+from ltdsl.records.rows import InputTable, demands_on, id_of
 from ltdsl.records.tables import Tables
 from ltdsl.syntax import nodes as n
 
 _DEATH = re.compile(r"dea(th|d)|died|dth|mortal", re.IGNORECASE)
 
 
-class Finding(NamedTuple):
-    """Something that matters only for people who turn out to be eligible."""
-
-    code: str
-    severity: Severity
-    message: str  # with {who} and {records} to be filled
-    span: Span
-    hint: str
-    counts: pl.DataFrame  # #person, and their number of records: `len`
-
-    def among(self, ids: pl.Series, eligible: pl.Series | None = None) -> Iterator[Diagnostic]:
-        counts = self.counts if eligible is None else self.counts.filter(eligible.gather(self.counts["#person"]))
-        if len(counts):
-            message = self.message.replace("{records}", counted(int(counts["len"].sum()), "record", "records"))
-            message = message.replace("{who}", who(ids.gather(counts["#person"])))
-            yield Diagnostic(self.code, message, self.span, self.hint, self.severity)
-
-
-def by_person(rows: pl.LazyFrame, condition: pl.Expr, person: pl.Expr = PERSON) -> pl.DataFrame:
-    return rows.filter(condition).group_by(person.alias("#person")).len().collect()
+def is_death(exit: m.Exit) -> bool:
+    return bool(_DEATH.search(exit.span.text))
 
 
 def people_ids(cutting: Cutting) -> pl.Series:
@@ -57,7 +40,7 @@ def people_ids(cutting: Cutting) -> pl.Series:
         raise refuse("missing-value", f"`{ids.name}` is missing in {name}", layout.id.span, "fill it in")
     if len(twice := ids.filter(ids == ids.shift()).unique()):
         rows = cutting.numbered.filter(ID.is_in(twice.implode())).group_by(ID).n_unique().collect()
-        names = [one.split(" ", 1)[1][:-1] for one in rows.columns if one.endswith("#") and (rows[one] > 1).any()]
+        names = [c.split(" ", 1)[1][:-1] for c in rows.columns if c.endswith("#") and (rows[c] > 1).any()]
         message = f"the rows of {who(twice)} in {name} differ in {listing(names) or 'what a `when` reads'}"
         hint = "read a column that changes through a `table` line, which may name the same file"
         raise refuse("duplicate-row", message, layout.id.span, hint)
@@ -74,30 +57,64 @@ def left_out_records(cutting: Cutting, table: n.Table) -> Iterator[Diagnostic]:
     if not lost:
         return
     rows = matched_records(cutting.tables, table, cutting.numbered)
-    selections = {
-        part.selection for one in records.exits for part in m.parts(one.date) if isinstance(part, m.FirstRecord)
-    }
-    ends = pl.any_horizontal(False, *(cutting.flag(one) for one in selections if one.table is table))
-    kind = pl.when(ORIGIN.is_null()).then(0).when(ends).then(2).otherwise(1).alias("kind")
-    counts = rows.filter(ORIGIN.is_null() | DATE.is_null()).group_by(kind, ID).len().collect()
-    for (number,), some in sorted(counts.partition_by("kind", as_dict=True).items()):
-        count, ids = int(some["len"].sum()), some["#id"].alias(table.id.name)
-        subject, people = f"{counted(count, 'record', 'records')} in {frame.name}", who(ids.drop_nulls())
-        if number == 0:
-            whose = ["no id"] * ids.has_nulls() + [f"the ids of {people} not in the people's table"] * bool(ids.count())
-            hint = "they are left out; check that both tables spell their ids alike"
-            severity: Severity = "error" if count == total else "warning"
-            yield Diagnostic("unmatched-record", f"{subject}: {', or '.join(whose)}", table.id.span, hint, severity)
-        else:
-            hint = "they are left out; fill in their dates to count them"
-            if number == 2:
-                date = f"{table.name.name}.{table.dated.name}"
-                hint = f"they would end follow-up: fill in their dates, or add `and not missing({date})` to the `where`"
-            message = f"`{table.dated.name}` is missing in {subject}, of {people}"
-            yield Diagnostic("missing-date", message, table.dated.span, hint, "error" if number == 2 else "warning")
+    if len(ids := rows.filter(ORIGIN.is_null()).select(ID.alias(table.id.name)).collect().to_series()):
+        yield _unmatched(cutting, table, ids, total)
+    rows, date = rows.filter(ORIGIN.is_not_null()), f"{table.name.name}.{table.dated.name}"
+    read = [selection for selection in records.selections if selection.table is table]
+    ending = [selection for exit in records.exits for selection in m.selections(m.Happened(exit.date))]
+    if len(undated := rows.filter(DATE.is_null() & cutting.any_of(read)).collect()):
+        message = f"`{table.dated.name}` is missing in {counted(len(undated), 'record', 'records')} in {frame.name}, "
+        message += f"of {who(undated['#id'].alias(table.id.name).unique())}"
+        dated = cutting.matched(table).filter(KEY.is_not_null())
+        for selection in read:
+            count, others = (
+                part.select(cutting.flag(selection).sum()).collect().item() for part in (undated.lazy(), dated)
+            )
+            if count and (selection in ending or not is_few(count, count + others)):
+                hint = f"fill in their dates, or leave them out by adding `and not missing({date})` to the condition"
+                yield Diagnostic("missing-date", message, records.selections[selection], hint)
+                return
+        hint = "they are left out; fill in their dates to count them"
+        yield Diagnostic("missing-date", message, table.dated.span, hint, "warning")
 
 
-def unmatched_text(cutting: Cutting, source: Source) -> Iterator[Diagnostic]:
+def _unmatched(cutting: Cutting, table: n.Table, ids: pl.Series, total: int) -> Diagnostic:
+    """`ids` has one for each record without a person."""
+
+    def plain(ids: pl.Series) -> pl.Series:
+        return ids.cast(pl.String).str.to_lowercase().str.replace_all(r"^[\s0]+|\.0+$|\s", "")
+
+    known, people = ids.drop_nulls(), cutting.numbered.select(ID).collect().to_series()
+    whose = ["no id"] * ids.has_nulls() + [f"the ids of {who(known.unique())} not in the people's table"] * bool(
+        len(known)
+    )
+    message = f"{counted(len(ids), 'record', 'records')} in {cutting.tables.frames[table].name}: {', or '.join(whose)}"
+    alike = int(plain(people).is_in(plain(known.unique()).implode()).sum())
+    if alike:
+        message += f"; {alike:,} of its ids differ from these only in leading zeros, spaces or case"
+    severity: Severity = "error" if len(ids) == total or not is_few(alike, len(people)) else "warning"
+    hint = "they are left out; " * (severity == "warning") + "check that both tables spell their ids alike"
+    return Diagnostic("unmatched-record", message, table.id.span, hint, severity)
+
+
+def dates_as_lengths(cutting: Cutting, table: n.Table) -> Iterator[Diagnostic]:
+    """End dates that are plain numbers pass for lengths, but are far too long, or grow with the start."""
+    if not isinstance(table.lasting, n.Name):
+        return
+    start, length = date_of(KEY).cast(pl.Float64), pl.col("#lasting").cast(pl.Float64)
+    rows = cutting.matched(table).select(start, length).drop_nulls()
+    start, slope = KEY, pl.cov(KEY, length) / KEY.var()
+    error = ((length.var() / start.var() - slope**2).clip(0) / (pl.len() - 2)).sqrt()
+    # On the calendar, such a date counts days from 1900, 1960 or 1970.
+    is_late = (length >= start).mean() > 0.99 if cutting.calendar.unit else length.median() > 20 * UNITS["year"]
+    grows = (pl.len() >= 20) & is_late & ((slope - 1).abs() < 0.5) & (slope > 5 * error)
+    if rows.select(grows | (length.median() > 400_000 * DAY)).collect().item():
+        name, file = table.lasting.name, cutting.tables.frames[table].name
+        message = f"`{name}` in {file} holds end dates, where `lasting` needs a length"
+        yield Diagnostic("wrong-date", message, table.lasting.span, f"write `until {spelled(name)}`")
+
+
+def unmatched_text(cutting: Cutting, source: InputTable) -> Iterator[Diagnostic]:
     tables = cutting.tables
     frame = tables.frames[source]
 
@@ -111,7 +128,7 @@ def unmatched_text(cutting: Cutting, source: Source) -> Iterator[Diagnostic]:
             yield from unmatched(name, held, tests, cutting.records.fields[source, name], partial(holders, name))
 
 
-def rounded_ids(tables: Tables, source: Source) -> Iterator[Diagnostic]:
+def rounded_ids(tables: Tables, source: InputTable) -> Iterator[Diagnostic]:
     """Beyond its precision, a floating-point id can be a neighbour's."""
     key, frame = id_of(tables.records, source), tables.frames[source]
     if key and tables.records.tables and (dtype := frame.schema[key.name]).is_float():
@@ -123,41 +140,42 @@ def rounded_ids(tables: Tables, source: Source) -> Iterator[Diagnostic]:
 
 def left_out_people(cutting: Cutting) -> Iterator[Finding]:
     people, records = cutting.people, cutting.records
-    hint = "they are left out, and counted in the flow of people"
+    hint, span = "they are left out, and counted in the flow of people", records.clock.zero.span
     absent = by_person(people, ~pl.col(m.HAS_ZERO))
-    yield Finding("no-time-zero", "warning", "there is no time zero for {who}", records.clock.zero.span, hint, absent)
-    for one in records.exits:
-        if one.role != "event":
-            gone = by_person(people, pl.col(m.HAS_ZERO) & (cutting.date(one.date) < ZERO))
-            message = f"`{one.name}` is dated before time zero for {{who}}"
-            yield Finding("before-time-zero", "warning", message, one.span, hint, gone)
+    # Where a record makes time zero, having one is a criterion like any other.
+    severity: Severity = "note" if m.selections(m.Happened(records.zero)) else "warning"
+    yield Finding("no-time-zero", severity, "there is no time zero for {who}", span, hint, absent, "note", everyone)
+    for exit in records.exits:
+        if exit.role != "event":
+            gone = by_person(people, pl.col(m.HAS_ZERO) & (cutting.date(exit.date) < ZERO))
+            message = f"`{exit.name}` is dated before time zero for {{who}}"
+            yield Finding("before-time-zero", "warning", message, exit.span, hint, gone, "note", everyone)
 
 
 def wrong_dates(cutting: Cutting) -> Iterator[Finding]:
     people, records, date = cutting.people, cutting.records, cutting.date
     end = cutting.calendar.shift(ZERO, records.every.times(len(cutting.times)))
-    for one in records.exits:
-        if one.role == "event":
+    treatments = {selection.table for decision in records.decisions for selection in m.selections(decision.reading)}
+    for exit in records.exits:
+        if exit.role == "event":
             hint = "leave them out with `include when not happened(DATE)`"
-            if has_first := any(isinstance(part, m.FirstRecord) for part in m.parts(one.date)):
+            if any(isinstance(part, m.FirstRecord) for part in m.parts(exit.date)):
                 hint += ", or count only later records with `next(…)` in place of `first(…)`"
-            message = f"the outcome `{one.name}` is dated before time zero for {{who}}"
+            message = f"the outcome `{exit.name}` is dated before time zero for {{who}}"
             yield Finding(
-                "before-time-zero", "error", message, one.span, hint, by_person(people, date(one.date) < ZERO)
+                "before-time-zero", "error", message, exit.span, hint, by_person(people, date(exit.date) < ZERO)
             )
-            message = f"the outcome `{one.name}` is on the very day of time zero for {{who}}, and counts"
-            hint = "if that record is the reason for their entry, write `next(…)` in place of `first(…)`"
-            if not has_first:
-                hint = "check those dates; if the outcome is the reason for their entry, take them out of the table"
-            at_once = by_person(people, date(one.date) == ZERO)
-            yield Finding("same-day", "warning", message, one.span, hint, at_once)
-        if one.role == "censor" and isinstance(one.date, m.ColumnDate):
-            message = f"`{one.date.name}` is missing for {{who}}, so this line never censors them"
-            absent = by_person(people, date(one.date).is_null())
-            yield Finding(
-                "missing-date", "note", message, one.span, "fill it in, unless they are still followed", absent
-            )
+        if exit.role == "censor" and isinstance(exit.date, m.ColumnDate):
+            message = f"`{exit.date.name}` is missing for {{who}}, so this line never censors them"
+            hint, absent = "fill it in, unless they are still followed", by_person(people, date(exit.date).is_null())
+            yield Finding("missing-date", "note", message, exit.span, hint, absent)
+        if exit.role == "censor" and isinstance(exit.date, m.Lapse) and exit.date.selection.table not in treatments:
+            message = "nothing covers {who} from time zero on, so their cover never lapses, and they are never censored"
+            hint = "leave them out with `include when covered(…)`, or write `end_of` in place of `lapse`"
+            never = by_person(people, date(exit.date).is_null())
+            yield Finding("open-follow-up", "error", message, exit.span, hint, never, "warning")
 
+    outcome = cutting.tables.program.timeline.outcome.name
     warned = set()
     for provided, span in records.dates.items():
         if not isinstance(provided, m.Provided):
@@ -170,38 +188,55 @@ def wrong_dates(cutting: Cutting) -> Iterator[Finding]:
             name = provided.date.name
             message, hint = f"this holds for {{who}}, but `{name}` is missing", "fill in the date"
             yield Finding("missing-date", "error", message, span, hint, by_person(people, holds & day.is_null()))
-            if name not in warned and any(one.date == provided for one in records.exits):
+            ends = any(exit.date == provided for exit in records.exits) and not records.assumes(outcome, "complete")
+            if ends and name not in warned:
                 warned.add(name)
                 message = f"no line ends follow-up on `{name}` for {{who}}, so they count as event-free after it"
-                hint = f"if they were last seen then, add `censor lost on {name}`; an event of that day comes first"
-                beyond = by_person(people, day < pl.min_horizontal(EXIT, end))
-                yield Finding("open-follow-up", "warning", message, span, hint, beyond)
+                hint = f"if they were last seen then, add `censor lost on {spelled(name)}`; "
+                hint += f"if they were still followed, write `assume {spelled(outcome)} complete`"
+                beyond = by_person(
+                    people, holds.not_() & (day < EXIT).fill_null(True) & (cutting.calendar.end_of(day) < end)
+                )
+                yield Finding("open-follow-up", "error", message, span, hint, beyond, "warning")
 
 
-def wrong_records(cutting: Cutting, table: n.Table) -> Iterator[Finding]:
+def after_death(cutting: Cutting, table: n.Table) -> Iterator[Finding]:
     records, name, person = cutting.records, cutting.tables.frames[table].name, KEY // ROOM
     rows = cutting.matched(table).filter(KEY.is_not_null())
-    for one in records.exits:
-        is_death = _DEATH.search(one.span.text)
-        if one.role == "competing" or is_death:
-            dates = cutting.people.select(cutting.date(one.date)).collect().to_series()
+    # An end of enrolment may well lie after a death.
+    readings = [derived.reading for derived in records.derived if derived not in records.judged]
+    readings += [m.Happened(exit.date) for exit in records.exits if exit.role != "censor"]
+    is_of_care = any(read.table is table for reading in readings for read in m.selections(reading))
+    for exit in records.exits if is_of_care else ():
+        if exit.role == "competing" or is_death(exit):
+            dates = cutting.people.select(cutting.date(exit.date)).collect().to_series()
             later = by_person(rows, date_of(KEY) > pl.lit(dates).gather(person), person)
-            message = f"{name} has {{records}} dated after `{one.name}`, of {{who}}"
+            message = f"{name} has {{records}} dated after `{exit.name}`, of {{who}}"
             hint = "they are not used; after a death, either the record's date or the death's is wrong"
-            yield Finding("record-after-death", "warning" if is_death else "note", message, one.span, hint, later)
+            severity: Severity = "warning" if is_death(exit) else "note"
+            yield Finding("record-after-death", severity, message, exit.span, hint, later, "note")
 
-    readings = {one.reading: one.span for one in records.derived if isinstance(one.reading, m.Aggregate | m.Covered)}
-    for reading, span in readings.items():
-        if reading.selection.table is not table:
-            continue
-        if isinstance(reading, m.Covered) and isinstance(table.lasting, n.Name):
-            wrong = by_person(rows, cutting.flag(reading.selection) & (pl.col("#lasting") < 0).fill_null(True), person)
-            column_name = f"{table.name.name}.{table.lasting.name}"
-            message = f"`{column_name}` is missing or negative in {{records}}, of {{who}}"
-            hint = f"correct them, or leave them out by adding `and {column_name} >= 0` to the condition"
-            yield Finding("missing-value", "error", message, span, hint, wrong)
-        elif isinstance(reading, m.Aggregate) and reading.value and reading.function in ("first", "last"):
-            rivals = by_person(cutting.selected(reading), (KEY.shift() == KEY) & (VALUE.shift() != VALUE), person)
-            message = "another value has the same date as {records}, of {who}"
-            hint = f"the {reading.function} of them in the table's order counts; `mean` and `max` do not depend on it"
-            yield Finding("same-day", "note", message, span, hint, rivals)
+
+def wrong_lengths(cutting: Cutting, table: n.Table) -> Iterator[Finding]:
+    records, end, start = cutting.records, cutting.end(table), date_of(KEY)
+    readers: list[tuple[object, Span, str]] = [(d.reading, d.span, d.owner) for d in records.derived]
+    readers += [(date, span, m.FOLLOWED) for date, span in records.dates.items()]
+    covers = [(r.selection, span, by) for r, span, by in readers if isinstance(r, m.Covered | m.Lapse | m.EndOf)]
+    for selection, span in {selection: span for selection, span, _ in covers if selection.table is table}.items():
+        own = cutting.sorted(table).filter(cutting.flag(selection))
+        faults: list[tuple[str, str, str, pl.Expr, Severity | None]] = []
+        if isinstance(table.lasting, n.Name):
+            length = f"{table.name.name}.{table.lasting.name}"
+            hint = f"correct them, or leave them out by adding `and {length} >= 0` to the condition"
+            wrong = (end < start).fill_null(True) & (pl.col("#until").is_null() if table.until else True)
+            faults.append(("missing-value", f"`{length}` is missing or negative", hint, wrong, None))
+        if table.until:
+            last, hint = f"`{table.name.name}.{table.until.name}`", "they cover nothing: correct them"
+            faults.append(("wrong-date", f"{last} is before the start", hint, pl.col("#until") < start, "warning"))
+            if not table.lasting:
+                hint = "say how long those last, with `lasting 30 days`, or `lasting 100 years` if they have not ended"
+                faults.append(("missing-date", f"{last} is missing", hint, end.is_null(), None))
+        concerns = partial(could_be_eligible, [by for other, _, by in covers if other == selection])
+        for code, said, hint, wrong, if_few in faults:
+            counts = by_person(own, wrong, KEY // ROOM)
+            yield Finding(code, "error", f"{said} in {{records}}, of {{who}}", span, hint, counts, if_few, concerns)

@@ -21,12 +21,24 @@ from ltdsl.records.matching import (
     numbered_people,
     value_name,
 )
-from ltdsl.records.readings import KEY, ORIGIN, Reader, first_date
+from ltdsl.records.readings import (
+    END,
+    KEY,
+    ORIGIN,
+    SPELL_REACH,
+    SPELL_START,
+    VALUE,
+    CutReader,
+    first_date,
+    spells,
+    with_spell,
+)
 from ltdsl.records.tables import Tables
 from ltdsl.syntax import nodes as n
 
 ZERO, EXIT, CAUSE = pl.col("#zero"), pl.col("#exit"), pl.col("#cause")
 PERIOD, OPENS, CLOSES = pl.col("#period"), pl.col("#opens"), pl.col("#closes")
+_OF_ONE_DAY = {"mean": VALUE.mean(), "min": VALUE.min(), "max": VALUE.max(), "tied": VALUE.n_unique() > 1}
 
 
 class Cutting:
@@ -55,24 +67,42 @@ class Cutting:
     def flag(self, selection: m.Selection) -> pl.Expr:
         return pl.col(flag_name(self.records, selection))
 
+    def any_of(self, selections: Iterable[m.Selection]) -> pl.Expr:
+        return pl.any_horizontal(False, *map(self.flag, selections))
+
     def sorted(self, table: n.Table) -> pl.LazyFrame:
         """The records that some line reads. Those of one day keep the table's order."""
         if table not in self._sorted:
-            wanted = pl.any_horizontal(self.flag(one) for one in self.records.selections if one.table is table)
+            wanted = self.any_of(selection for selection in self.records.selections if selection.table is table)
             rows = self.matched(table).filter(wanted & KEY.is_not_null())
             self._sorted[table] = self._shared(rows.sort("#key", maintain_order=True))
         return self._sorted[table]
 
-    def selected(self, reading: m.Aggregate | m.Covered | m.FirstRecord) -> pl.LazyFrame:
-        table, columns = reading.selection.table, [KEY]
-        if isinstance(reading, m.Covered) and isinstance(table.lasting, n.Duration):
-            columns.append(self.calendar.shift(date_of(KEY), length(table.lasting)).alias("#end"))
-        elif isinstance(reading, m.Covered):
-            columns.append((date_of(KEY) + pl.col("#lasting")).alias("#end"))
-        elif isinstance(reading, m.Aggregate) and reading.value:
-            name = value_name(self.records, reading) + " text" * self.tables.gives_text(reading)
-            columns.append(pl.col(name).alias("#value"))
-        return self.sorted(table).filter(self.flag(reading.selection)).select(columns)
+    def end(self, table: n.Table) -> pl.Expr:
+        """The first date that a record no longer covers. One without a length covers its own day."""
+        date, ends = date_of(KEY), [self.calendar.end_of(pl.col("#until"))] * bool(table.until)
+        if isinstance(table.lasting, n.Duration):
+            ends.append(self.calendar.shift(date, length(table.lasting)))
+        elif table.lasting:
+            ends.append(date + pl.col("#lasting"))
+        return pl.coalesce(ends) if ends else self.calendar.end_of(date)
+
+    def selected(self, reading: m.Aggregate | m.Covered | m.FirstRecord | m.Lapse | m.EndOf) -> pl.LazyFrame:
+        rows = self.sorted(reading.selection.table).filter(self.flag(reading.selection))
+        if isinstance(reading, m.Covered | m.Lapse | m.EndOf):
+            return rows.select(KEY, self.end(reading.selection.table).alias("#end"))
+        if isinstance(reading, m.FirstRecord) or not reading.value:
+            return rows.select(KEY)
+        name = value_name(self.records, reading) + " text" * self.tables.gives_text(reading)
+        rows = rows.select(KEY, pl.col(name).alias("#value"))
+        if reading.ties in _OF_ONE_DAY:
+            return rows.group_by(KEY, maintain_order=True).agg(_OF_ONE_DAY[reading.ties])
+        return rows
+
+    def others_than_zero(self, selection: m.Selection) -> pl.LazyFrame:
+        """Those of its records that are not of the kind that makes time zero."""
+        own = self.any_of(self.records.own(selection.table, m.Happened(self.records.zero)))
+        return self.sorted(selection.table).filter(self.flag(selection) & ~own).select(KEY)
 
     # People
 
@@ -84,12 +114,30 @@ class Cutting:
 
     def _with_dates(self, people: pl.LazyFrame, dates: Iterable[m.Date]) -> pl.LazyFrame:
         for date in dates:
+            name = self._date_name(date)
             if isinstance(date, m.FirstRecord):
-                since = ZERO + 1 if date.after_zero else pl.lit(-NEVER)
-                people = first_date(people, self.selected(date), since, self._date_name(date))
+                people = first_date(people, self.selected(date), ZERO + 1 if date.after_zero else pl.lit(-NEVER), name)
+                if date.takes_zero:
+                    people = first_date(people, self.others_than_zero(date.selection), ZERO, "#other")
+                    people = people.with_columns(pl.min_horizontal(name, "#other").alias(name)).drop("#other")
+            elif isinstance(date, m.Lapse | m.EndOf):
+                people = self._with_spell_end(people, date, name)
             else:
-                people = people.with_columns(self._computed(date).alias(self._date_name(date)))
+                people = people.with_columns(self._computed(date).alias(name))
         return people
+
+    def _with_spell_end(self, people: pl.LazyFrame, date: m.Lapse | m.EndOf, name: str) -> pl.LazyFrame:
+        calendar, table, records, start = self.calendar, date.selection.table, self.selected(date), ZERO
+        if isinstance(date, m.EndOf):  # whoever has no spell then has left before time zero
+            records, last = records.filter(date_of(KEY) < END), calendar.last_day(pl.col("spell end") - ORIGIN)
+            day = pl.when(SPELL_START <= ZERO).then(last).otherwise(ZERO - calendar.step)
+        elif table.lasting or table.until:
+            day = pl.when(SPELL_REACH <= NEVER).then(SPELL_REACH)
+        else:  # a silence is counted from time zero at the earliest
+            start = calendar.shift(calendar.end_of(ZERO), date.gap)
+            day = pl.when(start >= SPELL_START).then(SPELL_REACH).otherwise(start)
+        kept = pl.selectors.by_name(people.collect_schema().names())
+        return with_spell(people, spells(calendar, records, date.gap), start).select(kept, day.alias(name))
 
     def _computed(self, date: m.Date) -> pl.Expr:
         match date:
@@ -102,7 +150,7 @@ class Cutting:
             case m.Extreme(False, dates):
                 return pl.min_horizontal(map(self.date, dates))
             case m.Extreme(True, dates):
-                all_happen = pl.all_horizontal(self.date(one).is_not_null() for one in dates)
+                all_happen = pl.all_horizontal(self.date(part).is_not_null() for part in dates)
                 return pl.when(all_happen).then(pl.max_horizontal(map(self.date, dates)))
             case m.Provided(inner):
                 return pl.when(pl.col(condition_name(self.records, date))).then(self.date(inner))
@@ -117,8 +165,8 @@ class Cutting:
         people = people.with_columns(zero.fill_null(0).alias("#zero"), zero.is_not_null().alias(m.HAS_ZERO))
         people = self._with_dates(people, (date for date in records.dates if date not in first))
 
-        dates, never = [self.date(one.date) for one in records.exits], pl.lit(None, pl.Int64)
-        gone = [date < ZERO for date, one in zip(dates, records.exits, strict=True) if one.role != "event"]
+        dates, never = [self.date(exit.date) for exit in records.exits], pl.lit(None, pl.Int64)
+        gone = [date < ZERO for date, exit in zip(dates, records.exits, strict=True) if exit.role != "event"]
         people = people.with_columns(
             pl.min_horizontal(*dates, never).alias("#exit"),
             pl.any_horizontal(*gone, False).fill_null(False).not_().alias(m.FOLLOWED),
@@ -139,16 +187,26 @@ class Cutting:
         return pl.col(f"#{part} of {self.records.derived.index(derived)}")
 
     def _with_reading(self, rows: pl.LazyFrame, derived: m.Derived, cut: pl.Expr) -> pl.LazyFrame:
-        is_decision, kept = derived in self.records.decisions, rows.collect_schema().names()
-        reader = Reader(self.calendar, self.selected, self.date, cut, self.records.sees_its_day(derived))
-        found = reader.read(rows, derived.reading, is_decision)
+        is_watched, kept = derived in (*self.records.decisions, *self.records.judged), rows.collect_schema().names()
+        reader = CutReader(self.calendar, self.selected, self.date, cut, self.records.sees_its_day(derived))
+        found = reader.read(rows, derived.reading, is_watched)
         parts = {"value": found.value, "cut": cut, "earliest": found.earliest, "latest": found.latest}
-        if is_decision and found.changes is not None:
+        if is_watched and found.changes is not None:
             parts["changes"] = found.changes
         number = self.records.derived.index(derived)
         return found.rows.select(
-            pl.selectors.by_name(kept), *(one.alias(f"#{part} of {number}") for part, one in parts.items())
+            pl.selectors.by_name(kept), *(value.alias(f"#{part} of {number}") for part, value in parts.items())
         )
+
+    @property
+    def _last_listed(self) -> pl.Expr:
+        """The exit. Someone last seen on a period's last day was seen for all of it: where an `outcome` line closes
+        that period, they are censored when the next opens."""
+        variables = self.tables.program.timeline.variables
+        if not any(variables[outcome.owner].repeated for outcome in self.records.outcomes):
+            return EXIT
+        censors = [number for number, exit in enumerate(self.records.exits) if exit.role == "censor"]
+        return pl.when(CAUSE.is_in(censors)).then(self.calendar.end_of(EXIT)).otherwise(EXIT)
 
     def _periods(self) -> pl.LazyFrame:
         """A row for each period that opens while the person is followed, and always the first."""
@@ -162,7 +220,7 @@ class Cutting:
         )
         period = (pl.int_range(pl.len()) % count).cast(pl.Int16)
         rows = people.drop(names).explode("#opens", "#closes").with_columns(period.alias("#period"))
-        return rows.filter((PERIOD == 0) | (pl.col(m.HAS_ZERO) & (OPENS <= EXIT).fill_null(True)))
+        return rows.filter((PERIOD == 0) | (pl.col(m.HAS_ZERO) & (self._last_listed >= OPENS).fill_null(True)))
 
     def taken_up(self, decisions: Iterable[m.Derived]) -> pl.Expr:
         """The day, since the last opening, on which the first of these decisions changed; null if none did."""
@@ -177,7 +235,7 @@ class Cutting:
     def _with_cut(self, rows: pl.LazyFrame, decisions: tuple[m.Derived, ...], name: str) -> pl.LazyFrame:
         """Covariates are cut where the decision changed. So that this does not reveal the change, those who
         kept their state are cut as far before the opening as someone drawn from those who left that state."""
-        states = [self.of(one).shift().cast(pl.Int8).fill_null(0) for one in decisions if is_state(one)]
+        states = [self.of(d).shift().cast(pl.Int8).fill_null(0) for d in decisions if m.is_state(d.reading)]
         stratum = PERIOD.cast(pl.Int64)
         for state in states:
             stratum = 2 * stratum + state
@@ -198,15 +256,15 @@ class Cutting:
         """One row for each person and period, with every reading and how it came about."""
         rows, cuts = self._periods(), {"opening": OPENS, "state": OPENS, "close": CLOSES}
         waiting = [derived for derived in self.records.derived if not self.is_baseline(derived)]
-        for number, before in enumerate(sorted(dict.fromkeys(one.cut.before for one in waiting), key=len)):
+        for number, before in enumerate(sorted(dict.fromkeys(derived.cut.before for derived in waiting), key=len)):
             if before:
                 rows = self._with_cut(rows, before, f"#cut {number}")
-            for derived in (one for one in waiting if one.cut.before == before):
+            for derived in (derived for derived in waiting if derived.cut.before == before):
                 rows = self._with_reading(rows, derived, pl.col(f"#cut {number}") if before else cuts[derived.cut.at])
         return rows
 
     def leaves_by(self, exit: m.Exit) -> pl.Expr:
-        return (self.records.exits.index(exit) == CAUSE) & (EXIT < CLOSES)
+        return (self.records.exits.index(exit) == CAUSE) & (self._last_listed < CLOSES)
 
     def _exits(self) -> dict[str, pl.Expr]:
         """Someone censored after a share of a period has that chance of counting as event-free through it,
@@ -215,11 +273,11 @@ class Cutting:
         late = uniform(PERSON.cast(pl.Int64) * 2**16, self._seed) < observed
         seen_to_the_end = (observed >= 1) & (len(self.times) - 1 == PERIOD)
         columns: dict[str, pl.Expr] = {}
-        for one in self.records.exits:
-            leaves = self.leaves_by(one)
-            if one.role == "censor":
+        for exit in self.records.exits:
+            leaves = self.leaves_by(exit)
+            if exit.role == "censor":
                 leaves &= ~seen_to_the_end
-            columns |= {one.column: leaves & ~late, one.late: leaves & late} if one.late else {one.column: leaves}
+            columns |= {exit.column: leaves & ~late, exit.late: leaves & late} if exit.late else {exit.column: leaves}
         return columns
 
     def columns(self) -> list[pl.Expr]:
@@ -235,9 +293,3 @@ class Cutting:
             value = self.of(derived)
             columns[derived.name] = value.cast(pl.Int8) if schema[value.meta.output_name()] == pl.Boolean else value
         return [expression.alias(name) for name, expression in columns.items()]
-
-
-def is_state(derived: m.Derived) -> bool:
-    """Whether the reading is true or false, and the day on which it changes is known exactly."""
-    reading = derived.reading
-    return isinstance(reading, m.Covered | m.Happened) or getattr(reading, "function", "") in ("any", "none")

@@ -12,9 +12,9 @@ from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.frame import Frame, column
 from ltdsl.diagnostics import Span, counted
 from ltdsl.records.calendar import LATEST, UNITS, Calendar, from_dates
-from ltdsl.records.rows import Source, id_of
+from ltdsl.records.rows import InputTable, id_of
 
-Place = tuple[Source, str]  # a table, and one of its columns
+Place = tuple[InputTable, str]  # a table, and one of its columns
 
 
 class _Column(NamedTuple):
@@ -25,17 +25,17 @@ class _Column(NamedTuple):
 
 
 def read_date_columns(
-    records: m.Records, frames: Mapping[Source, Frame], spans: Mapping[Place, Span]
+    records: m.Records, frames: Mapping[InputTable, Frame], spans: Mapping[Place, Span]
 ) -> tuple[Calendar, dict[Place, pl.Expr]]:
     columns = {place: _read(records, frames[place[0]], place, span) for place, span in spans.items()}
     calendar = _calendar(records, list(columns.values()))
 
-    def ticks(one: _Column) -> pl.Expr:
-        if not one.some.count():
+    def ticks(dates: _Column) -> pl.Expr:
+        if not dates.some.count():
             return pl.repeat(None, pl.len(), dtype=pl.Int64)
-        return calendar.from_numbers(one.values) if calendar.unit else from_dates(one.values.dt.date())
+        return calendar.from_numbers(dates.values) if calendar.unit else from_dates(dates.values.dt.date())
 
-    return calendar, {place: ticks(one) for place, one in columns.items()}
+    return calendar, {place: ticks(dates) for place, dates in columns.items()}
 
 
 def _read(records: m.Records, frame: Frame, place: Place, span: Span) -> _Column:
@@ -63,7 +63,7 @@ def _read(records: m.Records, frame: Frame, place: Place, span: Span) -> _Column
 def _calendar(records: m.Records, columns: list[_Column]) -> Calendar:
     clock = records.clock
     # By whether they are plain numbers.
-    kinds = {one.some.dtype == pl.Float64: (one.shown, one.span) for one in columns if one.some.count()}
+    kinds = {dates.some.dtype == pl.Float64: (dates.shown, dates.span) for dates in columns if dates.some.count()}
     for date, span in records.dates.items():
         if isinstance(date, m.FixedDate):
             kinds.setdefault(isinstance(date.value, float), (f"`{span.text}`", span))
@@ -75,8 +75,8 @@ def _calendar(records: m.Records, columns: list[_Column]) -> Calendar:
     if True not in kinds:
         return Calendar(None)
     unit = clock.unit or "day"
-    for one in columns:
-        if len(wrong := one.some.filter(one.some.cast(pl.Float64).abs() * UNITS[unit] > LATEST)):
-            message = f"{one.shown} holds {examples(wrong)}, over 10,000 years from 0 when read as {unit}s"
-            raise refuse("wrong-date", message, one.span, "give dates as days, weeks, months or years")
+    for dates in columns:
+        if len(wrong := dates.some.filter(dates.some.cast(pl.Float64).abs() * UNITS[unit] > LATEST)):
+            message = f"{dates.shown} holds {examples(wrong)}, over 10,000 years from 0 when read as {unit}s"
+            raise refuse("wrong-date", message, dates.span, "give dates as days, weeks, months or years")
     return Calendar(unit)

@@ -41,9 +41,9 @@ def flag_name(records: m.Records, selection: m.Selection) -> str:
 def value_name(records: m.Records, reading: m.Aggregate) -> str:
     alike = (
         number
-        for number, one in enumerate(records.derived)
-        if isinstance(one.reading, m.Aggregate)
-        and (one.reading.selection.table, one.reading.value) == (reading.selection.table, reading.value)
+        for number, other in enumerate(derived.reading for derived in records.derived)
+        if isinstance(other, m.Aggregate)
+        and (other.selection.table, other.value) == (reading.selection.table, reading.value)
     )
     return f"#value {next(alike)}"
 
@@ -55,7 +55,7 @@ def matched_records(tables: Tables, table: n.Table, people: pl.LazyFrame) -> pl.
     for selection in records.selections:
         if selection.table is table:
             columns[flag_name(records, selection)] = translator.holds(selection.condition).fill_null(False)
-    for reading in (one.reading for one in records.derived):
+    for reading in (derived.reading for derived in records.derived):
         if isinstance(reading, m.Aggregate) and reading.value and reading.selection.table is table:
             is_text = tables.gives_text(reading)
             value = translator.operand(reading.value)
@@ -64,6 +64,8 @@ def matched_records(tables: Tables, table: n.Table, people: pl.LazyFrame) -> pl.
             )
     if isinstance(table.lasting, n.Name):
         columns["#lasting"] = tables.calendar.from_numbers(tables.lasting(table))
+    if table.until:
+        columns["#until"] = tables.dates[table, table.until.name]
 
     rows, known = frame.lazy().select(**columns), people.select("#id", "#origin")
     theirs, ours = rows.collect_schema()["#id"], known.collect_schema()["#id"]

@@ -14,6 +14,7 @@ from ltdsl.plan.expressions import divided
 from ltdsl.records.calendar import NEVER, ROOM, UNITS, Calendar, date_of
 
 KEY, VALUE, END, ORIGIN = pl.col("#key"), pl.col("#value"), pl.col("#end"), pl.col("#origin")
+SPELL_START, SPELL_REACH = pl.col("spell start") - ORIGIN, pl.col("spell #key") - ORIGIN
 _RUNNING = {"sum": "rolling_sum_by", "mean": "rolling_sum_by", "min": "rolling_min_by", "max": "rolling_max_by"}
 _JOINING = {"sum": pl.sum_horizontal, "mean": pl.sum_horizontal, "min": pl.min_horizontal, "max": pl.max_horizontal}
 
@@ -26,7 +27,7 @@ class Found(NamedTuple):
     changes: pl.Expr | None = None  # the first date after the cut on which the value can change
 
 
-class Reader(NamedTuple):
+class CutReader(NamedTuple):
     calendar: Calendar
     selected: Callable[[m.Aggregate | m.Covered], pl.LazyFrame]  # sorted: #key, and #value or #end
     date: Callable[[m.Date], pl.Expr]
@@ -38,7 +39,7 @@ class Reader(NamedTuple):
         """The last date that counts."""
         return self.cut if self.sees_its_day else self.cut - 1
 
-    def read(self, rows: pl.LazyFrame, reading: m.Reading, is_decision: bool) -> Found:
+    def read(self, rows: pl.LazyFrame, reading: m.Reading, with_changes: bool) -> Found:
         if isinstance(reading, m.Happened):
             date = self.date(reading.date)
             past = pl.when(date <= self.through).then(date)
@@ -52,24 +53,12 @@ class Reader(NamedTuple):
         if isinstance(reading, m.Covered):
             return self._covered(rows, self.selected(reading), reading.gap)
         found = self._aggregate(rows, reading)
-        return self._with_changes(found, reading) if is_decision else found
+        return self._with_changes(found, reading) if with_changes else found
 
     def _covered(self, rows: pl.LazyFrame, records: pl.LazyFrame, gap: m.Length) -> Found:
-        """Supplies that overlap or touch make one spell. They do not add up."""
-        reach = pl.col("#reach")  # the first key that the records so far leave uncovered
-        ends = KEY - date_of(KEY) + self.calendar.shift(END, gap)
         # A record of the cut's own day may not count, so it must not lengthen the spell before it.
-        starts = (reach.shift() < KEY if self.sees_its_day else reach.shift() <= KEY).fill_null(True)
-        spells = (
-            records.filter(ends > KEY)
-            .with_columns(ends.cum_max().alias("#reach"))
-            .with_columns(starts.alias("#starts"))
-            .with_columns(pl.when("#starts").then(KEY).forward_fill().alias("start"))
-            .filter(pl.col("#starts").shift(-1, fill_value=True))
-            .select(reach.alias("#key"), "start")
-        )
-        rows = _nearest(rows, spells, ORIGIN + self.cut + 1, "forward", "spell")
-        start, end = pl.col("spell start") - ORIGIN, pl.col("spell #key") - ORIGIN
+        rows = with_spell(rows, spells(self.calendar, records, gap, self.sees_its_day), self.cut)
+        start, end = SPELL_START, SPELL_REACH
         covered = (start <= self.through).fill_null(False)
         changes = pl.when(covered).then(end).when(start <= NEVER).then(start)
         return Found(rows, covered, pl.when(covered).then(start), pl.when(covered).then(self.through), changes)
@@ -99,6 +88,7 @@ class Reader(NamedTuple):
             value = {"any": some, "none": ~some, "count": count.cast(pl.Int32)}[function]
         elif function in ("first", "last"):
             value = pl.when(some).then(pl.col(f"{function} #value")) if reading.value else latest
+            value = value.fill_null(False) if reading.ties == "tied" else value
         else:
             pieces = [pl.when(some).then(pl.col("last so far"))]
             if within:
@@ -131,11 +121,34 @@ class Reader(NamedTuple):
 
         records = self.selected(reading).select(KEY)
         if reading.function in ("any", "none"):
-            spells = self._covered(found.rows, records.with_columns(leaving(date_of(KEY)).alias("#end")), m.Length())
-            return found._replace(rows=spells.rows, changes=spells.changes)
+            cover = self._covered(found.rows, records.with_columns(leaving(date_of(KEY)).alias("#end")), m.Length())
+            return found._replace(rows=cover.rows, changes=cover.changes)
         rows = _nearest(found.rows, records, ORIGIN + self.cut + 1, "forward", "next")
         entering = pl.col("next #key") - ORIGIN
         return found._replace(rows=rows, changes=pl.min_horizontal(entering, leaving(found.earliest), NEVER))
+
+
+def spells(calendar: Calendar, records: pl.LazyFrame, gap: m.Length, joins_touching: bool = True) -> pl.LazyFrame:
+    """Supplies that overlap or touch, each lengthened by the gap, make one spell. They do not add up.
+
+    A spell's key is the first that it leaves uncovered, and its `end` is that without the gap.
+    """
+    origin, reach = KEY - date_of(KEY), pl.col("#reach")
+    ends = origin + calendar.shift(END, gap)
+    starts = (reach.shift() < KEY if joins_touching else reach.shift() <= KEY).fill_null(True)
+    return (
+        records.filter(ends > KEY)
+        .with_columns(ends.cum_max().alias("#reach"), (origin + END).cum_max().alias("end"))
+        .with_columns(starts.alias("#starts"))
+        .with_columns(pl.when("#starts").then(KEY).forward_fill().alias("start"))
+        .filter(pl.col("#starts").shift(-1, fill_value=True))
+        .select(reach.alias("#key"), "start", "end")
+    )
+
+
+def with_spell(rows: pl.LazyFrame, spells: pl.LazyFrame, date: pl.Expr) -> pl.LazyFrame:
+    """The rows, with the spell that holds a date, or else the next."""
+    return _nearest(rows, spells, ORIGIN + date + 1, "forward", "spell")
 
 
 def _nearest(

@@ -17,22 +17,22 @@ from ltdsl.diagnostics import Span, listing
 from ltdsl.plan.expressions import Expressions
 from ltdsl.syntax import nodes as n
 
-Source = n.Table | None  # None is the people's table
+InputTable = n.Table | None  # None is the people's table
 
 
-def id_of(records: m.Records, source: Source) -> n.Name | None:
+def id_of(records: m.Records, source: InputTable) -> n.Name | None:
     return source.id if source else records.id
 
 
-def demands_on(records: m.Records, source: Source) -> list[Demand]:
+def demands_on(records: m.Records, source: InputTable) -> list[Demand]:
     """The conditions and values that are computed on a table's rows."""
     if source is None:
         return [(date.condition, Need.CONDITION) for date in records.dates if isinstance(date, m.Provided)]
-    readings = [one.reading for one in records.derived if isinstance(one.reading, m.Aggregate)]
-    return [(one.condition, Need.CONDITION) for one in records.selections if one.table is source] + [
-        (one.value, Need.NOTHING if one.function in ("first", "last", "count") else Need.AMOUNT)
-        for one in readings
-        if one.value and one.selection.table is source
+    readings = [derived.reading for derived in records.derived if isinstance(derived.reading, m.Aggregate)]
+    return [(selection.condition, Need.CONDITION) for selection in records.selections if selection.table is source] + [
+        (reading.value, Need.NOTHING if reading.function in ("first", "last", "count") else Need.AMOUNT)
+        for reading in readings
+        if reading.value and reading.selection.table is source
     ]
 
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.values import Value
 from ltdsl.data.errors import examples, refuse
@@ -16,7 +17,7 @@ from ltdsl.data.uses import Need, needs_of_fields, wanted_columns
 from ltdsl.diagnostics import DataError, Span
 from ltdsl.records.dates import Place, read_date_columns
 from ltdsl.records.keys import keyed_by_person
-from ltdsl.records.rows import RowTranslator, Source, conformed, demands_on, id_of
+from ltdsl.records.rows import InputTable, RowTranslator, conformed, demands_on, id_of
 from ltdsl.syntax import nodes as n
 
 T = TypeVar("T")
@@ -24,16 +25,17 @@ _SAMPLE = 200
 
 
 class Tables:
-    def __init__(self, program: Program, given: Mapping[Source, Table]) -> None:
+    def __init__(self, program: Program, given: Mapping[InputTable, Table]) -> None:
         assert program.records
         self.program, self.records = program, program.records
         made = set(self.records.columns)
-        readings = [one for study in (program, *program.variants.values()) for one in study.sources.readings]
-        self.carried = {one.column.name: one.span for one in readings if one.column.name not in made}
+        self.carried = {
+            read.column.name: read.span for read in program.sources.readings if read.column.name not in made
+        }
         """The people's columns that pass into the person-time table as they are."""
         self._wanted = wanted_columns(program)
         self._dated: dict[Place, Span] = {(None, name): span for name, span in self.records.date_columns.items()}
-        self._dated |= {(table, table.dated.name): table.dated.span for table in given if table}
+        self._dated |= {(t, date.name): date.span for t in given if t for date in (t.dated, t.until) if date}
         self._texts: dict[m.Aggregate, bool] = {}
         self.frames = {source: self._open(source, table) for source, table in given.items()}
         for source in filter(None, given):
@@ -45,7 +47,7 @@ class Tables:
         }
         self._check_values()
 
-    def ids(self, source: Source) -> pl.Expr:
+    def ids(self, source: InputTable) -> pl.Expr:
         key = id_of(self.records, source)
         return self.frames[source].ids(key.name if key else None)
 
@@ -53,26 +55,26 @@ class Tables:
     def labels(self) -> Labels:
         """For the person-time table: a record's value that passes into it as it is keeps its labels."""
         labels = dict(self.frames[None].labels)
-        for one in self.records.derived:
-            match one.reading:
-                case m.Aggregate("first" | "last", selection, Value(op="field", leaf=name)):
-                    if own := self.frames[selection.table].labels.get(name):
-                        labels[one.name] = own
+        for derived in self.records.derived:
+            match derived.reading:
+                case m.Aggregate("first" | "last", selection, Value(op="field", leaf=name), _, ties):
+                    if ties not in ("mean", "tied") and (own := self.frames[selection.table].labels.get(name)):
+                        labels[derived.name] = own
         return labels
 
     def _use_of(self, name: str) -> Use:
         """What the study does with a column of the person-time table."""
         return self._wanted.get(name, "any")
 
-    def _open(self, source: Source, table: Table) -> Frame:
+    def _open(self, source: InputTable, table: Table) -> Frame:
         records, demands = self.records, demands_on(self.records, source)
         spans = _of(source, records.fields | self._dated)
         spans |= {} if source else self.carried
         uses: dict[str, Use] = {name: "any" if source else self._use_of(name) for name in spans}
-        for one in records.derived:
-            match one.reading:
+        for derived in records.derived:
+            match derived.reading:
                 case m.Aggregate(selection=selection, value=Value(op="field", leaf=name)) if selection.table is source:
-                    uses[name] = self._use_of(one.name) if uses[name] == "any" else uses[name]
+                    uses[name] = self._use_of(derived.name) if uses[name] == "any" else uses[name]
         uses |= {name: "text" for name, need in needs_of_fields(demands).items() if Need.TEXT in need}
         uses |= dict.fromkeys(_of(source, self._dated), "any" if records.clock.unit else "date")
         if source and isinstance(source.lasting, n.Name):
@@ -95,15 +97,16 @@ class Tables:
             assert reading.value
             translator = self.translators[reading.selection.table]
             is_text = bool(translator.is_text(reading.value))
-            uses = {self._use_of(one.name) for one in self.records.derived if one.reading == reading}
-            chooses = reading.function in ("first", "last")
+            uses = {self._use_of(derived.name) for derived in self.records.derived if derived.reading == reading}
+            chooses = reading.function in ("first", "last") and reading.ties != "mean"
             if is_text and not (chooses and uses != {"any"}):
                 text = translator.operand(reading.value).filter(translator.holds(reading.selection.condition))
                 words = text.filter(text.cast(pl.Float64, strict=False).is_null()).unique(maintain_order=True)
                 found = self.frames[reading.selection.table].lazy().select(words).collect().to_series()
                 is_text = len(found) > 0
                 if is_text and not chooses:
-                    message = f"`{reading.function}` needs numbers, but some of these records hold {examples(found)}"
+                    function = reading.ties or reading.function
+                    message = f"`{function}` needs numbers, but some of these records hold {examples(found)}"
                     span = self.records.selections[reading.selection]
                     raise refuse("wrong-type", message, span, "correct them, or leave them out with `where`")
             self._texts[reading] = is_text
@@ -113,7 +116,7 @@ class Tables:
         assert isinstance(table.lasting, n.Name)
         name, frame = table.lasting.name, self.frames[table]
         if not (frame.schema[name].is_numeric() or frame.schema[name] == pl.Null):
-            hint = f"it is a length, in {self.calendar.unit or 'day'}s"
+            hint = f"it is a length, in {self.calendar.unit or 'day'}s; for end dates, write `until {spelled(name)}`"
             raise refuse("wrong-type", f"`{name}` in {frame.name} does not hold numbers", table.lasting.span, hint)
         return frame.plain(name)
 
@@ -133,5 +136,5 @@ class Tables:
                 raise refuse("look-ahead", f"`{name}` in {frame.name} holds dates, and is used as a value", span, hint)
 
 
-def _of(source: Source, by_place: Mapping[Place, T]) -> dict[str, T]:
-    return {name: one for (owner, name), one in by_place.items() if owner is source}
+def _of(source: InputTable, by_place: Mapping[Place, T]) -> dict[str, T]:
+    return {name: item for (owner, name), item in by_place.items() if owner is source}

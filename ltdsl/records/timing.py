@@ -1,65 +1,60 @@
-"""What the dates say about the periods: ties with a decision, earlier treatment, and periods that are too long."""
+"""What the dates say about the periods: earlier treatment, and periods that are too long."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.findings import spelled
+from ltdsl.data.binding import Placed
 from ltdsl.diagnostics import Diagnostic, counted
-from ltdsl.records.calendar import ROOM
-from ltdsl.records.checks import Finding, by_person
-from ltdsl.records.cutting import EXIT, PERIOD, ZERO, Cutting, is_state
-from ltdsl.records.matching import PERSON
-from ltdsl.records.readings import KEY, ORIGIN
+from ltdsl.records.cutting import EXIT, PERIOD, ZERO, Cutting
+from ltdsl.records.findings import Finding, by_person
 
 _MOST_MISCOUNTED = 0.04  # of the outcomes: in simulations, an effect then shrinks by about a tenth
 
 
-def traces(cutting: Cutting) -> list[pl.Expr]:
+def traces(cutting: Cutting) -> dict[str, pl.Expr]:
     """What these checks need of the cutting's rows."""
     records = cutting.records
-    repeated = [one for one in records.decisions if not cutting.is_baseline(one)]
-    outcome = pl.any_horizontal(False, *(cutting.leaves_by(one) for one in records.exits if one.role == "event"))
+    outcome = pl.any_horizontal(False, *(cutting.leaves_by(exit) for exit in records.exits if exit.role == "event"))
     changed = [
-        (cutting.of(one, "changes") <= EXIT) & ((one.periods or len(cutting.times) + 1) > PERIOD + 1)
-        for one in repeated
+        (cutting.of(decision, "changes") <= EXIT) & ((decision.periods or len(cutting.times) + 1) > PERIOD + 1)
+        for decision in records.decisions
+        if not cutting.is_baseline(decision)
     ]
-    day = pl.when(PERIOD == 0).then(ZERO).otherwise(cutting.taken_up(repeated))
-    columns = [
-        PERSON,
-        (ORIGIN + day).alias("#decided"),
-        outcome.alias("#outcome"),
-        (outcome & pl.any_horizontal(False, *changed)).alias("#changed"),
-    ]
-    for number, one in enumerate(filter(is_state, records.decisions)):
-        columns.append(((PERIOD == 0) & (cutting.of(one, "earliest") < ZERO)).alias(f"#prevalent {number}"))
+    columns = {"#outcome": outcome, "#changed": outcome & pl.any_horizontal(False, *changed)}
+    for number, decision in enumerate(records.decisions):
+        columns[f"#prevalent {number}"] = (PERIOD == 0) & (cutting.of(decision, "earliest") < ZERO)
     return columns
 
 
 def prevalent_users(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
-    for number, one in enumerate(filter(is_state, cutting.records.decisions)):
-        message = f"`{one.owner}` was taken up before time zero by {{who}}, so their baseline is measured after it"
-        hint = "keep to new users with an `include` line, or adjust for the earlier treatment"
-        earlier = by_person(traced, pl.col(f"#prevalent {number}"))
-        yield Finding("prevalent-user", "warning", message, one.span, hint, earlier)
-
-
-def same_day_ties(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
     records = cutting.records
-    days = traced.select(pl.col("#decided").alias("#key")).drop_nulls()
-    # A record that is itself the decision, or time zero, is no tie.
-    own = [one.selection for one in m.parts(records.zero) if isinstance(one, m.FirstRecord)]
-    own += [selection for one in records.decisions for selection in m.selections(one.reading)]
-    read = [selection for one in records.derived if one.cut.at == "opening" for selection in m.selections(one.reading)]
-    for table in dict.fromkeys(one.table for one in read if not one.table.same_day):
-        measured, decided = (
-            pl.any_horizontal(False, *(cutting.flag(one) for one in dict.fromkeys(some) if one.table is table))
-            for some in (read, own)
-        )
-        tied = cutting.sorted(table).filter(measured & ~decided).select(KEY).join(days, on="#key", how="semi")
-        message = f"`{table.name.name}` has {{records}} on the day of a decision or time zero, of {{who}}"
-        hint = "they count as later than it; if they were known when it was taken, add `same_day before` to this line"
-        yield Finding("same-day", "note", message, table.name.span, hint, by_person(tied, pl.lit(True), KEY // ROOM))
+    for number, decision in enumerate(records.decisions):
+        if records.assumes(decision.owner, "prevalent"):
+            continue
+        message = f"`{decision.owner}` was taken up before time zero by {{who}}, so their baseline is measured after it"
+        hint = f"keep to new users, with `include when not {_earlier_use(decision)}`; "
+        hint += f"if earlier users are meant to be in the study, write `assume {spelled(decision.owner)} prevalent`"
+        earlier = by_person(traced, pl.col(f"#prevalent {number}"))
+        found = Finding("prevalent-user", "error", message, decision.span, hint, earlier, "warning")
+        yield found if m.is_state(decision.reading) else found._replace(concerns=partial(_treated, decision.owner))
+
+
+def _earlier_use(decision: m.Derived) -> str:
+    if isinstance(decision.reading, m.Happened) and decision.written:
+        date = decision.written.span.one_line
+        return date if date.startswith("happened(") else f"happened({date})"
+    return "any(… within 1 year)"
+
+
+def _treated(name: str, placed: Placed) -> pl.Series:
+    """An earlier record of a dose of 0 is no treatment."""
+    program = placed.program
+    first = placed.series(program.values.cell(program.timeline.variables[name].nodes[0]))
+    return placed.eligible & (first.cast(pl.Float64, strict=False) != 0).fill_null(True)
 
 
 def long_periods(records: m.Records, outcomes: pl.DataFrame, eligible: pl.Series) -> Iterator[Diagnostic]:

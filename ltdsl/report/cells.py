@@ -18,6 +18,17 @@ from ltdsl.results.record import EVERYONE, METHODS, Record
 
 _MOST_TIMES = 7
 _PERCENT = ("truncated", "truncated_weight", "variance_share")
+_FATES = {
+    "recorded": "Recorded in the data",
+    "unplaced": "Without a person or a date",
+    "excluded": "Of people who did not meet “{}”",
+    "before": "Before follow-up began",
+    "counted": "Counted",
+    "repeat": "After the one that counted",
+    "censor": "After censoring by {}",
+    "competing": "After the competing event {}",
+    "after": "After the last time",
+}
 _HEADINGS = {
     **{f"p{percent:02}": f"{percent}%" for percent in (5, 25, 75, 95, 99)},
     "se": "SE",
@@ -237,6 +248,14 @@ class PageTables:
             (self._labels(row, "Comparison"), {heading: number(row[name], 2) for name, heading in names.items()})
             for row in wording.last_time(table).to_dicts()
         )
+
+    def outcomes(self) -> TextTable:
+        rows = [
+            [_FATES[stage].format(name), self.count(count)]
+            for stage, name, count in self.shown["outcomes"].select("stage", "name", "outcomes").rows()
+            if count or stage in ("recorded", "counted")
+        ]
+        return TextTable(["Outcomes", "Number"], rows, 1)
 
     def at_risk(self) -> TextTable:
         """Times run across, as under a survival curve."""

@@ -6,7 +6,8 @@ from itertools import pairwise
 _PIECE = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|`[^`\n]*`|[()\[\]\n]""")
 _ENDS_OPEN = re.compile(r"(?:[-+*/^~=<>:,]|(?<![\w.])(?:and|or|not|if|then|else))\Z")
 _STARTS_OPEN = re.compile(
-    r"\s*(?:[-+*/^~=<>!:,]|(?:and|or|then|else|by|using|because|vs|over|dated|lasting|same_day)(?![\w.]))"
+    r"\s*(?:[-+*/^~=<>!:,]"
+    r"|(?:and|or|then|else|by|using|because|vs|over|dated|lasting|until|same_day)(?![\w.]))"
 )
 
 

@@ -144,6 +144,7 @@ class Data(Statement):
     path: str | None
     long: bool
     keys: tuple[Name, ...]
+    same_day: str | None = None  # as for a table, of its columns of dates
 
 
 class Table(Statement):
@@ -152,7 +153,8 @@ class Table(Statement):
     id: Name
     dated: Name
     lasting: Name | Duration | None = None
-    same_day: bool = False  # its records come before a decision of the same day
+    until: Name | None = None
+    same_day: str | None = None  # whether its records come `before` or `after` a decision of the same day
 
 
 class Clock(Statement):
@@ -236,6 +238,7 @@ class Assume(Statement):
     name: Name
     ignored: tuple[Reference, ...]
     reason: str | None
+    claim: str = "ignores"  # or, of dated records, `prevalent` or `complete`
 
 
 class RegimeLine(Statement):

@@ -11,7 +11,7 @@ from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
 
 _CHAINED = ("+", "and", "or")
-_OF_RECORDS = ("on", "where", "within", "lasting")
+_OF_RECORDS = ("on", "where", "within", "lasting", "until")
 _NESTS = n.Operation | n.Call | n.Subscript | n.Window | n.Each | n.Variant
 _FORMULA_LEVEL = {"+": 0, "-": 0, "*": 1, ":": 2, "^": 3}
 
@@ -153,6 +153,12 @@ def _prefixed(span: Span, item: n.Expression, prefixes: Any) -> n.Operation:
     return n.Operation(span, "starts with", (item, *(prefixes if isinstance(prefixes, tuple) else [prefixes])))
 
 
+def _assume(span: Span, name: n.Name, claim: Any, reason: n.Constant | None) -> n.Assume:
+    if isinstance(claim, Token):
+        return n.Assume(span, name, (), _text(reason), str(claim))
+    return n.Assume(span, name, claim, _text(reason))
+
+
 def _time_unit(token: Token) -> str:
     return token.removesuffix("s")
 
@@ -180,17 +186,19 @@ _BUILDERS: dict[str, Any] = {
     "stretch": lambda span, start, end, step: n.Stretch(span, start.value, end.value, step and step.value),
     # Clauses
     "kind": lambda span, name, low, high: Clause(span, "kind", n.Kind(span, name, low and (low.value, high.value))),
-    **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "pooled", "same_day")},
+    **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "pooled")},
+    "same_day": lambda span, order: Clause(span, "same_day", str(order)),
+    "after": lambda span, _, name: Clause(span, "after", name),
     **{
         field: lambda span, value, field=field: Clause(span, field, value)
-        for field in ("definition", "initially", "dated", "after", "at", "by", "using", *_OF_RECORDS)
+        for field in ("definition", "initially", "dated", "at", "by", "using", *_OF_RECORDS)
     },
     # Statements
     "title": lambda span, text: n.Title(span, text.value),
-    "data": lambda span, path, layout, keys: n.Data(span, _path(path), layout == "long", keys or ()),
-    "table": lambda span, name, path, key, dated, *clauses: n.Table(
-        span, name, _path(path), key, dated, **_fields(clauses)
+    "data": lambda span, path, layout, keys, *clauses: n.Data(
+        span, _path(path), layout == "long", keys or (), **_fields(clauses)
     ),
+    "table": lambda span, name, path, key, *clauses: n.Table(span, name, _path(path), key, **_fields(clauses)),
     "clock": lambda span, every, zero, unit: n.Clock(span, every, zero, unit and _time_unit(unit)),
     "unit": lambda span, role, name: n.Unit(span, str(role), name),
     "item": lambda span, names, *clauses: n.Item(span, _spread(names), **_fields(clauses)),
@@ -202,7 +210,7 @@ _BUILDERS: dict[str, Any] = {
     "model": lambda span, name, *parts: n.ModelLine(span, name, **_formula_and_fields(parts)),
     "learner": n.LearnerLine,
     "known": n.Known,
-    "assume": lambda span, name, ignored, reason: n.Assume(span, name, ignored, _text(reason)),
+    "assume": _assume,
     "regime": lambda span, name, parameters, rules: n.RegimeLine(span, name, parameters or (), rules),
     "estimate": lambda span, regimes, against, *clauses: n.EstimateLine(
         span, regimes, against or (), **_fields(clauses)

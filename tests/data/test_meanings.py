@@ -20,7 +20,7 @@ each t in 1..1 {{
     event   y on day when died
 }}
 """
-COHORT = pl.DataFrame({"id": [1, 2, 3], "treated": [0, 1, 0], "day": 5, "died": [1, 0, 0]})
+COHORT = pl.DataFrame({"id": [1, 2, 3], "treated": [0, 1, 0], "day": [5, 10, 10], "died": [1, 0, 0]})
 LABS = pl.DataFrame({"id": [1, 2, 3], "day": -1, "value": [1, 2, 3]})
 
 

@@ -4,6 +4,7 @@ import calendar
 import datetime as dt
 import math
 import random
+from operator import itemgetter
 from statistics import fmean
 
 import polars as pl
@@ -13,15 +14,16 @@ PERIODS = 5
 
 SPEC = """
 data by id
-table labs by id dated date {same_day}
-table rx   by id dated date lasting days
-table dx   by id dated date
+table labs by id dated date same_day {same_day}
+table rx   by id dated date {length} same_day after
+table dx   by id dated date same_day after
 clock every {every} from {zero}
 baseline age = days_since(born), before = count(rx.date where rx.drug == "a" within {within})
 include when not happened(first(dx.date where dx.code starts with "I63"))
 each t in 1..5 {{
-    measure newest = last(labs.value where labs.test == "ldl" within {within})
-    measure oldest = first(labs.value within {within}), ever = last(labs.test)
+    measure newest = last(labs.value where labs.test == "ldl" within {within}, ties = {ties})
+    measure oldest = first(labs.value within {within}, ties = {ties}), ever = last(labs.test, ties = order)
+    measure mixed = tied(last(labs.test within {within}))
     measure total = sum(labs.value within {within}), average = mean(labs.value where labs.test == "ldl" within {within})
     measure lowest = min(labs.value within {within}), highest = max(labs.value)
     measure tests = count(labs.value within {within}), normal = all(labs.value < 8 within {within})
@@ -30,7 +32,7 @@ each t in 1..5 {{
     decide  drug = covered(rx.drug == "a", gap = {gap} days)
     decide  stent on stent_date
     measure after = max(labs.value within {within})
-    censor  left on left_date
+    censor  left on {leaving}
     competing died on end_date when status == "dead"
     event   stroke on first(dx.date where dx.code starts with "I63")
 }}
@@ -38,11 +40,23 @@ model drug ~ 1
 model stent ~ 1
 model left ~ 1
 model stroke ~ drug
+assume drug prevalent
+assume stent prevalent
+assume stroke complete
 """
+LEAVING = {
+    "column": "left_date",
+    "lapse": 'lapse(rx.drug == "b", gap = {gap} days)',
+    "silence": "lapse(labs.date, gap = {gap} days)",
+    "spell": "end_of(rx, gap = {gap} days)",
+    "next": 'next(dx.date where dx.code != "I639")',
+}
+OF_ONE_DAY = {"mean": fmean, "min": min, "max": max}
 CUT_EARLY = [
     "newest",
     "oldest",
     "ever",
+    "mixed",
     "total",
     "average",
     "lowest",
@@ -53,6 +67,10 @@ CUT_EARLY = [
     "stale",
     "other",
 ]
+
+
+def spec(options):
+    return SPEC.format(**options | {"leaving": LEAVING[options["leaving"]].format(**options)})
 
 
 def shift(date, span, times=1):
@@ -84,7 +102,7 @@ def register(seed, people=25):
         ]
         return rng.sample(made, len(made))
 
-    return {
+    made = {
         "table": [
             {
                 "id": id,
@@ -101,6 +119,9 @@ def register(seed, people=25):
         "rx": rows(9, lambda: {"drug": rng.choice("aab"), "days": rng.choice([0, 1, 14, 28, 29, 30, 31, 90])}),
         "dx": rows(4, lambda: {"code": rng.choice(["E10", "E11", "E11", "E11", "N18", "N18", "J45", "I639"])}),
     }
+    for fill in made["rx"]:
+        fill["stop"] = sometimes(0.7, fill["date"] + rng.choice([0, 13, 27, 28, 29, 30, 120]) * DAY)
+    return made
 
 
 def frames(tables):
@@ -119,13 +140,44 @@ class Person:
         self.exits = [
             (date, tie, name)
             for tie, (name, date) in enumerate(
-                [("stroke", self.first("I63")), ("died", died), ("left", row["left_date"])]
+                [("stroke", self.first("I63")), ("died", died), ("left", self.zero and self.leaving())]
             )
             if date
         ]
 
     def first(self, code):
         return next((r["date"] for r in self.dx if r["code"].startswith(code)), None)
+
+    def last_day(self, fill):
+        stated = "until" in self.options["length"] and fill["stop"]
+        return stated or fill["date"] + (fill["days"] - 1) * DAY
+
+    def covered(self, day, drugs, gap):
+        return any(r["drug"] in drugs and r["date"] <= day <= self.last_day(r) + gap * DAY for r in self.rx)
+
+    def leaving(self):
+        form, gap = self.options["leaving"], self.options["gap"]
+        days = [self.zero + k * DAY for k in range(1, 700)]
+        if form == "lapse":
+            return next((d for d in days if self.covered(d - DAY, "b", gap) and not self.covered(d, "b", gap)), None)
+        if form == "silence":
+            seen = [self.zero, *(r["date"] for r in self.labs)]
+            return next(d for d in days if not any(d - gap * DAY <= visit <= d for visit in seen))
+        if form == "spell":
+            enrolled = {r["date"] + k * DAY for r in self.rx for k in range((self.last_day(r) - r["date"]).days + 1)}
+            last = max((day for day in enrolled if day <= self.zero), default=None)
+            while last and (again := [last + k * DAY for k in range(1, gap + 2) if last + k * DAY in enrolled]):
+                last = again[0]
+            return last or self.zero - DAY
+        if form == "next":
+            own = "E1" if self.options["zero"] != "entry" else "none"
+            dates = [
+                r["date"]
+                for r in self.dx
+                if r["code"] != "I639" and r["date"] >= self.zero + r["code"].startswith(own) * DAY
+            ]
+            return min(dates, default=None)
+        return self.row["left_date"]
 
     def opens(self, period):
         return shift(self.zero, self.options["every"], period)
@@ -135,13 +187,12 @@ class Person:
         return [k for k in range(PERIODS) if self.opens(k) <= end] if self.zero else []
 
     def window(self, records, cut, within=True):
-        same_day = records is self.labs and self.options["same_day"]
+        same_day = records is self.labs and self.options["same_day"] == "before"
         start = shift(cut, self.options["within"], -1) if within else dt.date.min
         return [r for r in records if start <= r["date"] < cut or (same_day and r["date"] == cut)]
 
     def state(self, day):
-        fills = [r for r in self.rx if r["drug"] == "a"]
-        drug = any(r["date"] <= day < r["date"] + (r["days"] + self.options["gap"]) * DAY for r in fills)
+        drug = self.covered(day, "a", self.options["gap"])
         return drug, bool(self.row["stent_date"] and self.row["stent_date"] <= day)
 
     def change(self, period):
@@ -163,10 +214,16 @@ class Person:
             rows = self.window(self.labs, cut, within)
             return [r["value"] for r in rows if r["value"] is not None and test in (None, r["test"])]
 
-        known = self.window(self.labs, cut, within=False)
+        def on_one_day(end, test=None):
+            rows = [r for r in self.window(self.labs, cut) if r["value"] is not None and test in (None, r["test"])]
+            values = [r["value"] for r in rows if r["date"] == rows[end]["date"]]
+            return OF_ONE_DAY.get(self.options["ties"], itemgetter(end))(values) if rows else None
+
+        known, recent = self.window(self.labs, cut, within=False), self.window(self.labs, cut)
         return {
-            "newest": (numbers("ldl") or [None])[-1],
-            "oldest": (numbers() or [None])[0],
+            "newest": on_one_day(-1, "ldl"),
+            "oldest": on_one_day(0),
+            "mixed": len({r["test"] for r in recent if r["date"] == recent[-1]["date"]}) > 1,
             "ever": known[-1]["test"] if known else None,
             "total": math.fsum(numbers()),
             "average": fmean(numbers("ldl")) if numbers("ldl") else None,
@@ -176,7 +233,7 @@ class Person:
             "normal": all(value < 8 for value in numbers()),
             "coded": any(r["code"].startswith(("E1", "N")) for r in self.window(self.dx, cut)),
             "stale": (cut - known[-1]["date"]).days if known else None,
-            "other": any(r["drug"] == "b" and r["date"] < cut < r["date"] + (r["days"] + 3) * DAY for r in self.rx),
+            "other": any(r["drug"] == "b" and r["date"] < cut <= self.last_day(r) + 3 * DAY for r in self.rx),
         }
 
     def period(self, period, cut):

@@ -62,7 +62,7 @@ def test_clean_tables_give_no_finding(files):
             "2 rows, of 1 person (id 2): `2020-02-30`",
         ),
         ({"table": "4,soon,2021-01-01,left"}, "wrong-date", "error", "1 row, of 1 person (id 4)"),
-        ({"labs": "2,,LDL,3\n3,,HDL,3"}, "missing-date", "warning", "of 2 people (id 2 and 3)"),
+        ({"labs": "2,,LDL,3\n3,,HDL,3"}, "missing-date", "error", "1 record in"),
         ({"labs": "2,,stroke,"}, "missing-date", "error", "1 record"),
         ({"table": "4,2020-01-01,,dead"}, "missing-date", "error", "1 person (id 4)"),
         ({"table": "4,2020-01-01,2020-02-01,"}, "missing-value", "error", "1 person (id 4)"),
@@ -77,15 +77,16 @@ def test_clean_tables_give_no_finding(files):
         ({"table": "4,2020-01-01,2019-12-31,dead"}, "before-time-zero", "warning", "1 person (id 4)"),
         ({"labs": "2,2020-01-14,stroke,"}, "before-time-zero", "error", "1 person (id 2)"),
         ({"table": "4,,2021-01-01,left"}, "no-time-zero", "warning", "1 person (id 4)"),
-        ({"table": "4,2020-01-01,2020-02-01,moved"}, "open-follow-up", "warning", "1 person (id 4)"),
+        ({"table": "4,2020-01-01,2020-02-01,moved"}, "open-follow-up", "error", "1 person (id 4)"),
         ({"table": "1,2020-01-31,2021-01-02,left"}, "duplicate-row", "error", "differ in `end`"),
         ({"rx": "2,2020-02-01,statin,"}, "missing-value", "error", "1 record, of 1 person (id 2)"),
-        ({"rx": "2,2020-01-01,statin,30"}, "prevalent-user", "warning", "1 person (id 2)"),
+        ({"rx": "2,2020-01-01,statin,30"}, "prevalent-user", "error", "1 person (id 2)"),
         ({"rx": "2,2020-02-01,Statin,30"}, "unknown-level", "error", "`Statin`"),
         ({"rx": "2,2020-02-01,ｓtatin.,30"}, "unknown-level", "error", "`ｓtatin.`"),
         ({"rx": "3,2020-03-05,statin,30"}, "long-period", "warning", "1 person changed treatment"),
-        ({"labs": "1,2020-02-10,LDL,3"}, "same-day", "note", "1 record on the day of a decision"),
-        ({"labs": "1,2020-01-02,LDL,3"}, "same-day", "note", "another value has the same date"),
+        ({"labs": "1,2020-02-10,LDL,3"}, "same-day", "error", "would change `ldl`, for 1 person (id 1)"),
+        ({"labs": "1,2020-01-02,LDL,3"}, "same-day", "error", "records of one day that disagree"),
+        ({"labs": "01,2020-01-03,LDL,3\nx,2020-01-03,LDL,3"}, "unmatched-record", "error", "leading zeros"),
     ],
 )
 def test_each_fault_is_counted_and_named(files, rows, code, severity, said):
@@ -168,7 +169,7 @@ def test_a_table_must_be_declared_and_given(files):
 
 @pytest.mark.parametrize("decision", ["any(rx.date within 30 days)", "count(rx.date within 30 days) > 0"])
 def test_a_summary_as_a_decision_cuts_where_its_record_enters_and_leaves(files, decision):
-    spec = SPEC.replace('covered(rx.drug == "statin")', decision)
+    spec = SPEC.replace('covered(rx.drug == "statin")', decision).replace("date\n", "date same_day after\n")
     tables = files(labs="1,2020-03-11,LDL,3\n1,2020-03-12,LDL,5")
     rows = ltdsl.compile(spec).features(**tables).filter(id=1)
     assert rows.select("statin", "ldl").rows() == [(0, 4.5), (1, 4.5), (0, 3)]
@@ -176,5 +177,6 @@ def test_a_summary_as_a_decision_cuts_where_its_record_enters_and_leaves(files, 
 
 def test_a_refill_on_the_day_of_the_cut_covers_it_for_a_decision_alone(files):
     spec = SPEC.replace("    decide ", '    measure supplied = covered(rx.drug == "statin")\n    decide ')
+    spec += "assume statin prevalent"
     rows = ltdsl.compile(spec).features(**files(rx="2,2020-01-05,statin,10\n2,2020-01-15,statin,10"))
     assert rows.filter(id=2, t=1).select("supplied", "statin").row(0) == (0, 1)

@@ -21,7 +21,7 @@ def on_the_calendar(study):
 def header(study):
     return [
         "data by id",
-        "table labs by id dated date",
+        "table labs by id dated date same_day after",
         "table rx by id dated date lasting supply",
         f"clock every 6 weeks from entry{'' if on_the_calendar(study) else ', dates in weeks'}",
     ]

@@ -13,6 +13,7 @@ from ltdsl.syntax import nodes as n
 
 HAS_ZERO, FOLLOWED = "has a time zero", "is followed at time zero"
 LATE = ".late"  # ends the name of a dated censoring line's twin, which follows the period's events
+TIES = ("mean", "min", "max", "order")  # what `first` and `last` may make of one day's records
 
 
 class Length(NamedTuple):
@@ -37,7 +38,7 @@ class Selection:
     condition: Value
 
 
-# Dates, one for each person. Each is known on the day itself, without a look at any later day.
+# Dates, one for each person. Each but `EndOf` is known on the day itself, without a look at any later day.
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,23 @@ class TimeZero:
 class FirstRecord:
     selection: Selection
     after_zero: bool
+    takes_zero: bool = False  # and on its day too, but for the record that makes it
+
+
+@dataclass(frozen=True)
+class Lapse:
+    selection: Selection
+    gap: Length
+    meaning = "the first day after time zero on which cover has run out"
+
+
+@dataclass(frozen=True)
+class EndOf:
+    """It alone looks ahead, by its gap, so it can only censor."""
+
+    selection: Selection
+    gap: Length
+    meaning = "the last day of the spell that holds time zero, which is known only once any gap has passed"
 
 
 @dataclass(frozen=True)
@@ -83,14 +101,14 @@ class Provided:
     condition: Value
 
 
-Date = ColumnDate | FixedDate | TimeZero | FirstRecord | Later | Extreme | Provided
+Date = ColumnDate | FixedDate | TimeZero | FirstRecord | Lapse | EndOf | Later | Extreme | Provided
 
 
 def parts(date: Date) -> Iterator[Date]:
     """The date, after those that it is made from."""
     inner = date.dates if isinstance(date, Extreme) else [date.date] if isinstance(date, Later | Provided) else []
-    for one in inner:
-        yield from parts(one)
+    for part in inner:
+        yield from parts(part)
     yield date
 
 
@@ -103,6 +121,7 @@ class Aggregate:
     selection: Selection
     value: Value | None  # None is the record's date
     within: Length | None
+    ties: str | None = None  # one of TIES; or `tied`, which asks whether that day's records disagree
 
 
 @dataclass(frozen=True)
@@ -132,7 +151,36 @@ def selections(reading: Reading) -> list[Selection]:
     source = reading.date if isinstance(reading, Happened | Since) else reading
     if isinstance(source, Aggregate | Covered):
         return [source.selection]
-    return [part.selection for part in parts(source) if isinstance(part, FirstRecord)]
+    return [part.selection for part in parts(source) if isinstance(part, FirstRecord | Lapse | EndOf)]
+
+
+def dated_by(reading: Reading) -> list[Selection | ColumnDate]:
+    """What can change a reading on the very day on which it is dated."""
+    source = reading.date if isinstance(reading, Happened | Since) else reading
+    if isinstance(source, Aggregate | Covered | FirstRecord):
+        return [source.selection]
+    if isinstance(source, Extreme | Provided):
+        dates = source.dates if isinstance(source, Extreme) else [source.date]
+        return [inner for date in dates for inner in dated_by(Happened(date))]
+    return [source] if isinstance(source, ColumnDate) else []
+
+
+def onset(reading: Reading) -> Date | None:
+    """For an outcome that asks whether or how often something happens, the day on which it first does."""
+    if isinstance(reading, Aggregate) and reading.function in ("any", "none", "count", "sum"):
+        return FirstRecord(reading.selection, after_zero=True)
+    return reading.date if isinstance(reading, Happened) else None
+
+
+def is_state(reading: Reading) -> bool:
+    """Whether it is true or false, and the day on which it changes is known exactly."""
+    return isinstance(reading, Covered | Happened) or getattr(reading, "function", "") in ("any", "none")
+
+
+def same_records(table: n.Table, other: n.Table) -> bool:
+    """Two `table` lines may name one file."""
+    alike = (table.path, table.dated.name) == (other.path, other.dated.name)
+    return table is other or (alike and table.path is not None)
 
 
 @dataclass(frozen=True)
@@ -154,6 +202,8 @@ class Derived:
     owner: str  # the variable or criterion that reads it
     span: Span
     periods: int | None = None  # a decision that is taken only in the first ones
+    written: n.Expression | None = None  # the call, or the date after `on`
+    comparison: n.Operation | None = None  # with constants, where the line uses it for nothing else
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,8 +223,13 @@ class Records:
     zero: Date
     id: n.Name | None  # in the people's table
     tables: dict[str, n.Table]
+    data: n.Data
+    lines: tuple[n.Statement, ...]  # all that decide how the records are cut and checked
+    stated: list[n.Assume] = field(default_factory=list)
     derived: list[Derived] = field(default_factory=list)
     decisions: list[Derived] = field(default_factory=list)  # those of `derived` that `decide` lines read
+    judged: list[Derived] = field(default_factory=list)  # and those that `censor` lines without a date read
+    outcomes: list[Derived] = field(default_factory=list)  # and those that an `outcome` line reads
     exits: list[Exit] = field(default_factory=list)  # a tie goes to the first
     dates: dict[Date, Span] = field(default_factory=dict)  # every part of every date
     selections: dict[Selection, Span] = field(default_factory=dict)
@@ -183,8 +238,8 @@ class Records:
     @property
     def columns(self) -> list[str]:
         """The columns that the cutting makes."""
-        exits = [name for one in self.exits for name in (one.column, one.late) if name]
-        return [HAS_ZERO, FOLLOWED, *(one.name for one in self.derived), *exits]
+        exits = [name for exit in self.exits for name in (exit.column, exit.late) if name]
+        return [HAS_ZERO, FOLLOWED, *(derived.name for derived in self.derived), *exits]
 
     @property
     def date_columns(self) -> dict[str, Span]:
@@ -194,8 +249,32 @@ class Records:
         """Whether what is dated on the very day of the cut counts."""
         if derived.cut.at != "opening":
             return derived.cut.at == "state"
-        reading = derived.reading
-        source = reading.date if isinstance(reading, Happened | Since) else reading
-        if isinstance(source, Aggregate | Covered | FirstRecord) and source.selection.table.same_day:
+        reading, sources = derived.reading, dated_by(derived.reading)
+        if isinstance(reading, Since) and reading.date in (self.zero, TimeZero()):
             return True
-        return isinstance(reading, Since) and source in (self.zero, TimeZero())
+        return {self.same_day(source) for source in sources} == {"before"}
+
+    def same_day(self, source: Selection | ColumnDate) -> str | None:
+        """Whether it comes `before` or `after` a decision of its day, if that is known."""
+        if isinstance(source, Selection):
+            return source.table.same_day
+        decides = any(source in dated_by(decision.reading) for decision in self.decisions)
+        return "after" if decides else self.data.same_day
+
+    def own(self, table: n.Table, *readings: Reading) -> list[Selection]:
+        """The records of a table that make these readings, through any `table` line for its file."""
+        made = (selection for reading in readings for selection in selections(reading))
+        return list({Selection(table, own.condition): None for own in made if same_records(table, own.table)})
+
+    def precedes(self, derived: Derived) -> list[Derived]:
+        """The decisions on whose day a covariate is cut."""
+        if derived.cut.at != "opening":
+            return []
+        return self.decisions if derived.cut.once else list(derived.cut.before)
+
+    def is_dated(self, name: str) -> bool:
+        """Whether a variable is one of the exits, or its twin."""
+        return any(name in (exit.name, exit.name + LATE) for exit in self.exits)
+
+    def assumes(self, name: str, claim: str) -> bool:
+        return any((line.name.name, line.claim) == (name, claim) for line in self.stated)

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ltdsl.compiler.dated import model as m
@@ -9,21 +10,22 @@ from ltdsl.compiler.findings import Findings, refuse, unknown
 from ltdsl.compiler.operators import CONDITIONS, OF_RECORDS, SUMMARIES
 from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.timeline import Timeline
-from ltdsl.compiler.values import INVALID, Value
+from ltdsl.compiler.values import INVALID, Value, leaves
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Span, SpecError
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
 
 _LENGTHS = {"day": m.Length(days=1), "week": m.Length(days=7), "month": m.Length(months=1), "year": m.Length(months=12)}
+_TAKE_ZERO = ("decide", "censor", "competing")  # on these lines, `next` can take the day of time zero
 _DATE_FORMS = (
     'a date is a column, a constant such as "2015-01-01", `time_zero`, `first(table.date where …)`, '
-    "`next(table.date where …)`, `min` or `max` of dates, or a date plus a span"
+    "`next(table.date where …)`, `lapse(…)`, `end_of(…)`, `min` or `max` of dates, or a date plus a span"
 )
 
 
 def length(duration: n.Duration) -> m.Length:
-    days, months = (duration.amount * one for one in _LENGTHS[duration.unit])
+    days, months = (duration.amount * part for part in _LENGTHS[duration.unit])
     if days + months * 365.25 / 12 > 365.25 * limits.YEARS:
         raise refuse("limit", f"a span is at most {limits.YEARS:,} years", duration.span, "check its unit")
     if abs(days + months - round(days + months)) > 1e-9:
@@ -31,13 +33,29 @@ def length(duration: n.Duration) -> m.Length:
     return m.Length(round(days), round(months))
 
 
+def _ties(call: n.Call) -> str | None:
+    match call.keywords:
+        case []:
+            return None
+        case [(n.Name(name="ties"), n.Name(name=word))] if word in m.TIES:
+            return word
+    hint = "write `ties = mean`, or `min`, `max` or `order`"
+    raise refuse("type", f"`{call.function.name}` takes a value, and a rule for one day's records", call.span, hint)
+
+
 def _names(expression: n.Expression) -> Iterator[n.Name]:
     return (n.name_of(reference) for reference in n.references(expression))
 
 
-class Reader:
+def _is_end_of(table: n.Table, expression: n.Expression) -> bool:
+    end = table.until and f"{table.name.name}.{table.until.name}"
+    return isinstance(expression, n.Name) and expression.name == end
+
+
+class RecordReader:
     def __init__(self, tables: dict[str, n.Table], findings: Findings) -> None:
         self.tables = tables
+        self.role = ""  # of the line that is being read
         self.dates: dict[m.Date, Span] = {}
         self.selections: dict[m.Selection, Span] = {}
         self.fields: dict[tuple[n.Table | None, str], Span] = {}
@@ -80,7 +98,7 @@ class Reader:
         return self._values.leaf("field", column)
 
     def _refuse_date(self, table: n.Table, expression: n.Expression) -> None:
-        if self._is_date_of(table, expression):
+        if self._is_date_of(table, expression) or _is_end_of(table, expression):
             hint = "choose records by `within`; `days_since(last(table.date …))` gives a record's age"
             raise refuse("look-ahead", "a date column is used as a value", expression.span, hint)
         match expression:
@@ -106,6 +124,12 @@ class Reader:
         self.selections.setdefault(selection, call.span)
         return selection
 
+    def register(self, selection: m.Selection, span: Span) -> None:
+        """Have a selection made that no line wrote."""
+        self.selections.setdefault(selection, span)
+        for field in leaves(selection.condition, "field"):
+            self.fields.setdefault((selection.table, field.leaf), span)
+
     # Readings
 
     def is_reading(self, expression: n.Expression) -> bool:
@@ -117,7 +141,7 @@ class Reader:
         if function not in SUMMARIES or len(expression.arguments) != 1:
             return False
         references = list(n.references(expression))
-        return not any(isinstance(one, n.Window) for one in references) and any(
+        return not any(isinstance(reference, n.Window) for reference in references) and any(
             self.table_of(name) or "." in name.name for name in _names(expression)
         )
 
@@ -125,7 +149,10 @@ class Reader:
         function = call.function.name
         if function not in (*SUMMARIES, *OF_RECORDS):
             raise unknown(call.function, "a summary of records", (*SUMMARIES, *OF_RECORDS))
-        if len(call.arguments) != 1 or (call.keywords and function != "covered"):
+        if function in ("lapse", "end_of"):
+            hint = f"write `censor NAME on {call.span.one_line}`"
+            raise refuse("records", f"`{function}` gives a date, not a value", call.span, hint)
+        if len(call.arguments) != 1 or (call.keywords and function not in ("covered", "first", "last")):
             raise refuse("type", f"`{function}` takes one argument, without a name", call.span)
         (argument,) = call.arguments
         if function in SUMMARIES:
@@ -134,11 +161,13 @@ class Reader:
             hint = "`where` and `within` belong in a summary, such as `any` or `last`"
             raise refuse("records", f"`{function}` takes no such clause", call.span, hint)
         if function == "covered":
-            return self._covered(call)
+            return m.Covered(*self._cover(call))
+        if function == "tied":
+            return self._tied(call)
         if function == "happened":
             return m.Happened(self.date(argument))
         match argument:
-            case n.Call(function=n.Name(name="first" | "last"), arguments=[_]):
+            case n.Call(function=n.Name(name="first" | "last"), arguments=[_], keywords=[]):
                 return m.Since(self._aggregate(argument, as_date=True), function)
         return m.Since(self.date(argument), function)
 
@@ -148,6 +177,10 @@ class Reader:
         within = length(call.within) if call.within else None
         if call.within and within == m.Length():
             raise refuse("records", "this span holds no day", call.within.span, "lengthen it")
+        for name in (name for part in (argument, call.where) if part for name in _names(part)):
+            if _is_end_of(table, name):
+                hint = "even whether it is missing may lie in the future; `covered` reads it safely"
+                raise refuse("look-ahead", "a record's last day is used as a value", name.span, hint)
         if as_date:
             return m.Aggregate(function, self._dated(call), None, within)
         if function in ("any", "count") and self._is_date_of(table, argument):
@@ -162,12 +195,22 @@ class Reader:
             fails = self.value(table, n.Operation(argument.span, "not", (argument,)))
             return m.Aggregate("none", self._select(call, table, fails), None, within)
         present = self._select(call, table, values.apply("not", values.apply("missing", value)))
-        return m.Aggregate(function, present, None if function == "count" else value, within)
+        return m.Aggregate(function, present, None if function == "count" else value, within, _ties(call))
 
-    def _covered(self, call: n.Call) -> m.Covered:
-        table, (argument,) = self._table_in(call), call.arguments
-        if table.lasting is None:
-            hint = "add `lasting days_supply` or `lasting 30 days` to its `table` line"
+    def _tied(self, call: n.Call) -> m.Aggregate:
+        match call.arguments[0]:
+            case n.Call(function=n.Name(name="first" | "last"), arguments=[_], keywords=[]) as inner:
+                return replace(self._aggregate(inner, as_date=False), ties="tied")
+        raise refuse("type", "`tied` takes a `first` or a `last`", call.span, "write `tied(first(rx.drug))`")
+
+    def _cover(self, call: n.Call) -> tuple[m.Selection, m.Length]:
+        """The records and the gap of `covered`, `lapse` or `end_of`. A table's name stands for all its records."""
+        function, (argument,) = call.function.name, call.arguments
+        if isinstance(argument, n.Name) and (named := self.tables.get(argument.name)):
+            argument = n.Name(argument.span, f"{argument.name}.{named.dated.name}")
+        table = self._table_in(replace(call, arguments=(argument,)))
+        if not (table.lasting or table.until or (function == "lapse" and call.keywords)):
+            hint = "add `lasting days_supply`, `lasting 30 days` or `until end_date` to its `table` line"
             raise refuse("records", f"the records of `{table.name.name}` have no length", call.span, hint)
         match call.keywords:
             case []:
@@ -175,9 +218,9 @@ class Reader:
             case [(n.Name(name="gap"), n.Duration() as duration)]:
                 gap = length(duration)
             case _:
-                raise refuse("type", "`covered` takes a condition and a gap", call.span, "write `gap = 30 days`")
+                raise refuse("type", f"`{function}` takes a condition and a gap", call.span, "write `gap = 30 days`")
         conditions = [] if self._is_date_of(table, argument) else [self.value(table, argument)]
-        return m.Covered(self._select(call, table, *conditions), gap)
+        return self._select(call, table, *conditions), gap
 
     # Dates
 
@@ -219,9 +262,18 @@ class Reader:
                 hint = "nobody knows on that day what is to come; a span can only be added"
                 raise refuse("look-ahead", "this date is counted back from a later one", span, hint)
             case n.Call(function=n.Name(name="first" | "min" | "next"), arguments=[_], keywords=[], within=None):
-                return m.FirstRecord(self._dated(expression), after_zero=expression.function.name == "next")
+                selection, is_next = self._dated(expression), expression.function.name == "next"
+                takes_zero = is_next and self.role in _TAKE_ZERO and selection.table.same_day == "after"
+                return m.FirstRecord(selection, is_next, takes_zero)
+            case n.Call(function=n.Name(name="lapse"), arguments=[_], within=None):
+                return m.Lapse(*self._cover(expression))
+            case n.Call(function=n.Name(name="end_of"), arguments=[_], within=None):
+                if self.role != "censor":
+                    hint = "only a `censor` line may use it; `lapse` knows no future"
+                    raise refuse("look-ahead", "only the days after it show that a spell has ended", span, hint)
+                return m.EndOf(*self._cover(expression))
             case n.Call(function=n.Name(name="last" | "max"), arguments=[_]):
-                hint = "use `first` or `next`; to end follow-up after a silence, write `when not any(… within SPAN)`"
+                hint = "use `first` or `next`; to end follow-up after a silence, write `on lapse(…, gap = SPAN)`"
                 raise refuse("look-ahead", "only the future shows that a record is the last", span, hint)
             case n.Call(
                 function=n.Name(name="min" | "max"), arguments=[_, _, *_], keywords=[], where=None, within=None

@@ -6,10 +6,12 @@ Such a column has no date of its own. Only a baseline line, or a line after the 
 from collections.abc import Iterator
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.dated.own_records import own_record_leaks
+from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.operators import COMPARISONS
 from ltdsl.compiler.sources import Sources
 from ltdsl.compiler.timeline import Timeline
-from ltdsl.compiler.values import Value, leaves
+from ltdsl.compiler.values import leaves
 from ltdsl.diagnostics import Diagnostic, Label, Span
 
 _DATED_FORMS = {
@@ -25,14 +27,14 @@ def undated_uses(records: m.Records, timeline: Timeline, sources: Sources) -> It
     made, dates = set(records.columns), records.date_columns
     # What a `when` reads is known only on its line's date, and an exit's is the latest.
     conditions = {date: span for date, span in records.dates.items() if isinstance(date, m.Provided)}
-    exits, zero = {one.date for one in records.exits}, (m.TimeZero(), records.zero)
+    exits, zero = {exit.date for exit in records.exits}, (m.TimeZero(), records.zero)
     later = {
         field.leaf: (date, span)
         for date, span in sorted(conditions.items(), key=lambda entry: (entry[0] in exits, entry[0].date not in zero))
         for field in leaves(date.condition, "field")
     }
-    others = {one.reading.date for one in records.derived if isinstance(one.reading, m.Happened)}
-    decided = {one.reading.date for one in records.decisions if isinstance(one.reading, m.Happened)}
+    others = {d.reading.date for d in records.derived if isinstance(d.reading, m.Happened)}
+    decided = {d.reading.date for d in records.decisions if isinstance(d.reading, m.Happened)}
     for date, span in conditions.items():
         is_baseline = date.date in zero and date not in decided
         for name in (field.leaf for field in leaves(date.condition, "field")):
@@ -40,8 +42,10 @@ def undated_uses(records: m.Records, timeline: Timeline, sources: Sources) -> It
                 yield _date_as_value(name, span, dates[name])
             elif date in others and (later[name][0] in exits or (is_baseline and later[name][0].date not in zero)):
                 yield _known_later(name, span, later[name][1])
+        if date in decided:
+            yield from _ever_treated(date, span)
 
-    yield from _own_records(records)
+    yield from own_record_leaks(records)
 
     first = next((node.position for node in timeline.nodes if node.variable.repeated), len(timeline.nodes))
     refused = set()
@@ -59,29 +63,21 @@ def undated_uses(records: m.Records, timeline: Timeline, sources: Sources) -> It
             yield _known_later(name, span, later[name][1])
 
     for variable in {node.variable: None for node in timeline.where("decide")}:
-        if variable not in refused and not any(one.owner == variable.name for one in records.decisions):
+        if variable not in refused and not any(decision.owner == variable.name for decision in records.decisions):
             hint = _DATED_FORMS["decide"].format(name=variable.name)
             yield Diagnostic("look-ahead", f"`{variable.name}` comes from no dated record", variable.span, hint)
 
 
-def _own_records(records: m.Records) -> Iterator[Diagnostic]:
-    """With `same_day before`, a covariate must not read the very record that makes the decision after it."""
-    for covariate in (one for one in records.derived if one.cut.at == "opening"):
-        for decision in records.decisions if covariate.cut.once else covariate.cut.before:
-            tables = {one.table for one in m.selections(decision.reading) if one.table.same_day}
-            shared = any(one.table in tables for one in m.selections(covariate.reading))
-            if shared and records.sees_its_day(covariate) and _tests(decision.reading) <= _tests(covariate.reading):
-                message = f"`{covariate.owner}` reads the record of the same day that makes `{decision.owner}`"
-                hint = "read it through a second `table` line for the same file, without `same_day before`"
-                yield Diagnostic(
-                    "look-ahead", message, covariate.span, hint, related=(Label(decision.span, "decided here"),)
-                )
-
-
-def _tests(reading: m.Reading) -> set[Value]:
-    """What a reading picks its records by, and takes from them."""
-    tests = {test for one in m.selections(reading) for test in leaves(one.condition, *COMPARISONS, "starts with")}
-    return tests | {field for one in m.selections(reading) for field in leaves(one.condition, "field")}
+def _ever_treated(date: m.Provided, span: Span) -> Iterator[Diagnostic]:
+    """A column of which a decision asks only whether it is filled in is, as a rule, the day of a later start."""
+    compared = {field for test in leaves(date.condition, *COMPARISONS, "starts with") for field in test.operands}
+    for test in leaves(date.condition, "missing"):
+        if fields := [field.leaf for field in leaves(test, "field") if field not in compared]:
+            name = spelled(fields[0])
+            message = f"whether `{fields[0]}` is ever filled in is not known on the day of this decision"
+            hint = f"that is immortal time: if it is the day of starting, write `on {name}`; "
+            hint += "if it is no date, and was known by then, test its value"
+            yield Diagnostic("look-ahead", message, span, hint)
 
 
 def _date_as_value(name: str, span: Span, dated: Span) -> Diagnostic:

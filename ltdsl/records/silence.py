@@ -1,0 +1,214 @@
+"""Follow-up in which no outcome could have been recorded would count as free of it. Its own rate gives that away."""
+
+from collections.abc import Iterator
+from math import log1p, sqrt
+from typing import NamedTuple
+
+import polars as pl
+
+from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.findings import spelled
+from ltdsl.compiler.program import Program
+from ltdsl.data.binding import Placed
+from ltdsl.data.errors import is_few, who
+from ltdsl.diagnostics import Diagnostic, Severity, Span
+from ltdsl.records.calendar import DAY, NEVER, Calendar, date_of
+from ltdsl.records.cutting import CLOSES, EXIT, PERIOD, ZERO, Cutting
+from ltdsl.records.matching import PERSON
+from ltdsl.records.readings import END, KEY
+
+_DUE = 10  # outcomes; by chance, so many stay away about once in 20,000
+_STRAY = 0.01  # of a table's records, which may be misdated
+_EVENT = pl.col("#event")
+
+
+class _Happening(NamedTuple):
+    """The outcome, or a competing event."""
+
+    name: str
+    span: Span
+    is_outcome: bool
+    dates: pl.Series  # each person's, or null
+    source: str | None  # the table that holds them
+    extent: dict[float, int]  # quantiles of the dates of all its records
+
+
+class Cover(NamedTuple):
+    """What a `censor` line without a date reads."""
+
+    derived: m.Derived
+    lapses: pl.DataFrame  # #person, #period, and #from when until #closes it has changed, unheeded
+
+
+class Silences:
+    def __init__(self, cutting: Cutting, traced: pl.LazyFrame) -> None:
+        records, self.calendar = cutting.records, cutting.calendar
+        self.people = cutting.people.select(PERSON, ZERO, EXIT).collect()
+        dated = [(e.name, e.span, e.role == "event", e.date) for e in records.exits if e.role != "censor"]
+        dated += [(d.owner, d.span, True, onset) for d in records.outcomes if (onset := m.onset(d.reading))]
+        recorded = m.ColumnDate | m.FirstRecord | m.Provided | m.Extreme
+        self.series = [
+            _series(cutting, name, span, is_outcome, date)
+            for name, span, is_outcome, date in dated
+            if all(isinstance(part, recorded) for part in m.parts(date)) and not records.assumes(name, "complete")
+        ]
+        self.covers = []
+        for number, derived in enumerate(_watched(cutting)):
+            lapses = traced.select(PERSON, PERIOD, CLOSES, pl.col(f"#lapses {number}").alias("#from"))
+            self.covers.append(Cover(derived, lapses.drop_nulls().collect()))
+
+    def found(self, ids: pl.Series, placed: Placed) -> Iterator[Diagnostic]:
+        followed = self._followed(placed)
+        for series in self.series:
+            date = pl.lit(series.dates).gather(PERSON)
+            event = pl.when(date.is_between(ZERO, END, closed="left")).then(date)
+            end = pl.min_horizontal(END, pl.max_horizontal(self.calendar.end_of(event), event + 1))
+            at_risk = followed.with_columns(event.alias("#event"), end.alias("#end"))
+            if at_risk["#event"].count():
+                yield from _silent_ends(series, at_risk, placed.program, self.calendar)
+                for cover in self.covers if series.is_outcome else ():
+                    yield from _unheeded(cover, series, at_risk, ids, placed.program)
+
+    def _followed(self, placed: Placed) -> pl.DataFrame:
+        """The eligible, each with the #end of their time at risk and its number of #periods, up to the last horizon."""
+        program = placed.program
+        assert program.records
+        nodes, is_dated = program.timeline.nodes, program.records.is_dated
+        horizons = [node.index for contrast in program.contrasts for node in contrast.horizons]
+        last = max(horizons) if horizons and not program.msms else len(program.timeline.times) - 1
+        periods, at_risk = [], 0
+        for node in nodes:  # whoever leaves there has been at risk in this many
+            at_risk = node.index + 1 if is_dated(node.name) or node.role == "outcome" else max(at_risk, node.index)
+            periods.append(min(at_risk, last + 1))
+        people = self.people.with_columns(pl.Series("#periods", [*periods, last + 1]).gather(placed.exit))
+        exit, every = pl.max_horizontal(self.calendar.end_of(EXIT), EXIT + 1), program.records.every
+        return pl.concat(
+            alike.with_columns(pl.min_horizontal(exit, self.calendar.shift(ZERO, every.times(count))).alias("#end"))
+            for (count,), alike in people.filter(placed.eligible).partition_by("#periods", as_dict=True).items()
+        )
+
+
+def _watched(cutting: Cutting) -> list[m.Derived]:
+    return [derived for derived in cutting.records.judged if m.is_state(derived.reading)]
+
+
+def traces(cutting: Cutting) -> dict[str, pl.Expr]:
+    """What these checks need of the cutting's rows."""
+    changes = [cutting.of(derived, "changes") for derived in _watched(cutting)]
+    lapses = {f"#lapses {number}": pl.when(day < CLOSES).then(day) for number, day in enumerate(changes)}
+    return lapses | {"#closes": CLOSES} if lapses else {}
+
+
+def _series(cutting: Cutting, name: str, span: Span, is_outcome: bool, date: m.Date) -> _Happening:
+    dates = cutting.people.select(cutting.date(date)).collect().to_series()
+    tables = {selection.table for selection in m.selections(m.Happened(date))}
+    if len(tables) != 1:
+        return _Happening(name, span, is_outcome, dates, None, {})
+    table, shares = tables.pop(), (0, _STRAY, 1 - _STRAY, 1)
+    days = cutting.matched(table).select(date_of(KEY).drop_nulls()).collect().to_series()
+    extent = {share: int(days.quantile(share, "nearest") or 0) for share in shares}
+    return _Happening(name, span, is_outcome, dates, cutting.tables.frames[table].name, extent)
+
+
+def _silent_ends(
+    series: _Happening, at_risk: pl.DataFrame, program: Program, calendar: Calendar
+) -> Iterator[Diagnostic]:
+    """Follow-up from before the first record, or after the last. A few strays do not break a silence."""
+    assert program.records
+    events, period = at_risk["#event"].drop_nulls(), program.records.every.in_days * DAY
+    has_rate = at_risk.select((_EVENT - ZERO).drop_nulls().n_unique()).item() >= 5  # and not a few set days after entry
+    for shares, is_late in (((1, 1 - _STRAY), True), ((0, _STRAY), False)):
+        own = {share: int(events.quantile(share, "nearest") or 0) for share in shares}
+        edges = [((max if is_late else min)(own[s], series.extent.get(s, own[s])), True) for s in shares]
+        # Where the table goes on, its codes may have changed, or the outcome may have its seasons.
+        for edge, stops in [*edges, (own[shares[0]], False)][: 3 if series.source else 2]:
+            strays = int((events > edge if is_late else events < edge).sum())
+            due = _due(at_risk, *((-NEVER, edge + 1) if is_late else (edge, NEVER)), period)
+            if due < _DUE * (1 + strays) or is_few(due, len(events)):
+                continue
+            side, day = "after" if is_late else "before", calendar.show(edge)
+            subject = f"{series.source} has" if series.source and stops else f"`{series.name}` has"
+            message = (
+                f"{subject} {'hardly any' if strays else 'no'} records {side} {day}, but follow-up runs {side} it: "
+            )
+            message += f"at its own rate, {due:,.0f} or more `{series.name}` were due in that time"
+            day = day if calendar.unit else f'"{day}"'
+            hint = f"end follow-up where the data end, as with `censor data_end on {day}` in the block"
+            if not is_late:
+                hint = f"keep to those who enter after the data begin, as with `include when happened({day})`"
+            severity: Severity = "error" if stops and has_rate else "warning"
+            yield Diagnostic("silence", message, series.span, _or_complete(hint, series), severity)
+            break
+
+
+def _or_complete(hint: str, series: _Happening) -> str:
+    return f"{hint}; if nothing is missing, write `assume {spelled(series.name)} complete`"
+
+
+def _due(at_risk: pl.DataFrame, start: int, stop: int, period: float) -> float:
+    """How many outcomes were due outside these dates, at the least.
+
+    As in the log-rank test, each outcome is held against everyone at risk as long after their own time zero. The sum
+    is minus the log of the chance that all fell among those then within the dates.
+    """
+    if not at_risk.select(((start > ZERO) | (stop < END)).any()).item():
+        return 0.0
+    times = at_risk.select(
+        length=END - ZERO,
+        enters=(start - ZERO).clip(0),
+        leaves=END.clip(upper_bound=stop) - ZERO,
+        event=pl.when(_EVENT.is_between(start, stop, closed="left")).then(_EVENT - ZERO),
+    )
+    events, seen = times["event"].drop_nulls().sort(), times.filter(pl.col("enters") < pl.col("leaves"))
+
+    def passed(moments: pl.Series) -> pl.Series:
+        return moments.sort().search_sorted(events, "right").cast(pl.Int64)
+
+    within = passed(seen["enters"]) - passed(seen["leaves"])
+    due = _total(((len(times) - passed(times["length"])) / within).log())
+    is_relative = not at_risk["#zero"].ne(0).any()  # days since entry say nothing of when the data end
+    if stop == NEVER or is_relative or events.n_unique() < 3 * _DUE:
+        return due
+    # Where all enter at once, nobody shows the later rate. The latest serves, unless it was tapering off.
+    recent, overall = (_total(seen["leaves"] - since) for since in (events[-_DUE - 1], 0))
+    later = times["length"] - times["leaves"].clip(events[-1])
+    if recent and (later >= period).any() and _DUE / recent > len(events) / overall / 2:
+        due += _DUE * log1p(_total(later) / recent)
+    return due
+
+
+def _total(amounts: pl.Series) -> float:
+    return float(amounts.clip(0).cast(pl.Float64).sum())
+
+
+def _unheeded(
+    cover: Cover, series: _Happening, at_risk: pl.DataFrame, ids: pl.Series, program: Program
+) -> Iterator[Diagnostic]:
+    """Between the end of cover and the next opening, someone still counts as followed."""
+    start, stop = pl.col("#from"), pl.min_horizontal(CLOSES, END)
+    lapses = cover.lapses.join(at_risk, on="#person").filter(pl.col("#periods") > PERIOD, start < stop)
+    time, seen = lapses.select((stop - start).cast(pl.Float64).sum(), _EVENT.is_between(start, stop, "none").sum()).row(
+        0
+    )
+    everyones, events = at_risk.select((END - ZERO).cast(pl.Float64).sum(), _EVENT.count()).row(0)
+    due = (events - seen) * time / max(everyones - time, 1)
+    if due < 1 or is_few(due - seen, events) or (seen and (2 * seen > due or due - seen < 3.3 * sqrt(due))):
+        return
+    assert program.records
+    derived, reading, name = cover.derived, cover.derived.reading, spelled(cover.derived.owner)
+    treatments = {read.table for decision in program.records.decisions for read in m.selections(decision.reading)}
+    # A treatment's end, or a long silence, need not end the records. So chance must be ruled out.
+    is_enrolment = not isinstance(reading, m.Aggregate) and treatments.isdisjoint(
+        s.table for s in m.selections(reading)
+    )
+    severity: Severity = "error" if is_enrolment or 2 * due >= _DUE else "warning"
+    inside = derived.span.one_line.partition("(")[2][:-1]
+    date = inside if isinstance(reading, m.Happened) else f"lapse({inside.replace(' within ', ', gap = ')})"
+    message = (
+        f"`{derived.owner}` is judged only when each period opens, so {who(ids.gather(lapses['#person'].unique()))} "
+    )
+    message += (
+        f"count as followed for the rest of a period: {due:,.0f} `{series.name}` were due then, and {seen:,} came"
+    )
+    hint = _or_complete(f"censor on the day itself, with `censor {name} on {date}`", series)
+    yield Diagnostic("silence", message, derived.span, hint, severity)
