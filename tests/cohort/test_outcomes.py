@@ -85,7 +85,7 @@ def test_dated_records():
 def test_an_outcome_that_is_measured_once():
     table = pl.DataFrame({"age": [10, 30, 30, 30, 30], "a": 0, "lost": [0, 0, 0, 1, 1], "y": [1.5, 0, 2, 7, None]})
     found = fates(
-        "baseline age\ndecide a\ncensor lost when lost == 1 and age > 0\noutcome y: continuous\n" + END,
+        "baseline age\ndecide a\ncensor lost when lost == 1\noutcome y: continuous\n" + END,
         table.vstack(table.slice(1, 2)),
     )
     assert found == {"recorded": 6, "excluded": 1, "before": 0, "counted": 4, "censor": 1, "after": 0}
