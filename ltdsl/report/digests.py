@@ -41,7 +41,7 @@ def largest(table: pl.DataFrame, size: pl.Expr, *keys: str) -> pl.DataFrame:
 
 
 def worst_positivity(positivity: pl.DataFrame) -> pl.DataFrame:
-    return largest(positivity.filter(col("unlikely") != 0), col("unlikely").cast(float), "subgroup", "regime")
+    return largest(positivity.filter(col("unlikely") > 0), col("unlikely").cast(float), "subgroup", "regime")
 
 
 def targeting_by_regime(targeting: pl.DataFrame) -> pl.DataFrame:

@@ -23,17 +23,18 @@ ROUNDING = 5
 _PRIVATE = ("person_weights", "person_influence", "term_sizes", "rarest")
 _TOO_TELLING = ("coefficients", "replicates")  # a rare level's coefficient gives its outcomes away
 _TOTALS = {"implausible_totals": ("implausible", "model"), "prediction_totals": ("predictions", "regime")}
-_LISTING_SMALL_SUBGROUPS = ("estimates", "followers", "following", "sample")
+# These list every subgroup, and keep their zeros. Elsewhere a zero beside a small count can say what a rare person did.
+_DESCRIPTIVE = ("estimates", "followers", "following", "sample", "exclusions", "flow", "at_risk", "baseline")
 
 # Columns, by what they hold. Any other whole number is taken for a count.
 _KEYS = ("time", "horizon", "group", "times", "level", "fold", "low", "high", "bound", "position")
 COUNTS = pl.selectors.integer() - pl.selectors.by_name(_KEYS, require_all=False)
 _BASES = ("people", "followers", "following", "at_risk", "rows")  # a row's numbers rest on the first that it has
-_LABELS = {"covariate", "term", "pattern", "stratum", "feature"}  # such a row shows that someone has this value
+_LABELS = {"covariate", "term", "pattern", "stratum", "group"}  # such a row shows that someone has this value
 _EXTREMES = ("min", "max", "lowest")  # each is one person's value
 _LIKE_COUNTS = ("effective", "expected", "df")
 _SHARES = {"truncated": ("followers", "truncated_weight"), "observed": ("people", "se", "p_value")}  # whole, and tells
-_ESTIMATES = ("estimate", "lower", "upper", "band_lower", "band_upper", "restored", "predicted", "observed")
+_ESTIMATES = ("estimate", "lower", "upper", "band_lower", "band_upper", "restored", "predicted", "observed", "residual")
 _SUMMARIES = ("mean", "sd", "p25", "median", "p75")
 
 _IDS = re.compile(r"(?s)(?<=person|people) \(.*\)")  # to the last bracket, since an id may hold anything
@@ -158,13 +159,15 @@ class _Gate:
         return pl.concat([self._suppressed(name, table.filter(col("variant").is_null())), *variants])
 
     def _suppressed(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
-        if "subgroup" in table.columns and name not in _LISTING_SMALL_SUBGROUPS:
+        if "subgroup" in table.columns and name not in _DESCRIPTIVE:
             table = table.filter(~self._in_small_subgroup)
         if name == "truncation":  # the default bound is a function of the number of people
             table = table.with_columns(bound=pl.when(~col("as_run") | (col("bound") == 0)).then("bound"))
         table = table.drop(_EXTREMES, strict=False).with_columns(_few=self._rests_on_few(name, table))
         if _LABELS.intersection(table.columns) and "reference" not in table.columns:
             table = table.filter(~col("_few"))
+        if "group" in table.columns:  # whose numbers would show where one is left out
+            table = table.with_columns(group=pl.int_range(1, pl.len() + 1).over(table.select(col(pl.String)).columns))
         values = table.drop(*_KEYS, pl.selectors.starts_with("_"), strict=False)
         counts, numbers = (values.select(kind).columns for kind in (pl.selectors.integer(), pl.selectors.float()))
         hidden = dict.fromkeys([*numbers, *{"caution"} & {*values.columns}], col("_few"))
@@ -182,7 +185,7 @@ class _Gate:
 
     def _count(self, name: str, column: str) -> pl.Expr:
         """Among few people a zero says what is true of each of them, so it is shown as small too."""
-        count, few = col(column), col("_few")
+        count, few = col(column), col("_few") | (name not in _DESCRIPTIVE)
         if name == "baseline" and column == "count":  # nor may an arm's count be told from its size
             count = pl.when(~few | self._small(count.first().over("variable", "level"))).then(count)
         elif name == "outcomes":  # any row may be of few people
@@ -212,6 +215,8 @@ class _Gate:
             few.append(self._small(col("_fewest")))
         if name == "baseline":  # whose first row is of everyone
             few.append(self._small(col("_fewest").first().over("variable", "level")))
+        if name == "residuals":  # which add up to 0, so that the other groups' would give a small one's away
+            few.append(self._small(col("people")).any().over("subgroup", "regime", "feature"))
         if name == "reduced_histories":
             few.append(pl.lit(pl.Series(map(self._is_rare, table["variable"]), dtype=pl.Boolean)))
         if "reference" in table.columns:
