@@ -37,17 +37,17 @@ _SHARES = {"truncated": ("followers", "truncated_weight"), "observed": ("people"
 _ESTIMATES = ("estimate", "lower", "upper", "band_lower", "band_upper", "restored", "predicted", "observed", "residual")
 _SUMMARIES = ("mean", "sd", "p25", "median", "p75")
 
+_NOT_ABOUT_PEOPLE = ("no-data", "out-of-memory", "missing-extra")  # errors
 _IDS = re.compile(r"(?s)(?<=person|people) \(.*\)")  # to the last bracket, since an id may hold anything
-_QUOTED = re.compile(r"`([^`]*)`")
-_UNIT = r" (?:day|week|month|year)s?\b"
-_KEPT = rf"`[^`]*`|\(subgroups? .*\)|\(variant .*\)|(?<== )[-\d.]+(?:, (?:…|[-\d.]+))*(?: \([^)]*{_UNIT}\))?|\d+{_UNIT}"
+_QUOTED = re.compile(r'`[^`]*`|"[^"]*"')
+_TIMES = r"(?<== )[-\d.]+(?:, (?:…|[-\d.]+))*(?: \([^)]* (?:day|week|month|year)s?\))?"
 _NUMBER = r"(?<![\w.])\d+(?:,\d{3})*"
-_NOUNS = "person|people|followers?|events?|rows?|cases?|clusters?"
-_COUNT = re.compile(
-    rf"{_KEPT}|(?:under|fewer than) \d+ (?:equally|follow)"  # a threshold
-    rf"|({_NUMBER}(?= (?:{_NOUNS}|of)\b)|(?<= of ){_NUMBER}(?![\w.%]))"
+_NOUNS = "person|people|followers?|events?|rows?|cases?|clusters?|records?|outcomes?|of"
+_NUMBERS = re.compile(
+    rf"{_QUOTED.pattern}|\((?:subgroups?|variant) .*\)|{_TIMES}|(?:under|fewer than) \d+ (?:equally|people)"  # kept
+    rf"|(?P<count>{_NUMBER}(?= (?:{_NOUNS})\b)|(?:(?<= of )|(?<= of the )){_NUMBER}(?![\w%]|\.\d))"
+    rf"|(?P<other>{_NUMBER}(?:[-.:/T]\d+)*(?:e[-+]?\d+)?)"
 )
-_ANY_NUMBER = re.compile(rf"{_KEPT}|({_NUMBER}(?:[-.:/]\d+)*(?:e[-+]?\d+)?%?)(?!\w)")
 
 
 def disclosed(record: Record, threshold: int = 0) -> Record:
@@ -62,40 +62,37 @@ def count_text(count: int, threshold: int) -> str:
 
 
 def disclosed_error(error: DataError, spec: str, threshold: int) -> DataError:
-    """A log may be shared too. What has no place in the spec is about a file or the machine, not about people."""
-    hint = "run without `--suppress` for the people and the remedy"
-    return DataError(
-        *(
-            _about_data(found, spec, threshold)._replace(hint=hint)
-            if found.span or _IDS.search(found.message)
-            else found
-            for found in error.diagnostics
-        )
-    )
+    """A log may be shared too."""
+
+    def passed(found: Diagnostic) -> Diagnostic:
+        hint = "run without `--suppress` for the details and the remedy"
+        return found if found.code in _NOT_ABOUT_PEOPLE else _about_data(found, spec, threshold)._replace(hint=hint)
+
+    return DataError(*map(passed, error.diagnostics))
 
 
 def _about_data(found: Diagnostic, spec: str, threshold: int) -> Diagnostic:
-    """Such a finding may give one person's values in its hint or in quotes, and a count or a value in any number."""
+    """Such a finding may give one person's values: in its hint, in quotes, or as any number that is no count."""
     message = _IDS.sub("", found.message)
     if threshold:
-        message = _QUOTED.sub(lambda quoted: quoted[0] if _words(quoted[1]) <= _words(spec) else "`…`", message)
+        message = _QUOTED.sub(lambda quoted: quoted[0] if _words(quoted[0]) <= _words(spec) else "`…`", message)
+        message = _with_rounded_counts(message, threshold, others="…")
     hint = "`ltdsl audit` names the people, and gives the remedy"
-    return Diagnostic(found.code, _counted(message, _ANY_NUMBER, threshold), found.span, hint, found.severity)
+    return Diagnostic(found.code, message, found.span, hint, found.severity)
 
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text))
 
 
-def _counted(message: str, counts: re.Pattern[str], threshold: int) -> str:
+def _with_rounded_counts(message: str, threshold: int, others: str = "") -> str:
     def hidden(found: re.Match[str]) -> str:
-        if not (found[1] and threshold):
-            return found[0]
-        if not (digits := found[1].replace(",", "")).isdecimal() or len(digits) > 15:
-            return "…" + "%" * digits.endswith("%")
-        return count_text(pl.select(_rounded(pl.lit(int(digits), pl.Int64), threshold)).item(), threshold)
+        if not found["count"]:
+            return others if others and found["other"] else found[0]
+        count = pl.lit(float(found["count"].replace(",", "")))
+        return count_text(round(pl.select(_rounded(count, threshold)).item()), threshold)
 
-    return re.sub(r"(<\d+) (?:person|people)\b", r"\1 people", counts.sub(hidden, message))
+    return re.sub(r"(<\d+) person\b", r"\1 people", _NUMBERS.sub(hidden, message))
 
 
 def _is_small(count: pl.Expr, threshold: int) -> pl.Expr:
@@ -289,7 +286,7 @@ class _Gate:
         return {*thin, *followers.filter(self._small(col("followers")))["regime"], *terms}
 
     def _is_telling(self, message: str) -> bool:
-        quoted = _QUOTED.findall(message)
+        quoted = [text[1:-1] for text in _QUOTED.findall(message)]
         return (
             any(name in self._withheld or self._is_rare(name) for name in quoted)
             or any(name in quoted or f"(subgroup {name})" in message for name in self._small_subgroups)
@@ -305,11 +302,15 @@ class _Gate:
         return list(dict.fromkeys(found) if self._threshold else found)
 
     def _about_fits(self, found: Diagnostic) -> Diagnostic:
+        """A finding about a few people would say which regime they follow, or what happened to them."""
         message = _IDS.sub("", found.message)
-        if self._threshold and self._is_telling(message):
+        if not self._threshold:
+            return found._replace(message=message)
+        rounded = _with_rounded_counts(message, self._threshold)
+        if self._is_telling(message) or f"<{self._threshold}" in rounded:
             message = f"the details are withheld, as they bear on fewer than {self._threshold} people"
             return Diagnostic(found.code, message, None, f"see `ltdsl rule {found.code}`", found.severity)
-        return found._replace(message=_counted(message, _COUNT, self._threshold))
+        return found._replace(message=rounded)
 
 
 def _few_digits(value: pl.Expr) -> pl.Expr:

@@ -2,12 +2,15 @@
 
 import json
 import re
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import polars as pl
 import pytest
 from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import ltdsl
 from ltdsl.cli import main
@@ -151,3 +154,13 @@ def test_the_shell_prints_no_id_and_no_small_count(tmp_path, form):
         assert "<11 people" in ran.stderr
         assert not re.search(r"NHS|1 person|309|0\.\d{5}", ran.output)
         assert form != "json" or status or json.loads(ran.stdout)["people"] == 310
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(name=st.text(), count=st.integers(1, 10), value=st.floats(0, 1e9) | st.integers(0) | st.dates())
+def test_any_id_value_and_small_count_leave_a_message(planted, name, count, value):
+    said = "`age` is {} or `{}` at t = 1..3, 5 for {} people"
+    found = ltdsl.Diagnostic("any", said.format(value, "Smith", count) + f" (id secret{name}secret)", hint=name)
+    (shown,) = disclosed(replace(planted[0], findings={"data": [found]}), 11).findings["data"]
+    assert shown.message == said.format("…", "…", "<11")
+    assert shown.hint.startswith("`ltdsl audit`")
