@@ -19,9 +19,9 @@ from ltdsl.assess import (
     weights,
 )
 from ltdsl.assess.evidence import Evidence
-from ltdsl.assess.put_back import PutBack, put_back
+from ltdsl.assess.full_history_refit import Refit, full_history_refit
 from ltdsl.assess.run import Run
-from ltdsl.assess.targeting import Targeting, targeting
+from ltdsl.assess.targeting import TargetingStep, targeting
 from ltdsl.cohort.outcomes import Outcomes
 from ltdsl.data.types import time_type
 from ltdsl.util.threads import single_threaded_blas
@@ -97,7 +97,7 @@ class Assessment:
     @cached_property
     def probabilities(self) -> pl.DataFrame:
         """The spread of each denominator's fitted probabilities at each time, by what people did."""
-        return self._each(probabilities.Spread, probabilities.spread)
+        return self._each(probabilities.ProbabilityQuantiles, probabilities.spread)
 
     @cached_property
     def overlap(self) -> pl.DataFrame:
@@ -112,12 +112,12 @@ class Assessment:
     @cached_property
     def denominator_calibration(self) -> pl.DataFrame:
         """Observed against fitted probabilities, in tenths of each denominator's predictions."""
-        return self._each(probabilities.Calibration, probabilities.calibration)
+        return self._each(probabilities.DenominatorCalibration, probabilities.calibration)
 
     @cached_property
     def weights(self) -> pl.DataFrame:
         """Quantiles, effective sample size, mean and share truncated, by regime and time."""
-        return self._each(weights.Weights, weights.weights)
+        return self._each(weights.WeightSummary, weights.weights)
 
     @cached_property
     def balance(self) -> pl.DataFrame:
@@ -127,7 +127,7 @@ class Assessment:
     @cached_property
     def positivity(self) -> pl.DataFrame:
         """How many of those who have followed a regime have under a 2.5% chance of its next decision, or an MSM's."""
-        return self._each(positivity.Positivity, positivity.positivity)
+        return self._each(positivity.PositivityCount, positivity.positivity)
 
     @cached_property
     def overlap_drivers(self) -> pl.DataFrame:
@@ -149,12 +149,12 @@ class Assessment:
     @cached_property
     def put_back(self) -> pl.DataFrame:
         """How far the probabilities and the estimates move when a model's left-out values are put back."""
-        return self._each(PutBack, put_back, self._histories)
+        return self._each(Refit, full_history_refit, self._histories)
 
     @cached_property
     def outcome_calibration(self) -> pl.DataFrame:
         """The outcome regressions' responses against their predictions, in tenths of the predictions."""
-        return self._each(regressions.Calibration, lambda watched: watched.calibration, self._watched)
+        return self._each(regressions.OutcomeCalibration, lambda watched: watched.calibration, self._watched)
 
     @cached_property
     def residuals(self) -> pl.DataFrame:
@@ -177,12 +177,12 @@ class Assessment:
         has_one_pass = all(len(batch.horizons) < 2 for own in self.evidence for batch in own.analysis.batches)
         if has_one_pass or self.program.settings.targeting == "covariate":
             return self.final_targeting
-        return self._each(Targeting, targeting)
+        return self._each(TargetingStep, targeting)
 
     @cached_property
     def final_targeting(self) -> pl.DataFrame:
         """The same for the last horizon alone, which is quicker."""
-        return self._each(Targeting, lambda watched: watched.targeting, self._watched)
+        return self._each(TargetingStep, lambda watched: watched.targeting, self._watched)
 
     @cached_property
     def influential(self) -> pl.DataFrame:
@@ -192,7 +192,7 @@ class Assessment:
     @cached_property
     def methods(self) -> pl.DataFrame:
         """The crude, g-computation, IPW and TMLE estimates at the last time."""
-        return self._each(sensitivity.Estimate, sensitivity.methods)
+        return self._each(sensitivity.MethodEstimate, sensitivity.methods)
 
     @cached_property
     def truncation(self) -> pl.DataFrame:

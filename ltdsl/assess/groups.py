@@ -70,13 +70,13 @@ def between_clusters(sums: Floats, masses: Floats) -> tuple[Floats, float]:
     """The variance of totals of (…, clusters) sums, and its degrees of freedom. `masses` are the clusters' sizes."""
     shares = masses / masses.sum()
     effective = float(1 / (shares @ shares))
-    freedom = max(effective - 1, 0.1)  # one cluster tells next to nothing
+    df = max(effective - 1, 0.1)  # one cluster tells next to nothing
     centred = sums - sums.sum(axis=-1, keepdims=True) * shares
-    return np.asarray((centred * centred).sum(axis=-1) * effective / freedom), freedom
+    return np.asarray((centred * centred).sum(axis=-1) * effective / df), df
 
 
-def p_value(gap: float, se: float, freedom: float) -> float:
-    return student.p_value(gap / se, freedom) if se else 1.0
+def p_value(gap: float, se: float, df: float) -> float:
+    return student.p_value(gap / se, df) if se else 1.0
 
 
 class Group(NamedTuple):
@@ -89,7 +89,7 @@ class Group(NamedTuple):
     p_value: float
 
 
-class Comparison:
+class GroupComparison:
     """Observed against predicted values, ready to be added up by any grouping."""
 
     def __init__(self, observed: Numbers, predicted: Floats, spread: Floats, counting: Counting) -> None:
@@ -114,8 +114,8 @@ def read_groups(totals: Floats) -> Iterator[Group]:
     for number, column in enumerate(totals.T, 1):
         people, mass, predicted, observed, expected, seen, value = column[:_SUMS].tolist()
         if mass:
-            clustered, freedom = between_clusters(*column[_SUMS:].reshape(2, -1)) if len(column) > _SUMS else (0, inf)
+            clustered, df = between_clusters(*column[_SUMS:].reshape(2, -1)) if len(column) > _SUMS else (0, inf)
             # With few events any one of these variances can be far too small.
             se = max(expected, seen, float(clustered)) ** 0.5 / mass
-            p = p_value((observed - predicted) / mass, se, freedom)
+            p = p_value((observed - predicted) / mass, se, df)
             yield Group(number, round(people), value / mass, predicted / mass, observed / mass, se, p)

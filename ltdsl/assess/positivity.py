@@ -23,7 +23,7 @@ _PAIRED = 12  # the conditions under which fewest follow are also tried in pairs
 _SHOWN = 3
 
 
-class Positivity(NamedTuple):
+class PositivityCount(NamedTuple):
     regime: str
     time: float | None
     model: str
@@ -32,13 +32,13 @@ class Positivity(NamedTuple):
     lowest: float
 
 
-def positivity(evidence: Evidence) -> Iterator[Positivity]:
+def positivity(evidence: Evidence) -> Iterator[PositivityCount]:
     yield from _of_regimes(evidence)
     if evidence.analysis.history:
         yield from _of_history(evidence, evidence.analysis.history)
 
 
-def _of_regimes(evidence: Evidence) -> Iterator[Positivity]:
+def _of_regimes(evidence: Evidence) -> Iterator[PositivityCount]:
     context, fitted = evidence.analysis.context, evidence.analysis.probabilities
     for regime, step, people, *_ in evidence.stages():
         for node in (node for node in step.nodes if node in regime.rules and node.variable.kind != "continuous"):
@@ -49,7 +49,7 @@ def _of_regimes(evidence: Evidence) -> Iterator[Positivity]:
                 people = people[(wanted * taken).sum(axis=0) > 0]
 
 
-def _of_history(evidence: Evidence, history: HistoryWeights) -> Iterator[Positivity]:
+def _of_history(evidence: Evidence, history: HistoryWeights) -> Iterator[PositivityCount]:
     """Whoever has a choice needs a chance of each decision that the numerator gives; without one, of every one."""
     context = evidence.analysis.context
     for node in weighted_nodes(evidence.program, history.msm):
@@ -62,13 +62,13 @@ def _of_history(evidence: Evidence, history: HistoryWeights) -> Iterator[Positiv
             yield _chances(evidence, HISTORY, node, people, wanted)
 
 
-def _chances(evidence: Evidence, name: str, node: Node, people: Rows, wanted: Floats) -> Positivity:
+def _chances(evidence: Evidence, name: str, node: Node, people: Rows, wanted: Floats) -> PositivityCount:
     """`wanted` is (levels, people): the chance that each is given each level."""
     own, heads = of_each_level(evidence.analysis.probabilities[node][..., people]), evidence.heads[people]
     # This is 1 over the largest weight that is at all likely to be needed.
     chance = np.divide(own, wanted, np.ones(own.shape), where=wanted > UNLIKELY).min(axis=0)
     counts = round(heads.sum()), head_count(heads, chance < UNLIKELY)
-    return Positivity(name, evidence.timeline.time_of(node), node.name, *counts, chance.min())
+    return PositivityCount(name, evidence.timeline.time_of(node), node.name, *counts, chance.min())
 
 
 class Driver(NamedTuple):

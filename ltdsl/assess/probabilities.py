@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltdsl.assess.evidence import Evidence
-from ltdsl.assess.groups import Comparison, cuts, head_count, quantiles, read_groups
+from ltdsl.assess.groups import GroupComparison, cuts, head_count, quantiles, read_groups
 from ltdsl.compiler.program import Fit
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.nuisance.denominators import choosing
@@ -66,7 +66,7 @@ def doses(evidence: Evidence) -> Iterator[Choice]:
 
 def dose_cut(evidence: Evidence, variable: Variable) -> float:
     """About the median, over all times."""
-    own = [(one.taken, evidence.heads[one.people]) for one in doses(evidence) if one.fit.variable is variable]
+    own = [(dose.taken, evidence.heads[dose.people]) for dose in doses(evidence) if dose.fit.variable is variable]
     taken, heads = map(np.concatenate, zip(*own, strict=True))
     low, middle, high = cuts(taken, [0.01, 0.5, 0.99], heads).tolist()
     return float(round(middle, 1 - floor(log10(high - low))) if high > low else middle) + 0.0
@@ -82,14 +82,14 @@ def chance_above(normal: Floats, cut: float) -> Floats:
 def _yes_or_no(evidence: Evidence, weighing: bool = False) -> Iterator[Choice]:
     """With each continuous decision as high or low. `weighing` keeps only the models that the weights come from."""
     yield from choices(evidence)
-    shown = [one for one in doses(evidence) if not weighing or one.fit.node in evidence.analysis.probabilities]
-    middles = {variable: dose_cut(evidence, variable) for variable in {one.fit.variable for one in shown}}
+    shown = [dose for dose in doses(evidence) if not weighing or dose.fit.node in evidence.analysis.probabilities]
+    middles = {variable: dose_cut(evidence, variable) for variable in {dose.fit.variable for dose in shown}}
     for name, fit, people, taken, _ in shown:
         chance = chance_above(evidence.doses[fit.node][:, people], cut := middles[fit.variable])
         yield Choice(f"{name} > {cut:g}", fit, people, (taken > cut).view(np.int8), chance)
 
 
-class Spread(NamedTuple):
+class ProbabilityQuantiles(NamedTuple):
     model: str
     time: float | None
     taken: bool
@@ -104,7 +104,7 @@ class Spread(NamedTuple):
     outside: int  # of the range of those who did otherwise
 
 
-def spread(evidence: Evidence) -> Iterator[Spread]:
+def spread(evidence: Evidence) -> Iterator[ProbabilityQuantiles]:
     for model, fit, people, taken, probability in _yes_or_no(evidence):
         for side in (False, True):
             members = taken == side
@@ -113,7 +113,9 @@ def spread(evidence: Evidence) -> Iterator[Spread]:
                 outside = heads[(own < other.min(initial=1) - 1e-9) | (own > other.max(initial=0) + 1e-9)].sum()
                 low, a, b, c, d, e, high = quantiles(own, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1], heads)
                 time = evidence.timeline.time_of(fit.node)
-                yield Spread(model, time, side, round(heads.sum()), low, a, b, c, d, e, high, round(outside))
+                yield ProbabilityQuantiles(
+                    model, time, side, round(heads.sum()), low, a, b, c, d, e, high, round(outside)
+                )
 
 
 class Bin(NamedTuple):
@@ -155,7 +157,7 @@ def implausible(evidence: Evidence) -> Iterator[Implausible]:
         )
 
 
-class Calibration(NamedTuple):
+class DenominatorCalibration(NamedTuple):
     model: str
     group: int
     people: int
@@ -165,11 +167,13 @@ class Calibration(NamedTuple):
     p_value: float
 
 
-def calibration(evidence: Evidence) -> Iterator[Calibration]:
+def calibration(evidence: Evidence) -> Iterator[DenominatorCalibration]:
     for model, (people, taken, probability) in _stacked(_yes_or_no(evidence, weighing=True)).items():
-        comparison = Comparison(taken, probability, probability * (1 - probability), evidence.counting(people))
-        for one in read_groups(comparison.totals(probability, 10)):
-            yield Calibration(model, one.group, one.people, one.predicted, one.observed, one.se, one.p_value)
+        comparison = GroupComparison(taken, probability, probability * (1 - probability), evidence.counting(people))
+        for group in read_groups(comparison.totals(probability, 10)):
+            yield DenominatorCalibration(
+                model, group.group, group.people, group.predicted, group.observed, group.se, group.p_value
+            )
 
 
 def _stacked(every: Iterable[Choice]) -> dict[str, list[Numbers]]:

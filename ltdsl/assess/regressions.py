@@ -11,9 +11,9 @@ import numpy as np
 
 from ltdsl.assess.covariates import standardised
 from ltdsl.assess.evidence import Evidence
-from ltdsl.assess.groups import Comparison, head_count, read_groups
+from ltdsl.assess.groups import GroupComparison, head_count, read_groups
 from ltdsl.assess.probabilities import Choice
-from ltdsl.assess.targeting import Targeting, of_clever_covariate, of_update
+from ltdsl.assess.targeting import TargetingStep, of_clever_covariate, of_update
 from ltdsl.compiler.program import Step
 from ltdsl.engine.estimators.backward import backward_pass
 from ltdsl.engine.estimators.tmle import Tmle
@@ -28,7 +28,7 @@ SPARSE = 10
 _KEY_FEATURES = 6
 
 
-class Calibration(NamedTuple):
+class OutcomeCalibration(NamedTuple):
     regime: str
     steps: str  # "last" or "earlier"
     group: int
@@ -74,14 +74,14 @@ class Cell(NamedTuple):
 
 def is_assumed(evidence: Evidence) -> bool:
     """Whether an `assume` line is about the outcome."""
-    return any(one.variable is evidence.timeline.outcome for one in evidence.program.assumptions)
+    return any(line.variable is evidence.timeline.outcome for line in evidence.program.assumptions)
 
 
 class Watched:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.scale = evidence, family_of(evidence.timeline.outcome)
         self.context, self.link = evidence.context(variance="influence"), self.scale.link
-        self.targeting: list[Targeting] = []
+        self.targeting: list[TargetingStep] = []
         self.predictions: list[Predictions] = []
         self.responses: list[Choice] = []  # if something is assumed of the outcome: under the regime followed longest
         followed = Counter(stage.regime for stage in evidence.stages() if stage.after.any())
@@ -100,29 +100,29 @@ class Watched:
         if evidence.program.settings.targeting == "covariate":
             self.targeting = list(of_clever_covariate(evidence))
         self.calibration = [
-            Calibration(
+            OutcomeCalibration(
                 *key,
-                one.group,
-                one.people,
-                *self._unscaled(one.predicted, one.observed),
-                self._wide(one.se),
-                one.p_value,
+                group.group,
+                group.people,
+                *self._unscaled(group.predicted, group.observed),
+                self._wide(group.se),
+                group.p_value,
             )
             for key in self._calibration
-            for one in read_groups(self._calibration[key])
+            for group in read_groups(self._calibration[key])
         ]
         self.residuals = [
             Residual(
                 *key,
-                one.group,
-                one.people,
-                one.value,
-                self._wide(one.observed - one.predicted),
-                self._wide(one.se),
-                one.p_value,
+                group.group,
+                group.people,
+                group.value,
+                self._wide(group.observed - group.predicted),
+                self._wide(group.se),
+                group.p_value,
             )
             for key in sorted(self._residuals, key=lambda key: (self._features or []).index(key[1]))
-            for one in read_groups(self._residuals[key])
+            for group in read_groups(self._residuals[key])
         ]
         del self._arriving
 
@@ -159,13 +159,13 @@ class Watched:
         mass = evidence.mass[fitted]
         spread = predicted * (1 - predicted) if self.link is Link.LOGIT else np.ones(len(predicted))
         spread *= mass @ (response - predicted) ** 2 / max(float(mass @ spread), 1e-300)
-        comparison = Comparison(response, predicted, spread, evidence.counting(fitted))
+        comparison = GroupComparison(response, predicted, spread, evidence.counting(fitted))
         is_last = step is list(evidence.analysis.weights[prediction.regime])[-1]
         key = prediction.regime.name, "last" if is_last else "earlier"
         self._calibration[key] = self._calibration[key] + comparison.totals(predicted, 10)
         if self._features is None:
             self._features = self._key_features(step, fitted, response)
-        for covariate in (one for one in evidence.covariates.at(step) if one.name in self._features):
+        for covariate in (each for each in evidence.covariates.at(step) if each.name in self._features):
             values = covariate.values[fitted]
             if np.isfinite(values).all():
                 key = prediction.regime.name, covariate.name
@@ -180,7 +180,7 @@ class Watched:
         mass = self.evidence.mass[people]
         covariates, x = standardised(self.evidence.covariates.at(step), people, mass)
         terms = {term[0].column(step.regression.node.index) for term in step.regression.terms}
-        indicators = {one.name for one in covariates if one.is_binary and one.name.partition("=")[0] in terms}
+        indicators = {each.name for each in covariates if each.is_binary and each.name.partition("=")[0] in terms}
         centred = mass * (response - np.average(response, weights=mass))
         strength = (x @ centred) ** 2 + ((x * x) @ centred) ** 2 / 2
         ranking = sorted(range(len(x)), key=lambda i: (covariates[i].is_binary, -strength[i]))

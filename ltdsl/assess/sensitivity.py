@@ -19,7 +19,7 @@ BOUNDS = (0.0, 0.005, 0.01, 0.025, 0.05)
 _MOST_INFLUENTIAL = 5
 
 
-class Estimate(NamedTuple):
+class MethodEstimate(NamedTuple):
     method: str
     measure: str
     regime: str | None
@@ -32,11 +32,11 @@ class Estimate(NamedTuple):
     upper: float | None
 
 
-def _estimate(row: Row) -> Estimate:
-    return Estimate(*(getattr(row, name) for name in Estimate._fields))
+def _estimate(row: Row) -> MethodEstimate:
+    return MethodEstimate(*(getattr(row, name) for name in MethodEstimate._fields))
 
 
-def methods(evidence: Evidence) -> Iterator[Estimate]:
+def methods(evidence: Evidence) -> Iterator[MethodEstimate]:
     asked = evidence.program.settings.methods
     rows = evidence.main_rows(evidence.part.analysis.rows)
     others = tuple(method for method in ("gcomp", "ipw", "tmle") if method not in asked)
@@ -45,7 +45,7 @@ def methods(evidence: Evidence) -> Iterator[Estimate]:
     crude = {regime.name: _crude(evidence, regime) for regime in evidence.analysis.weights}
     for row in {(row.regime, row.reference): row for row in rows if not row.term}.values():
         value = crude[str(row.regime)][row.time] - (crude[row.reference][row.time] if row.reference else 0)
-        yield Estimate("crude", row.measure, row.regime, row.reference, None, row.time, value, None, None, None)
+        yield MethodEstimate("crude", row.measure, row.regime, row.reference, None, row.time, value, None, None, None)
     order = ["gcomp", "ipw", *asked, "tmle"]
     yield from map(_estimate, sorted(rows, key=lambda row: order.index(row.method)))
 
@@ -90,7 +90,7 @@ def truncation(evidence: Evidence) -> Iterator[Truncation]:
     elif not isinstance(asked, Percentile):
         own = float(f"{1 / largest_weight(analysis.context):.12g}")
     every = [followers for weights in analysis.weights.values() for followers in weights.values()]
-    largest = max((np.inf if len(one.truncated) else one.ip_weight.max(initial=0) for one in every), default=np.inf)
+    largest = max((np.inf if len(kept.truncated) else kept.ip_weight.max(initial=0) for kept in every), default=np.inf)
     # Neither bound may be reached. `sdr` has further products to truncate.
     is_untouched = evidence.method != "sdr" and not of_history and np.isfinite(largest)
     bounds = sorted({*BOUNDS, own}, key=lambda bound: 1 if bound is None else bound)

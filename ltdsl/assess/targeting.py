@@ -12,7 +12,7 @@ from ltdsl.engine.inference.influence import Update
 from ltdsl.util.arrays import Floats
 
 
-class Targeting(NamedTuple):
+class TargetingStep(NamedTuple):
     regime: str  # or the comparison, where one ε targets a difference
     time: float | None
     step: str
@@ -27,19 +27,19 @@ def _shares(evidence: Evidence) -> Floats:
     return evidence.mass * (family_of(evidence.timeline.outcome).width / evidence.sample.people)
 
 
-def of_update(evidence: Evidence, update: Update) -> Iterator[Targeting]:
+def of_update(evidence: Evidence, update: Update) -> Iterator[TargetingStep]:
     q, people = update.q, update.q.followers.people
     initial, response = q.held_out(people)
     shares = q.followers.ip_weight * _shares(evidence)[people]
     before, after = (response - q.link.inverse(initial)) @ shares, update.residual @ shares
     keys, followers = (q.regime.name, *evidence.when(q.step)), evidence.sample.head_count(people)
     for horizon, *numbers in zip(q.batch.horizons[q.horizons], update.epsilon, before, after, strict=True):
-        yield Targeting(*keys, evidence.timeline.time_of(horizon), followers, *numbers)
+        yield TargetingStep(*keys, evidence.timeline.time_of(horizon), followers, *numbers)
 
 
-def targeting(evidence: Evidence) -> list[Targeting]:
+def targeting(evidence: Evidence) -> list[TargetingStep]:
     """For every horizon, which takes as long as the run's own backward pass."""
-    found: list[Targeting] = []
+    found: list[TargetingStep] = []
 
     def watch(update: Update) -> None:
         found.extend(of_update(evidence, update))
@@ -50,7 +50,7 @@ def targeting(evidence: Evidence) -> list[Targeting]:
     return sorted(found, key=lambda row: (place[row.time, row.step], row.horizon or 0))
 
 
-def of_clever_covariate(evidence: Evidence) -> Iterator[Targeting]:
+def of_clever_covariate(evidence: Evidence) -> Iterator[TargetingStep]:
     analysis, shares = evidence.analysis, _shares(evidence)
     asked = {(c.regime, c.reference, h): None for c in analysis.request.contrasts for h in c.horizons}
     for regime, reference, horizon in asked:
@@ -61,4 +61,4 @@ def of_clever_covariate(evidence: Evidence) -> Iterator[Targeting]:
             keys = " vs ".join(supports), *evidence.when(next(iter(analysis.weights[regime])))
             means = float(before @ shares[: len(before)]), float(after @ shares[: len(after)])
             followers = sum(support.followers for support in supports.values())
-            yield Targeting(*keys, evidence.timeline.time_of(horizon), followers, epsilon, *means)
+            yield TargetingStep(*keys, evidence.timeline.time_of(horizon), followers, epsilon, *means)

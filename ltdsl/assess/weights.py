@@ -30,7 +30,7 @@ class Health(NamedTuple):
     truncated_weight: float  # their share of the weight
 
 
-class Weights(NamedTuple):
+class WeightSummary(NamedTuple):
     regime: str
     time: float | None
     step: str
@@ -85,26 +85,28 @@ def _of_history(evidence: Evidence) -> Iterator[_Weighed]:
                 yield _Weighed(keys, people, weight, weight == history.caps[horizon], mean, np.nan)
 
 
-def _health(evidence: Evidence, one: _Weighed) -> Health:
-    heads, load = evidence.heads[one.people], one.weight * evidence.sampling[one.people]
+def _health(evidence: Evidence, weighed: _Weighed) -> Health:
+    heads, load = evidence.heads[weighed.people], weighed.weight * evidence.sampling[weighed.people]
     shares, followers = load / (load @ heads), heads.sum()  # each person's, of all the weight
-    truncated = float(heads @ one.capped / followers), float(heads @ (shares * one.capped))
-    return Health(*one.keys, round(followers), 1 / float(heads @ shares**2), one.mean, one.mean_se, *truncated)
+    truncated = float(heads @ weighed.capped / followers), float(heads @ (shares * weighed.capped))
+    return Health(
+        *weighed.keys, round(followers), 1 / float(heads @ shares**2), weighed.mean, weighed.mean_se, *truncated
+    )
 
 
 def final_weights(evidence: Evidence) -> Iterator[Health]:
     """A regime's at the last step alone, which costs next to nothing. Each `mean` should be 1, an MSM's too."""
     if evidence.has_weights:
-        yield from (_health(evidence, one) for one in _of_regimes(evidence, slice(-1, None)))
+        yield from (_health(evidence, weighed) for weighed in _of_regimes(evidence, slice(-1, None)))
         if history := evidence.analysis.history:
             # An MSM rests on its rows of every time, so any may be too uneven. Its mean is judged once, and
             # not at a time whose few people would make it low by chance.
             ends, sample = evidence.timeline.outcome.nodes, evidence.sample
             judged = next((end for end in ends[::-1] if sample.head_count(history.rows(sample, end)) >= FEW), ends[0])
             mean, se = _mean(evidence, _standardised(evidence, history, judged))
-            for one in _of_history(evidence):
-                is_judged = one.keys[1] == evidence.timeline.time_of(judged)
-                yield _health(evidence, one._replace(mean=mean, mean_se=se if is_judged else np.inf))
+            for weighed in _of_history(evidence):
+                is_judged = weighed.keys[1] == evidence.timeline.time_of(judged)
+                yield _health(evidence, weighed._replace(mean=mean, mean_se=se if is_judged else np.inf))
 
 
 def _standardised(evidence: Evidence, history: HistoryWeights, horizon: Node) -> Floats:
@@ -124,10 +126,10 @@ def _standardised(evidence: Evidence, history: HistoryWeights, horizon: Node) ->
     return np.minimum(weight / choices, 1e100)
 
 
-def weights(evidence: Evidence) -> Iterator[Weights]:
-    for one in chain(_of_regimes(evidence, slice(None)), _of_history(evidence)):
-        spread = quantiles(one.weight, [0, 0.25, 0.5, 0.75, 0.99, 1], evidence.heads[one.people])
-        yield Weights(*_health(evidence, one), *spread)
+def weights(evidence: Evidence) -> Iterator[WeightSummary]:
+    for weighed in chain(_of_regimes(evidence, slice(None)), _of_history(evidence)):
+        spread = quantiles(weighed.weight, [0, 0.25, 0.5, 0.75, 0.99, 1], evidence.heads[weighed.people])
+        yield WeightSummary(*_health(evidence, weighed), *spread)
 
 
 class Following(NamedTuple):

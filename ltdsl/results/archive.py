@@ -17,7 +17,7 @@ import polars as pl
 
 from ltdsl.diagnostics import DataError, Diagnostic, Label, Source, Span
 from ltdsl.results.record import Description, Lazy, Record
-from ltdsl.results.schema import FINDINGS, TABLES, TEXTS, columns_of
+from ltdsl.results.schema import FINDINGS, TABLES, TEXTS, columns_of, required_columns
 from ltdsl.util import limits
 from ltdsl.util.memory import usable_memory
 from ltdsl.util.saving import Output, Writer
@@ -81,7 +81,9 @@ def write_archive(record: Record) -> Writer:
             archive.writestr(_entry(_INDEX), json.dumps(index, indent=1), ZIP_DEFLATED)
             for member, table in tables.items():
                 table.write_parquet(parquet := BytesIO())
-                archive.writestr(_entry(member), parquet.getbuffer())
+                archive.writestr(
+                    _entry(member), parquet.getbuffer(), ZIP_DEFLATED if parquet.tell() < 1e6 else ZIP_STORED
+                )
 
     index = {"kind": _KIND, "format": FORMAT, "result": plain(index_of(record, "")), "sources": plain([*sources])}
     return write
@@ -177,8 +179,12 @@ class _ArchiveReader:
 
         def parts(kind: str, needed: Iterable[str], read: Callable[[str, Any], Callable[[], T]]) -> Lazy[T]:
             makers = {name: read(name, value) for name, value in dict(index[kind]).items()}
-            lacking = [name for name in needed if name not in makers]
-            return Lazy(makers | {name: partial(_fail, failed[f"{kind}/{name}"]) for name in lacking})
+            for name in (name for name in needed if name not in makers):
+                if kind == "tables" and not required_columns(name) and f"{kind}/{name}" not in failed:
+                    makers[name] = read(name, None)
+                else:
+                    makers[name] = partial(_fail, failed[f"{kind}/{name}"])
+            return Lazy(makers)
 
         return Record(
             self._typed(Description, index["study"]),
@@ -188,19 +194,23 @@ class _ArchiveReader:
             {name: self.record(variant) for name, variant in dict(index["variants"]).items()},
         )
 
-    def _table(self, name: str, member: str) -> Callable[[], pl.DataFrame]:
+    def _table(self, name: str, member: str | None) -> Callable[[], pl.DataFrame]:
+        columns = columns_of(name) if name in TABLES else {}
+        if member is None:
+            return pl.DataFrame(schema=columns).clone
         self._unread.remove(member)  # which no second table may name
         parquet, file_name = _member(self._archive, member), self._name
         schema = pl.read_parquet_schema(parquet)
-        for column, kind in columns_of(name).items() if name in TABLES else ():
-            if schema.get(column) not in (kind, *[pl.Int64] * (column in ("time", "horizon"))):
+        added = {column: kind for column, kind in columns.items() if column not in (*schema, *required_columns(name))}
+        for column, kind in columns.items():
+            if (added | schema).get(column) not in (kind, *[pl.Int64] * (column in ("time", "horizon"))):
                 raise TypeError(f"the table {name} lacks its column {column}")
 
         def decode() -> pl.DataFrame:
             with _diagnosed(file_name):
                 rows = pl.scan_parquet(parquet).select(pl.len()).collect().item()
                 _check_size(file_name, rows * len(schema) * _BYTES_PER_CELL)
-                return pl.read_parquet(parquet)
+                return pl.read_parquet(parquet).with_columns(**{key: pl.lit(None, kind) for key, kind in added.items()})
 
         return decode
 

@@ -129,7 +129,7 @@ class _Gate:
 
     @cached_property
     def passed(self) -> Record:
-        """A table or a kind of finding that a later release has added stays behind: nothing says what it holds."""
+        """A table that a later release has added stays behind: nothing says what it holds."""
         record, left_out = self._record, (*_PRIVATE, *_TOO_TELLING * bool(self._threshold))
         tables = {name: partial(self._table, name) for name in (*TABLES, *_TOTALS) if name not in left_out}
         subgroups = [name for name in record.study.subgroups if name not in self._small_subgroups]

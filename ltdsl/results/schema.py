@@ -1,6 +1,7 @@
-"""The tables of format 1, with the columns that every saved result has. A file may hold more of either.
+"""A record's tables and their columns.
 
-What a later release adds is not listed here, since older files lack it: whatever shows it must do without.
+Every saved result has those of format 1. Mark a column that is added later with `+`: an older file lacks it, and gives
+nulls. A table whose columns are all so marked may be absent, and is then empty.
 """
 
 import polars as pl
@@ -79,4 +80,8 @@ def columns_of(table: str) -> dict[str, type[pl.DataType]]:
     """`time` and `horizon` become whole numbers where the grid's are."""
     level = pl.Int64 if table == "sparse_cells" else pl.String
     types = _TYPES | {"level": level} | ({"after": pl.String} if TABLES[table].startswith(_FIT) else {})
-    return {name: types.get(name, pl.Float64) for name in TABLES[table].split()}
+    return {name: types.get(name, pl.Float64) for name in TABLES[table].replace("+", "").split()}
+
+
+def required_columns(table: str) -> list[str]:
+    return [name for name in TABLES[table].split() if "+" not in name]

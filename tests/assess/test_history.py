@@ -43,7 +43,7 @@ def test_putting_back_gives_the_whole_historys_estimate_and_probabilities():
     table = two_visits(second=2)
     short, whole = assess("sum(l[..t])", table), assess("l[..t]", table)
     moved = short.put_back.row(0, named=True)
-    assert moved["restored"] == pytest.approx(whole._result.estimates["estimate"][0], abs=1e-8)
+    assert moved["restored"] == pytest.approx(whole._record["estimates"]["estimate"][0], abs=1e-8)
     designs = (table["l_1"] + table["l_2"]).to_numpy(), table.select("l_1", "l_2").to_numpy()
     few, all_ = (sm.Logit(table["a_2"].to_numpy(), sm.add_constant(x)).fit(disp=0).predict() for x in designs)
     assert moved["mean_change"] == pytest.approx(np.abs(few - all_).mean(), abs=1e-7)

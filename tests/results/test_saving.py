@@ -229,6 +229,13 @@ def test_what_a_later_release_adds_is_passed_over(result, saved, tmp_path):
     assert repr(later) == repr(result)
 
 
+def test_what_an_older_file_lacks_is_empty(saved, monkeypatch):
+    monkeypatch.setitem(TABLES, "followers", TABLES["followers"] + " novel+")
+    monkeypatch.setitem(TABLES, "novel", "name+ people+")
+    record = record_of(Result.load(saved))
+    assert (record["followers"]["novel"].to_list(), record["novel"].shape) == ([None, None], (0, 2))
+
+
 def test_a_file_of_format_1_opens(tmp_path, monkeypatch):
     result = Result.load(FORMAT_1)
     outputs = everything(result, tmp_path / "all", monkeypatch)

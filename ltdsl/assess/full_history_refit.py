@@ -18,7 +18,7 @@ from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.util.arrays import indices
 
 
-class PutBack(NamedTuple):
+class Refit(NamedTuple):
     model: str
     assumed: bool
     mean_change: float | None  # in a fitted probability
@@ -33,7 +33,7 @@ class PutBack(NamedTuple):
     restored: float | None  # the estimate, with the values put back
 
 
-def put_back(histories: Histories) -> Iterator[PutBack]:
+def full_history_refit(histories: Histories) -> Iterator[Refit]:
     evidence = histories.evidence
     for model, assumed, added in histories.strongest():
         pools = [tuple(_widened(evidence, pool, added)) for pool in evidence.program.denominators]
@@ -43,7 +43,7 @@ def put_back(histories: Histories) -> Iterator[PutBack]:
         moved = _moved(evidence, new)
         for was in evidence.unchanged:
             names = was.measure, was.regime, was.reference, was.term, was.time
-            yield PutBack._make((model, assumed, *moved, *names, was.estimate, was.se, restored.get(label_of(was))))
+            yield Refit._make((model, assumed, *moved, *names, was.estimate, was.se, restored.get(label_of(was))))
 
 
 def _moved(evidence: Evidence, new: Probabilities) -> tuple[float | None, float | None]:
