@@ -30,13 +30,6 @@ def _estimates(run: Run) -> TableRows:
                 yield tuple(map((row._asdict() | {"subgroup": part.subgroup, "variant": variant}).get, columns))
 
 
-def estimates(run: Run) -> pl.DataFrame:
-    """A variant may have another grid, so its times are typed with the study's."""
-    table = pl.DataFrame(list(_estimates(run)), columns_of("estimates"), orient="row")
-    times = (time for each in (run, *run.variants.values()) for time in each.cohort.program.timeline.times)
-    return table.cast({"time": time_type(tuple(times))})
-
-
 def _exclusions(run: Run) -> TableRows:
     remaining = len(run.cohort.follow_up.eligible)
     yield None, 0, remaining
@@ -176,11 +169,11 @@ def _of_rows(name: str, rows: Callable[[Run], TableRows]) -> Callable[[Run], pl.
 
 
 MAKERS: dict[str, Callable[[Run], pl.DataFrame]] = {
-    **{make.__name__: make for make in (estimates, person_weights, person_influence)},
+    **{make.__name__: make for make in (person_weights, person_influence)},
     **{
         rows.__name__[1:]: _of_rows(rows.__name__[1:], rows)
         for rows in (
-            *(_followers, _exclusions, _sample, _history_weights, _timeline),
+            *(_estimates, _followers, _exclusions, _sample, _history_weights, _timeline),
             *(_coefficients, _ensembles, _replicates, _term_sizes, _rarest),
         )
     },

@@ -239,10 +239,12 @@ def test_what_an_older_file_lacks_is_empty(saved, monkeypatch):
 def test_a_file_of_format_1_opens(tmp_path, monkeypatch):
     result = Result.load(FORMAT_1)
     outputs = everything(result, tmp_path / "all", monkeypatch)
-    assert "always vs never" in outputs["text"]
+    assert re.search(r"tmle +2 +2 months +always +0.4194 +0.0560", outputs["text"])
     assert b"The marginal structural model" in outputs[Path("report.html")]
-    assert result.variants["gcomp"].estimates["method"].unique().to_list() == ["gcomp", "ipw"]
-    assert '"followers": "<11"' in result.to_json(suppress=11)
+    assert result.variants["ipw"].followers["followers"].to_list() == [81, 81, 72, 72, 38, 43]
+    assert result.weights["weight"].sum() == pytest.approx(1376.8881014116378)
+    assert (result.diagnostics[0].code, result.diagnostics[0].span.line) == ("omitted-covariate", 10)
+    assert json.loads(result.to_json(suppress=11))["flow"][-1]["excluded"] == "<11"
 
 
 def test_r_reads_it_as_the_manual_says(saved, result):
