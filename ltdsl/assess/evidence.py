@@ -95,7 +95,7 @@ class Evidence:
     def unchanged(self) -> list[Row]:
         """What a rerun is compared with: the result's own rows, unless those were levelled or bootstrapped."""
         analysis, settings = self.analysis, self.program.settings
-        is_levelled = any(note.code == "curve-levelled" for note in analysis.notes.diagnostics())
+        is_levelled = any(note.code == "curve-levelled" for note in analysis.diagnostics)
         if is_levelled or settings.variance == "bootstrap" or not analysis.request.contrasts:
             return self.rerun()
         return [row for row in self.main_rows(analysis.rows) if row.method == self.method]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -13,8 +14,7 @@ from ltdsl.assess.description import describe
 from ltdsl.assess.provenance import provenance
 from ltdsl.assess.run import Run
 from ltdsl.data.input_files import InputFiles
-from ltdsl.diagnostics import Diagnostic
-from ltdsl.engine.notes import merged
+from ltdsl.diagnostics import Diagnostic, listing
 from ltdsl.results.record import Lazy, Record
 from ltdsl.results.schema import ASSESSMENTS
 
@@ -45,7 +45,16 @@ def record(run: Run, lint: list[Diagnostic], input_files: InputFiles) -> Record:
 
 
 def _about_fits(run: Run) -> list[Diagnostic]:
-    return merged((part.subgroup, part.analysis.notes) for part in run.parts)
+    """What holds alike in several subgroups is said once, with their names."""
+    subgroups: dict[tuple[Diagnostic, bool], list[str]] = defaultdict(list)
+    for part in run.parts:
+        for note in part.analysis.diagnostics:
+            subgroups[note, part.subgroup is None] += [part.subgroup] if part.subgroup else []
+    said = []
+    for (note, _), names in subgroups.items():
+        where = f" (subgroups {listing(names)})" if len(names) > 1 else f" (subgroup {names[0]})" if names else ""
+        said.append(note._replace(message=note.message + where))
+    return said
 
 
 def _with_variants(run: Run, findings: Callable[[Run], list[Diagnostic]]) -> list[Diagnostic]:

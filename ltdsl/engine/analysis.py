@@ -8,16 +8,16 @@ from typing import NamedTuple
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.program import Contrast, Msm, Named, Program, Regime
 from ltdsl.compiler.timeline import Node
+from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.estimands.contrasts import Answer, clever_covariate_rows, mean_rows
 from ltdsl.engine.estimands.msm.run import msm_rows
 from ltdsl.engine.estimands.msm.weights import HistoryWeights
 from ltdsl.engine.estimands.survival import survival_rows
 from ltdsl.engine.estimators.backward import estimate_means
-from ltdsl.engine.findings import Fitted, Log, Note
+from ltdsl.engine.findings import Fitted, Log, said_once
 from ltdsl.engine.inference.bands import banded
 from ltdsl.engine.inference.rows import Row
-from ltdsl.engine.notes import Notes
 from ltdsl.engine.nuisance.batches import Batch, Support, prepare, support_notes, support_of, weights_of
 from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.engine.nuisance.weights import RegimeWeights, nodes_to_fit
@@ -30,7 +30,7 @@ class Request(NamedTuple):
     contrasts: Sequence[Contrast] = ()
     msms: Sequence[Msm] = ()
     by: Sequence[Named] = ()  # what each subgroup holds fixed
-    bands: bool = False
+    bands: bool = False  # whether the rows get simultaneous bands
 
 
 def requests_of(program: Program) -> list[Request]:
@@ -69,12 +69,8 @@ class Analysis:
         return [found for found in self.findings if isinstance(found, Fitted)]
 
     @property
-    def notes(self) -> Notes:
-        notes = Notes(self.context.program.timeline, [named.name for named in self.request.by])
-        for found in self.findings:
-            if isinstance(found, Note):
-                notes.add(*found)
-        return notes
+    def diagnostics(self) -> list[Diagnostic]:
+        return list(said_once(self.findings, self.context.program.timeline, [named.name for named in self.request.by]))
 
 
 def analyse(context: Context, request: Request, given: Probabilities | None = None) -> Analysis:
@@ -94,7 +90,7 @@ def analyse(context: Context, request: Request, given: Probabilities | None = No
     # An MSM follows its regimes to every horizon, so its batch stands for an `estimate` line's.
     every = [batch for answer in answers for batch in answer.batches]
     last = {regime: batch for batch in every for regime in batch.regimes}
-    batches = [b.only(own, b.horizons) for b in every if (own := [r for r in b.regimes if last[r] is b])]
+    batches = [own.only(kept, own.horizons) for own in every if (kept := [r for r in own.regimes if last[r] is own])]
     shown = banded(program, rows) if request.bands else list(rows)
     return Analysis(context, request, shown, influence, probabilities, batches, history, units, findings)
 

@@ -1,11 +1,12 @@
 """What a function returns beside its numbers: the fits that it made, and what it has to say."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ltdsl.compiler.program import Fit
-from ltdsl.compiler.timeline import Node
-from ltdsl.diagnostics import Diagnostic
+from ltdsl.compiler.timeline import Node, Timeline
+from ltdsl.diagnostics import Diagnostic, listing
 from ltdsl.learners.interface import Summary
 
 
@@ -38,3 +39,18 @@ class Fitted(NamedTuple):
 
 
 Log = list[Note | Fitted]
+
+
+def said_once(findings: Log, timeline: Timeline, constant: Collection[str]) -> Iterator[Diagnostic]:
+    """Names share a message only if it holds of them at the same times. A subgroup holds some `constant`."""
+    times: dict[Diagnostic, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for note, nodes, names in (found for found in findings if isinstance(found, Note)):
+        for name in names or [""]:
+            if note.code != "aliased-term" or name.partition("[")[0] not in constant:
+                times[note][name] |= {
+                    node.index for node in nodes if node.variable.repeated and "<when>" in note.message
+                }
+    for note, by_name in times.items():
+        for when in dict.fromkeys(map(frozenset, by_name.values())):
+            named = listing([name for name, own in by_name.items() if name and own == when])
+            yield note._replace(message=note.message.replace("<when>", timeline.when(when)).replace("<names>", named))

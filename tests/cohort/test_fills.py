@@ -6,11 +6,6 @@ import pytest
 import statsmodels.formula.api as smf
 
 import ltdsl
-from ltdsl.cohort.assemble import assemble
-from ltdsl.engine.interface import Block
-from ltdsl.learners.glm.regression import Glm
-from ltdsl.learners.interface import Training
-from ltdsl.learners.links import Link
 
 POINT = "baseline g, year else flagged, twin else flagged, bmi else flagged\ndecide a\noutcome y: continuous\n"
 POINT += "model a ~ 1\nregime treat: a = 1\nestimate treat\n"
@@ -63,11 +58,8 @@ def test_coefficients_are_those_of_a_fill_of_zero(terms, literal):
     zeros = table.with_columns(F=pl.col("year").is_null().cast(int), B=pl.col("bmi").is_null().cast(int)).fill_null(0)
     expected = smf.ols(f"y ~ {literal}", zeros.to_pandas()).fit().params
 
-    cohort, rows = assemble(study._bind(table)), slice(0, len(table))
-    design = cohort.design([Block(study._program.regressions[0], rows)])
-    y = table["y"].to_numpy()[None, cohort.order]
-    summary = Glm().fit(Training(design.x, y, None, Link.IDENTITY, design.columns, design.centres)).summary
-    found = dict(zip(design.columns, design.reported(summary, rows).coefficients[0], strict=True))
+    fits = study.run(table).coefficients.filter(model="y").drop_nulls("coefficient")
+    found = dict(fits.select("term", "coefficient").rows())
     names = {"flagged(year)": "F", "flagged(bmi)": "B", "(Intercept)": "Intercept", "g[q]": "g[T.q]", "g[r]": "g[T.r]"}
-    found = {frozenset(names.get(part, part) for part in term.split(":")): b for term, b in found.items() if b == b}
+    found = {frozenset(names.get(part, part) for part in term.split(":")): b for term, b in found.items()}
     assert found == pytest.approx({frozenset(term.split(":")): b for term, b in expected.items()}, rel=1e-6)

@@ -173,7 +173,7 @@ def test_one_step_follows_the_derivation():
     assert run(POINT, data, truncate=0).estimates["se"][0] == pytest.approx(wanted, rel=1e-6)
 
 
-def test_leavers_show_the_misfit_that_no_heavy_follower_was_drawn_to_show():
+def test_deviators_show_the_misfit_that_no_heavy_follower_was_drawn_to_show():
     data = cohort(2000, confounding=1.5).with_columns(z=pl.col("z") + 2 * pl.col("l_1") ** 2)
     unlucky = data.filter((pl.col("a_1") == 0) | (pl.col("l_1") > -1.5))
     robust, textbook = (run(POINT, unlucky, variance=name).estimates["se"][0] for name in ("robust", "influence"))

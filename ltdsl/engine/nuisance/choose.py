@@ -28,11 +28,8 @@ LIBRARIES = {"lasso": "sklearn", "ridge": "sklearn", "forest": "lightgbm", "boos
 
 def choose(choice: LearnerChoice) -> Learner:
     # `glm(link = logit)` is the default for a probability, and only a probability may be given it.
-    return (
-        Glm()
-        if choice.kind == "glm" and dict(choice.options).get("link", "logit") == "logit"
-        else OneByOne(_method(choice))
-    )
+    is_plain = choice.kind == "glm" and dict(choice.options).get("link", "logit") == "logit"
+    return Glm() if is_plain else OneByOne(_method(choice))
 
 
 def choose_for_shifts(choice: LearnerChoice, dose: str) -> Learner:
@@ -46,9 +43,8 @@ def choose_for_shifts(choice: LearnerChoice, dose: str) -> Learner:
 
 def learners_of(program: Program) -> list[LearnerChoice]:
     """Every learner that the study uses, the members of ensembles included."""
-    return [
-        part for learner in {id(fit.learner): fit.learner for fit in program.fits}.values() for part in learner.parts()
-    ]
+    learners = {id(fit.learner): fit.learner for fit in program.fits}
+    return [part for learner in learners.values() for part in learner.parts()]
 
 
 def check_learners(program: Program) -> None:

@@ -58,11 +58,10 @@ def fit_folds(context: Context, tasks: Task | Sequence[Task]) -> list[Regression
             thin.add(place)
         elif unseen is not None:
             rows = indices(rows)[~unseen[rows]]
-        # Only a GLM gains from its neighbour, and other models are too large to send about.
+        if task.blocks[0].fit.learner.kind != "glm":  # it gains nothing from a neighbour, which is large to send about
+            task = task._replace(start=None)
         if count(rows):
-            by_place[place] = _Job(
-                task if task.blocks[0].fit.learner.kind == "glm" else task._replace(start=None), rows
-            )
+            by_place[place] = _Job(task, rows)
     if not (jobs := list(by_place.values())):
         return [None] * len(tasks)
 
@@ -95,12 +94,9 @@ def _regression(context: Context, job: _Job) -> Regression:
     (task, rows), first = job, job.task.blocks[0]
     design = task.design or context.cohort.design(task.blocks, rows)
     x, y = design.x.on(rows), task.y[:, rows] if isinstance(rows, slice) else task.y.take(rows, 1)
-    weights, units = (
-        None if values is None else values[rows]
-        for values in (_stacked(context.sample.fit_weights, task.blocks), _stacked(context.unit, task.blocks))
-    )
-    seed = context.settings.seed
-    training = Training(x, y, weights, task.link, design.columns, design.centres, units, seed)
+    stacked = _stacked(context.sample.fit_weights, task.blocks), _stacked(context.unit, task.blocks)
+    weights, units = (None if values is None else values[rows] for values in stacked)
+    training = Training(x, y, weights, task.link, design.columns, design.centres, units, context.settings.seed)
     learner = task.learner or choose(first.fit.learner)
     try:
         if context.cache:

@@ -18,9 +18,8 @@ _RARE_SHARE, _RARE_PER_FOLD = 0.1, 4
 
 
 def fold_count(program: Program) -> int:
-    return program.settings.folds or (
-        1 if all(learner.kind == "glm" for learner in learners_of(program)) else _USUAL_FOLDS
-    )
+    is_plain = all(learner.kind == "glm" for learner in learners_of(program))
+    return program.settings.folds or (1 if is_plain else _USUAL_FOLDS)
 
 
 def splits_people(program: Program) -> bool:
@@ -37,17 +36,14 @@ def cut_folds(context: Context, seed: int) -> tuple[list[Flags | None], Log]:
     counted = sample.mass > 0
     fold = np.zeros(sample.rows, int)  # whoever counts for nothing is in no fit, and any fold may predict for them
     fold[counted] = deal(context.unit[counted], [mark[counted] for mark in _rare(context, wanted)], wanted, seed)
-    folds = int(fold.max()) + 1
-    findings: Log = []
-    if folds < wanted:
-        units = "people" if sample.cluster is None else "clusters"
-        span = program.units["cluster"].span if "cluster" in program.units else program.setting_spans.get("folds")
-        if folds == 1:
-            message = f"cross-fitting needs at least two {units}"
-            raise DataError(Diagnostic("thin-fold", message, span, "`set folds = 1` turns it off"))
-        message = f"there are only {folds} {units}, so there are {folds} folds and not {wanted}"
-        findings = [Note(Diagnostic("thin-fold", message, span, severity="note"))]
-    return [fold == number for number in range(folds)], findings
+    folds: list[Flags | None] = [fold == number for number in range(fold.max() + 1)]
+    units = "people" if sample.cluster is None else "clusters"
+    span = program.units["cluster"].span if "cluster" in program.units else program.setting_spans.get("folds")
+    if len(folds) == 1:
+        message = f"cross-fitting needs at least two {units}"
+        raise DataError(Diagnostic("thin-fold", message, span, "`set folds = 1` turns it off"))
+    message = f"there are only {len(folds)} {units}, so there are {len(folds)} folds and not {wanted}"
+    return folds, [Note(Diagnostic("thin-fold", message, span, severity="note"))] if len(folds) < wanted else []
 
 
 def _rare(context: Context, folds: int) -> Iterator[Numbers]:

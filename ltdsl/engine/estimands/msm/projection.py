@@ -73,13 +73,10 @@ class Projection:
         followed = np.array([[cell.has_estimate for cell in own.values()] for own in self.support.values()])
         if not (followed.all() or (followed.any(axis=0).all() and context.settings.fit_on == "all")):
             message = "too few of its regimes are followed to the outcome, so the MSM has no estimate"
-            note = Diagnostic(
-                "no-followers", message, msm.statement.span, "shorten the grid, or loosen the regimes", "warning"
-            )
-            label, terms = label_of_msm(context, msm), self.design.columns
-            return [MsmRow(Row(method, "coefficient", label, term=term)) for method in methods for term in terms], [
-                Note(note)
-            ]
+            hint, label = "shorten the grid, or loosen the regimes", label_of_msm(context, msm)
+            blank = [Row(method, "coefficient", label, term=term) for method in methods for term in self.design.columns]
+            note = Note(Diagnostic("no-followers", message, msm.statement.span, hint, "warning"))
+            return [*map(MsmRow, blank)], [note]
         rows, findings = list[MsmRow](), Log()
         for method in methods:
             model, influence, means, found = self._ipw() if method == "ipw" else self._by_regression(method)
@@ -90,8 +87,8 @@ class Projection:
             if context.settings.variance == "robust" and influence is not None:
                 df = np.minimum(self._df(model, means), (units - 1).clip(1))
             supports = [cell for own in self.support.values() for cell in own.values() if method != "gcomp"]
-            terms_rows = coefficient_rows(context, msm, method, model, influence, units, df, self._unfollowed)
-            rows += [own._replace(row=own.row.cautioned(caution(supports))) for own in terms_rows]
+            terms = coefficient_rows(context, msm, method, model, influence, units, df, self._unfollowed)
+            rows += [own._replace(row=own.row.cautioned(caution(supports))) for own in terms]
             findings += [*found, *troubles(context, msm, model, self._unfollowed)]
             del means
         return rows, findings
@@ -122,12 +119,9 @@ class Projection:
         kinds, cells = self.x.shape[-1], y.reshape(-1, y.shape[-1])
         loads = [self.mass] * len(cells) if weight is None else list((weight * self.mass).reshape(cells.shape))
         totals = np.concatenate([np.bincount(self.kind, load, kinds) for load in loads])
-        sums = np.concatenate(
-            [np.bincount(self.kind, load * cell, kinds) for load, cell in zip(loads, cells, strict=True)]
-        )
-        return fit_working(
-            self.design, sums / np.where(totals > 0, totals, 1), totals.astype(float), self.context.family.link
-        )
+        sums = [np.bincount(self.kind, load * cell, kinds) for load, cell in zip(loads, cells, strict=True)]
+        means = np.concatenate(sums) / np.where(totals > 0, totals, 1)
+        return fit_working(self.design, means, totals.astype(float), self.context.family.link)
 
     def _influence(self, model: Working, y: Floats, weight: Floats | None) -> Floats:
         """(kept, people): the sum over regimes and horizons of x (y − m), times the inverse of its slope."""
@@ -201,13 +195,7 @@ class _JointTmle(Tmle):
         parallel_map(solve, range(len(shifts) if len(rows) else 0), worthwhile=len(rows) > 10_000)
         updates, start = [], 0
         for r, q in numbered:
-            epsilon, own = (
-                shifts[:, r].take(kind[: q.z[0].shape[1]], axis=1),
-                slice(start, start := start + len(q.followers.people)),
-            )
-            updates.append(
-                Update(
-                    q, epsilon, z[:, own] - q.link.inverse(offset[:, own] + epsilon.take(q.followers.people, axis=1))
-                )
-            )
+            people, epsilon = q.followers.people, shifts[:, r].take(kind[: q.z[0].shape[1]], axis=1)
+            own = slice(start, start := start + len(people))
+            updates.append(Update(q, epsilon, z[:, own] - q.link.inverse(offset[:, own] + epsilon.take(people, 1))))
         return updates

@@ -24,20 +24,29 @@ from ltdsl.util.arrays import Flags, Floats, Integers, Numbers, Rows
 
 AT_LIMIT = 1e-6  # under separation, a probability this near 0 or 1 stands for that limit
 TOO_FEW = 3.5  # effective people or clusters: three or fewer give no interval
+_TROUBLES = {
+    "no-followers": (
+        "the MSM has no coefficient for <names>: nobody follows the regimes that would tell it",
+        "leave out those regimes, or describe the family with fewer terms",
+    ),
+    "aliased-term": (
+        "the MSM has no coefficient for <names>: constant, or a combination of earlier terms",
+        "remove that term, or centre its values",
+    ),
+    "separation": (
+        "the MSM predicts some outcomes perfectly, so it has no finite coefficient for <names>",
+        "use fewer terms, or merge levels",
+    ),
+}
 
 
 def block(
-    msm: Msm,
-    response: Variable,
-    regime: Regime | None,
-    horizon: Node,
-    rows: Rows,
-    intervention: Intervention | None = None,
+    msm: Msm, response: Variable, regime: Regime | None, horizon: Node, rows: Rows, under: Intervention | None = None
 ) -> Block:
     """The model's terms at one horizon, as observed or under an intervention."""
     terms = msm.terms[regime, horizon]
-    if intervention:
-        terms = tuple(tuple(replace(factor, value=intervention.of(factor.value)) for factor in term) for term in terms)
+    if under:
+        terms = tuple(tuple(replace(factor, value=under.of(factor.value)) for factor in term) for term in terms)
     return Block(Fit(response, horizon, terms, msm.as_model(response), pooled=True, as_written=True), rows)
 
 
@@ -164,23 +173,11 @@ def _is_spare(model: Working, column: int) -> bool:
 
 
 def troubles(context: Context, msm: Msm, model: Working, unfollowed: Collection[int]) -> Iterator[Note]:
-    def note(code: str, columns: set[int], message: str, hint: str) -> Iterator[Note]:
+    written = {column for column in range(len(model.design.columns)) if not _is_spare(model, column)}
+    aliased, infinite = written - {*model.kept, *unfollowed}, {*model.kept} - {*model.finite, *unfollowed}
+    for (code, (message, hint)), columns in zip(_TROUBLES.items(), (unfollowed, aliased, infinite), strict=True):
         if names := [model.design.columns[column] for column in sorted(columns)]:
             yield Note(Diagnostic(code, message, msm.statement.span, hint, "warning"), names=names)
-
-    message = "the MSM has no coefficient for <names>: nobody follows the regimes that would tell it"
-    yield from note(
-        "no-followers", {*unfollowed}, message, "leave out those regimes, or describe the family with fewer terms"
-    )
-    message = "the MSM has no coefficient for <names>: constant, or a combination of earlier terms"
-    written = {column for column in range(len(model.design.columns)) if not _is_spare(model, column)}
-    yield from note(
-        "aliased-term", written - {*model.kept, *unfollowed}, message, "remove that term, or centre its values"
-    )
-    message = "the MSM predicts some outcomes perfectly, so it has no finite coefficient for <names>"
-    yield from note(
-        "separation", {*model.kept} - {*model.finite, *unfollowed}, message, "use fewer terms, or merge levels"
-    )
 
 
 def treatment_labels(program: Program, msm: Msm) -> set[str]:
