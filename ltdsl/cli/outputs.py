@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ltdsl.cli.common import echo_diagnostics, force_option
 from ltdsl.diagnostics import DataError, Diagnostic
-from ltdsl.result import Result, record_of
+
+if TYPE_CHECKING:  # which would slow `--help`
+    from ltdsl.result import Result
 
 NEW_FILE, _FOLDER = click.Path(dir_okay=False, path_type=Path), click.Path(file_okay=False, path_type=Path)
 _OPTIONS = (
@@ -77,6 +79,7 @@ class Outputs:
 
     def _print(self, result: Result) -> None:
         from ltdsl.report import terminal
+        from ltdsl.result import record_of
 
         shown = terminal.for_terminal(record_of(result), self.suppress)
         echo_diagnostics([*shown.findings["data"], *shown.findings["fits"]], err=True)
@@ -89,6 +92,7 @@ class Outputs:
 
     def _concerns(self, result: Result) -> None:
         from ltdsl.report.terminal import for_terminal
+        from ltdsl.result import record_of
 
         about = "assessments" if self.report or self.output else "weights"
         concerns = for_terminal(record_of(result), self.suppress).findings[about]

@@ -5,7 +5,6 @@ import click
 
 from ltdsl.cli.common import FILE
 from ltdsl.cli.outputs import Outputs, echo_lint, output_options
-from ltdsl.result import Result, record_of
 
 
 @click.command()
@@ -13,6 +12,8 @@ from ltdsl.result import Result, record_of
 @output_options
 def report(saved: Path, **options: Any) -> None:
     """Print or report a result that `run --save` wrote. It needs neither the data nor the spec."""
+    from ltdsl.result import Result, record_of
+
     outputs, result = Outputs(**options), Result.load(saved)
     outputs.check([saved])
     echo_lint(record_of(result).findings["spec"])

@@ -203,7 +203,8 @@ class _Gate:
         return _few_digits(value)
 
     def _rests_on_few(self, name: str, table: pl.DataFrame) -> pl.Expr:
-        few = [self._in_small_subgroup] if "subgroup" in table.columns else [pl.lit(False)]
+        few = [self._small(pl.lit(self._record["sample"]["people"][0]))]
+        few += [self._in_small_subgroup] * ("subgroup" in table.columns)
         if base := next((column for column in _BASES if column in table.columns), None):
             few.append(self._small(col(base) - (col("missing") if "missing" in table.columns else 0)))
         if "_fewest" in table.columns:
@@ -287,7 +288,7 @@ class _Gate:
         quoted = [text[1:-1] for text in _QUOTED.findall(message)]
         return (
             any(name in self._withheld or self._is_rare(name) for name in quoted)
-            or any(name in quoted or f"(subgroup {name})" in message for name in self._small_subgroups)
+            or any(name in message for name in self._small_subgroups)
             or any(gate._is_telling(message) for name, gate in self._variants.items() if f"(variant {name})" in message)
         )
 
