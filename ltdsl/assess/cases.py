@@ -10,6 +10,8 @@ from ltdsl.diagnostics import Diagnostic, Severity, Span, listing
 from ltdsl.results.record import HISTORY
 
 FALSE_ALARMS = 0.01  # the chance that a test fires without cause
+IMBALANCE = 0.1  # in standard deviations
+MISFIT = 0.05  # a mean residual, as a share of the range of the predictions
 Case = dict[str, Any]  # a row of a table
 
 

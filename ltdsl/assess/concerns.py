@@ -15,6 +15,8 @@ from polars import col
 from ltdsl.assess.assessment import Assessment
 from ltdsl.assess.cases import (
     FALSE_ALARMS,
+    IMBALANCE,
+    MISFIT,
     also,
     beyond_chance,
     concern,
@@ -35,8 +37,6 @@ from ltdsl.engine.nuisance.batches import FEW, MUCH_TRUNCATED
 from ltdsl.results.record import HISTORY
 from ltdsl.util.threads import parallel_map, single_threaded_blas
 
-IMBALANCE = 0.1  # in standard deviations
-MISFIT = 0.05  # a mean residual, as a share of the range of the predictions
 HARMLESS = 1 / 3  # a move, in standard errors: as a bias it would leave a 95% interval 93.7% coverage
 AMPLE = 100  # an effective sample size at which the interval allows for uneven weights
 

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from ltdsl.assess.concerns import IMBALANCE, MISFIT
+from ltdsl.assess.cases import IMBALANCE, MISFIT
 from ltdsl.assess.run import Run
 from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO
 from ltdsl.compiler.program import Program

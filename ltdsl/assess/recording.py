@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from ltdsl.assess import concerns, protocol, tables
-from ltdsl.assess.assessment import Assessment
+from ltdsl.assess import protocol, tables
 from ltdsl.assess.description import describe
 from ltdsl.assess.provenance import provenance
 from ltdsl.assess.run import Run
@@ -18,21 +18,19 @@ from ltdsl.diagnostics import Diagnostic, listing
 from ltdsl.results.record import Lazy, Record
 from ltdsl.results.schema import ASSESSMENTS
 
+if TYPE_CHECKING:
+    from ltdsl.assess.assessment import Assessment
+
 
 def record(run: Run, lint: list[Diagnostic], input_files: InputFiles) -> Record:
-    assessment = cache(lambda: Assessment(run))
-    about_weights = cache(lambda: list(concerns.quick(assessment())))
-
-    def assessed(name: str) -> Callable[[], pl.DataFrame]:
-        return lambda: getattr(assessment(), name)
-
+    assessed = _Assessed(run)
     own_tables = {name: partial(make, run) for name, make in tables.MAKERS.items()}
     findings: dict[str, Callable[[], list[Diagnostic]]] = {
         "spec": lambda: lint,
         "data": partial(_with_variants, run, lambda each: each.cohort.follow_up.notes),
         "fits": partial(_with_variants, run, _about_fits),
-        "weights": about_weights,
-        "assessments": lambda: concerns.find(assessment(), about_weights()),
+        "weights": lambda: assessed.about_weights,
+        "assessments": assessed.concerns,
     }
     texts = {
         "protocol": lambda: protocol.protocol(run),
@@ -40,8 +38,36 @@ def record(run: Run, lint: list[Diagnostic], input_files: InputFiles) -> Record:
         "provenance": lambda: provenance(run.cohort, input_files),
     }
     variants = {name: record(variant, [], input_files) for name, variant in run.variants.items()}
-    every_table = own_tables | {name: assessed(name) for name in ASSESSMENTS}
+    every_table = own_tables | {name: partial(assessed.table, name) for name in ASSESSMENTS}
     return Record(describe(run), Lazy(every_table), Lazy(findings), Lazy(texts), variants)
+
+
+class _Assessed:
+    """It loads the assessments' modules on first use, which a run that is only asked for its estimates never makes."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @cached_property
+    def _assessment(self) -> Assessment:
+        from ltdsl.assess.assessment import Assessment
+
+        return Assessment(self._run)
+
+    def table(self, name: str) -> pl.DataFrame:
+        table: pl.DataFrame = getattr(self._assessment, name)
+        return table
+
+    @cached_property
+    def about_weights(self) -> list[Diagnostic]:
+        from ltdsl.assess.concerns import quick
+
+        return list(quick(self._assessment))
+
+    def concerns(self) -> list[Diagnostic]:
+        from ltdsl.assess.concerns import find
+
+        return find(self._assessment, self.about_weights)
 
 
 def _about_fits(run: Run) -> list[Diagnostic]:
