@@ -138,7 +138,9 @@ class Study:
             frame.compute()
         return Binding(self._program, frame)
 
-    def _tables(self, table: Table = None, tables: Mapping[str, Table] | None = None) -> dict[n.Table | None, Table]:
+    def _tables(
+        self, table: Table = None, tables: Mapping[str, Table] | None = None
+    ) -> dict[n.TableLine | None, Table]:
         given = table if isinstance(table, Given) else {None: table}
         return located(self._program, self._folder, Given([*given.items(), *(tables or {}).items()]))
 

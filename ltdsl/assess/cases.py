@@ -56,7 +56,7 @@ def estimate_span(program: Program, case: Case) -> Span:
 
 def fit_of(program: Program, model: str) -> Fit:
     """A model is named by its response, as in `art`, `drug = none` or `dose > 20`."""
-    fits = [*(fit for pool in program.denominators for fit in pool), *reversed(program.regressions)]
+    fits = [*program.denominator_at.values(), *reversed(program.regressions)]
     return next(fit for fit in fits if f"{model} = ".startswith((f"{fit.variable.name} = ", f"{fit.variable.name} > ")))
 
 

@@ -1,5 +1,6 @@
 """The latest known covariates and features at a step, as numbers that can be compared between groups."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Covariates:
     def __init__(self, cohort: Cohort) -> None:
         self._cohort, self._program = cohort, cohort.program
         self.factors = Factors(cohort.program.resolver)
-        self.models = {fit.node: fit for pool in cohort.program.denominators for fit in pool}
+        self.models = cohort.program.denominator_at
         self._at: dict[Step, list[Covariate]] = {}
         self._baseline: dict[Factor, list[Covariate]] = {}
 
@@ -109,9 +110,7 @@ def standardised(covariates: list[Covariate], people: Rows, mass: Floats) -> tup
     spread = np.sqrt((x * x) @ shares)
     varies = spread > 1e-9 * np.abs(mean)
     x /= np.where(varies, spread, 1)[:, None]
-    return [covariate for covariate, kept in zip(covariates, varies, strict=True) if kept], x if varies.all() else x[
-        varies
-    ]
+    return list(compress(covariates, varies)), x if varies.all() else x[varies]
 
 
 class SmallestGroup:

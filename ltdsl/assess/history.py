@@ -12,7 +12,7 @@ from ltdsl.assess.probabilities import Choice, choices, doses
 from ltdsl.assess.scores import AddedColumn, Residuals, Score, Tally
 from ltdsl.compiler.program import Fit
 from ltdsl.compiler.terms import Factor
-from ltdsl.compiler.timeline import Node
+from ltdsl.compiler.timeline import Node, last_of
 from ltdsl.compiler.values import Value
 from ltdsl.engine.interface import Block
 from ltdsl.engine.nuisance.denominators import strata
@@ -48,7 +48,7 @@ def left_out(evidence: Evidence, fit: Fit, model: str = "") -> LeftOut:
     held = {term[0].value for term in fit.terms if len(term) == 1} | {named.value for named in fit.by}
     assumed = assumed_away(evidence.program, fit.variable, fit.node)
     found = [
-        (Subject(model, factor.name, bool(assumed & 1 << factor.value.inputs.bit_length() >> 1)), factor)
+        (Subject(model, factor.name, bool(assumed & last_of(factor.value.inputs))), factor)
         for factor in evidence.covariates.factors.history(fit.node.index, fit.node.position + is_outcome, np.inf)
         if factor.value not in held and not factor.value.is_constant
     ]

@@ -118,7 +118,7 @@ def _contrasts(program: Program) -> Iterator[str]:
 def _analysis(program: Program) -> Iterator[str]:
     methods = methods_used(program)
     yield f"{listing([METHODS[method] for method in methods], quote='')}, with these models:"
-    fits: list[Fit] = [fit for pool in program.denominators for fit in pool] * (methods != ["gcomp"])
+    fits: list[Fit] = [*program.denominator_at.values()] * (methods != ["gcomp"])
     fits += program.regressions * (methods != ["ipw"])
     lines = {
         _code(

@@ -117,7 +117,7 @@ def _standardised(evidence: Evidence, history: HistoryWeights, horizon: Node) ->
     context, weight = evidence.analysis.context, np.ones(evidence.sample.rows)
     nodes = [node for node in weighted_nodes(evidence.program, history.msm) if node < horizon]
     numerators = {node: fitted for node, fitted in history.numerators.items() if node.role == "decide"}
-    choices, models = weight.copy(), {fit.node: fit for pool in evidence.program.denominators for fit in pool}
+    choices, models = weight.copy(), evidence.program.denominator_at
     for node, _, after in running_products(context, nodes, evidence.analysis.probabilities, numerators):
         weight = after
         if node.role == "decide" and node not in numerators:

@@ -37,12 +37,14 @@ class Design:
         self._cohort, self._blocks = cohort, blocks
         self.rows = sum(count(block.rows) for block in blocks)
         self._inputs, terms = _gather(blocks)
-        for one in self._inputs:
-            one.read(cohort, blocks)
-            one.learn(cohort, blocks, fitted)
+        for factor in self._inputs:
+            factor.read(cohort, blocks)
+            factor.learn(cohort, blocks, fitted)
         # Categories with a level that needs a prediction, but is not in the fit.
         unfitted = fitted.stop if isinstance(fitted, slice) else 0
-        self.unseen = {one.label for one in self._inputs if one.encoding is not None and one.has_unseen_level(unfitted)}
+        self.unseen = {
+            factor.label for factor in self._inputs if factor.encoding is not None and factor.has_unseen_level(unfitted)
+        }
 
         names, plan = _plan(terms, self.rows, blocks[0])
         absences = _absences(terms, blocks) if len(blocks) > 1 else {}
@@ -54,7 +56,7 @@ class Design:
             dense, self.centres = self._written_out(self._plan, first_fitted)
             self.x = Matrix(dense)
             return
-        is_sparse = [any(_has_many_levels(one) for one, _ in column) for column in self._plan]
+        is_sparse = [any(_has_many_levels(factor) for factor, _ in column) for column in self._plan]
         is_dense = ~np.array([False, *is_sparse, *[False] * len(absences)])
         self.centres = np.zeros(len(self.columns))
         dense, self.centres[is_dense] = self._written_out(list(compress(self._plan, is_dense[1:])), first_fitted)
@@ -97,26 +99,28 @@ class Design:
         Each of the other terms must read something that is known only from the block's node on.
         """
         later, part = ~before(block.fit.node.position), copy(self)
-        part._blocks, part._inputs = [block], [one for one in self._inputs if not one.nodes & later]
-        part._plan = list(takewhile(lambda column: not any(one.nodes & later for one, _ in column), self._plan))
+        part._blocks, part._inputs = [block], [factor for factor in self._inputs if not factor.nodes & later]
+        part._plan = list(takewhile(lambda column: not any(factor.nodes & later for factor, _ in column), self._plan))
         columns = 1 + len(part._plan)
         part.columns, part.centres, part.x = self.columns[:columns], self.centres[:columns], self.x.leading(columns)
         part._recoding = {number: shares for number, shares in self._recoding.items() if number < columns}
-        part.unseen = self.unseen & {one.label for one in part._inputs}
+        part.unseen = self.unseen & {factor.label for factor in part._inputs}
         return part
 
     def under(self, intervention: Intervention) -> Change:
         """The columns that differ under an intervention, with the fit's own encodings."""
         changed = {
-            one: Input(one.label, one.factors, one.encoding, one.fill).read(self._cohort, self._blocks, intervention)
-            for one in self._inputs
-            if one.nodes & intervention.nodes
+            factor: Input(factor.label, factor.factors, factor.encoding, factor.fill).read(
+                self._cohort, self._blocks, intervention
+            )
+            for factor in self._inputs
+            if factor.nodes & intervention.nodes
         }
-        self.unseen |= {one.label for one in changed.values() if one.has_unseen_level()}
+        self.unseen |= {factor.label for factor in changed.values() if factor.has_unseen_level()}
         columns = {
-            number: tuple((changed.get(one, one), which) for one, which in column)
+            number: tuple((changed.get(factor, factor), which) for factor, which in column)
             for number, column in enumerate(self._plan, 1)
-            if column[0][0] in changed or (len(column) > 1 and any(one in changed for one, _ in column))
+            if column[0][0] in changed or (len(column) > 1 and any(factor in changed for factor, _ in column))
         }
         values = []
         for number, column in columns.items():
@@ -133,18 +137,18 @@ class Design:
         """The centred columns for other rows, at the node of one of its blocks, under an intervention."""
         number = [own.fit.node for own in self._blocks].index(block.fit.node)
         inputs = {
-            one: Input(one.label, {0: one.factors[number]}, one.encoding, one.fill).read(
+            factor: Input(factor.label, {0: factor.factors[number]}, factor.encoding, factor.fill).read(
                 self._cohort, [block], intervention
             )
-            for one in self._inputs
-            if number in one.factors
+            for factor in self._inputs
+            if number in factor.factors
         }
         matrix = np.zeros((len(self.columns), count(block.rows)))
         matrix[0], matrix[1 + len(self._plan) :] = 1, np.reshape([absent[number] for absent in self._absences], (-1, 1))
         for row, column in zip(matrix[1:], self._plan, strict=False):
-            if all(one in inputs for one, _ in column):
-                row[:] = _product(tuple((inputs[one], which) for one, which in column))
-        return matrix - self.centres[:, None], {one.label for one in inputs.values() if one.has_unseen_level()}
+            if all(factor in inputs for factor, _ in column):
+                row[:] = _product(tuple((inputs[factor], which) for factor, which in column))
+        return matrix - self.centres[:, None], {factor.label for factor in inputs.values() if factor.has_unseen_level()}
 
 
 def _gather(blocks: Sequence[Block]) -> tuple[list[Input], dict[frozenset[Input], _Term]]:
@@ -158,11 +162,11 @@ def _gather(blocks: Sequence[Block]) -> tuple[list[Input], dict[frozenset[Input]
                 continue
             members = []
             for factor in term:
-                if (one := inputs.get(label := factor.label(now))) is None:
-                    one = inputs[label] = Input(label, {})
-                one.factors[number] = factor
-                one.nodes |= factor.value.inputs
-                members.append(one)
+                if (member := inputs.get(label := factor.label(now))) is None:
+                    member = inputs[label] = Input(label, {})
+                member.factors[number] = factor
+                member.nodes |= factor.value.inputs
+                members.append(member)
             terms.setdefault(frozenset(members), tuple(members))
     return list(inputs.values()), terms
 
@@ -170,16 +174,18 @@ def _gather(blocks: Sequence[Block]) -> tuple[list[Input], dict[frozenset[Input]
 def _plan(terms: dict[frozenset[Input], _Term], rows: int, first: Block) -> tuple[list[str], list[Column]]:
     """The columns' names, and what each is the product of."""
 
-    def choices(one: Input, term: _Term) -> list[tuple[str, tuple[Input, int]]]:
-        suffixes = ("",) if one.encoding is None else one.encoding.suffixes
+    def choices(factor: Input, term: _Term) -> list[tuple[str, tuple[Input, int]]]:
+        suffixes = ("",) if factor.encoding is None else factor.encoding.suffixes
         # As in R, the reference level is left out where the model holds the term's margin.
         # A lone level stays, as a constant column, so that it is reported like any other.
-        has_reference = isinstance(one.encoding, Levels) and len(suffixes) > 1
-        skip = has_reference and (len(term) == 1 or frozenset(term) - {one} in terms)
-        return [(one.label + suffixes[which], (one, which)) for which in range(skip, len(suffixes))]
+        has_reference = isinstance(factor.encoding, Levels) and len(suffixes) > 1
+        skip = has_reference and (len(term) == 1 or frozenset(term) - {factor} in terms)
+        return [(factor.label + suffixes[which], (factor, which)) for which in range(skip, len(suffixes))]
 
-    crossed = {t: [choices(one, t) for one in t] for t in terms.values() if len(t) > 1 or t[0].encoding is not None}
-    widths = {":".join(one.label for one in term): prod(map(len, each)) for term, each in crossed.items()}
+    crossed = {
+        t: [choices(factor, t) for factor in t] for t in terms.values() if len(t) > 1 or t[0].encoding is not None
+    }
+    widths = {":".join(factor.label for factor in term): prod(map(len, each)) for term, each in crossed.items()}
     check_memory(widths, len(terms) - len(crossed), rows, first.subject, first.fit.span)
     names: list[str] = []
     plan: list[Column] = []
@@ -198,17 +204,17 @@ def _absences(terms: dict[frozenset[Input], _Term], blocks: Sequence[Block]) -> 
     """In a pooled fit, an indicator for each set of times at which a term has no history."""
     patterns: dict[tuple[bool, ...], str] = {}
     for term in terms.values():
-        absent = tuple(any(number not in one.factors for one in term) for number in range(len(blocks)))
-        patterns.setdefault(absent, f"absent({':'.join(one.label for one in term)})")
+        absent = tuple(any(number not in factor.factors for factor in term) for number in range(len(blocks)))
+        patterns.setdefault(absent, f"absent({':'.join(factor.label for factor in term)})")
     return {name: absent for absent, name in patterns.items() if any(absent)}
 
 
-def _has_many_levels(one: Input) -> bool:
-    return isinstance(one.encoding, Levels) and len(one.encoding) > _MANY_LEVELS
+def _has_many_levels(factor: Input) -> bool:
+    return isinstance(factor.encoding, Levels) and len(factor.encoding) > _MANY_LEVELS
 
 
 def _product(column: Column) -> Numbers:
     result = column[0][0].column(column[0][1])
-    for one, which in column[1:]:
-        result = np.multiply(result, one.column(which), dtype=float)
+    for factor, which in column[1:]:
+        result = np.multiply(result, factor.column(which), dtype=float)
     return result

@@ -15,7 +15,7 @@ def weighted_at(program: Program, msm: Msm) -> dict[Node, list[Node]]:
     A decision that is not in the model is weighted if it has a numerator, up to the last of any other.
     """
     timeline, nodes = program.timeline, program.timeline.where(*INTERVENTIONS)
-    decisions = timeline.bits_where(lambda variable: variable.role == "decide")
+    decisions = timeline.decisions
     outside = {pool[0].variable for pool in program.numerators} - {*timeline.variables_in(msm.inputs)}
     held, found = 0, {}
     for horizon in timeline.outcome.nodes:
@@ -42,7 +42,7 @@ def numerators_of(program: Program, msm: Msm) -> tuple[list[Denominator], list[t
 
     A numerator must not read a decision that takes its natural course, or the weights keep the selection by it.
     """
-    decisions = program.timeline.bits_where(lambda variable: variable.role == "decide")
+    decisions = program.timeline.decisions
     natural: dict[Node, int] = {}  # at the first horizon that weights each node
     for nodes in weighted_at(program, msm).values():
         natural = dict.fromkeys(nodes, decisions & ~bits(nodes)) | natural

@@ -18,7 +18,7 @@ from ltdsl.diagnostics import Label, Span, literal
 from ltdsl.syntax import nodes as n
 
 
-class Column(NamedTuple):
+class SourceColumn(NamedTuple):
     """A column of the user's table, as one line reads it."""
 
     name: str  # as written
@@ -29,7 +29,7 @@ class Column(NamedTuple):
 
 class ColumnRead(NamedTuple):
     node: Node
-    column: Column
+    column: SourceColumn
     span: Span
     only_if_missing: bool  # read through `missing(…)` alone
 
@@ -123,7 +123,7 @@ def _last_row(resolver: Resolver, long: bool, node: Node, name: n.Name) -> Value
     return resolver.values.apply("not", resolver.values.leaf("present", node.index + 1, False))
 
 
-def _column(timeline: Timeline, long: bool, node: Node, name: n.Name) -> Column:
+def _column(timeline: Timeline, long: bool, node: Node, name: n.Name) -> SourceColumn:
     written, variable = name.name, node.variable
     if pattern := re.search(rf"\{{\s*{re.escape(timeline.clock)}\s*(?:([+-])\s*([0-9]{{1,9}})\s*)?\}}", written):
         if long or not variable.repeated:
@@ -134,15 +134,15 @@ def _column(timeline: Timeline, long: bool, node: Node, name: n.Name) -> Column:
             hint = "only an outcome, event or censoring line may read a column that is numbered higher"
             raise refuse("look-ahead", f"`{variable.name}` is read from a later time's column", name.span, hint)
         number = literal(round(timeline.times[node.index] + shift, 12))
-        return Column(written, (written.replace(pattern[0], number),), None)
+        return SourceColumn(written, (written.replace(pattern[0], number),), None)
     if long:
-        return Column(written, (written,), None if variable.role == "baseline" else node.index)
+        return SourceColumn(written, (written,), None if variable.role == "baseline" else node.index)
     if not variable.repeated:
-        return Column(written, (written,), None)
+        return SourceColumn(written, (written,), None)
     time = literal(timeline.times[node.index])
     computed = not isinstance(variable.item.definition, n.Name | None)
     candidates = (f"{written}_{time}", f"{written}.{time}", f"{written}{time}")
-    return Column(written, candidates, None, written if computed or len(variable.nodes) == 1 else None)
+    return SourceColumn(written, candidates, None, written if computed or len(variable.nodes) == 1 else None)
 
 
 def early_readers(

@@ -22,7 +22,7 @@ class Value:
     """An operator on other values, or a leaf.
 
     The leaves are `constant` (a number, text or None), `cell` (a Node's observed value), `natural`
-    (a Node's decision if left alone), `read` (a Column of the table) and `present` (whether a
+    (a Node's decision if left alone), `read` (a column of the table) and `present` (whether a
     person has a row at a time index).
     """
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from ltdsl.compiler.program import Program
-from ltdsl.compiler.sources import Column, ColumnRead, early_readers
+from ltdsl.compiler.sources import ColumnRead, SourceColumn, early_readers
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.comparisons import column_tests
@@ -45,7 +45,7 @@ class Binding:
 
     def __init__(self, program: Program, frame: Frame) -> None:
         self.program, self.frame = program, frame
-        self.names: dict[Column, str] = {}
+        self.names: dict[SourceColumn, str] = {}
         self._errors: dict[Span, Diagnostic] = {}
         layout, readings = program.layout, program.sources.readings
         self.id, self.time = (
@@ -81,7 +81,7 @@ class Binding:
         definitions = (self.program.sources.definitions[node.position] for node in nodes)
         return list({self.names[read.leaf]: None for value in definitions for read in leaves(value, "read")})
 
-    def _held(self, read: Column) -> list[str]:
+    def _held(self, read: SourceColumn) -> list[str]:
         return [name for name in read.candidates if name in self.frame.schema]
 
     def _find(self, candidates: tuple[str, ...], span: Span, when: str) -> str:
@@ -154,7 +154,7 @@ class Binding:
             if program.sources.definitions[node.position].op == "read":
                 bound[read.name] = node.variable
         needs, cluster = find_needs(program), program.units.get("cluster")
-        tests = [column_tests(study) for study in (program, *program.variants.values())]
+        tests = [column_tests(study) for study in program.with_variants]
         with_gaps = columns_with_gaps(program)
         for written, group in groups.items():
             if not worded & group.keys():

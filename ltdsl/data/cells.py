@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 import polars as pl
 
-from ltdsl.compiler.sources import Column
+from ltdsl.compiler.sources import SourceColumn
 from ltdsl.data.binding import Binding
 from ltdsl.data.people import People
 from ltdsl.data.types import plain_series
@@ -49,11 +49,11 @@ class Cells:
     def present(self, index: int) -> pl.Series:
         return self._at(self._rows, index).is_not_null()
 
-    def read(self, column: Column) -> pl.Series:
+    def read(self, column: SourceColumn) -> pl.Series:
         series = self._column((self.binding.names[column], column.row is not None))
         return series if column.row is None else self._at(series, column.row)
 
-    def load(self, columns: Iterable[Column]) -> None:
+    def load(self, columns: Iterable[SourceColumn]) -> None:
         """Cut these columns now, on every core."""
         keys = list({(self.binding.names[column], column.row is not None): None for column in columns})
         if any(repeated for _, repeated in keys):

@@ -19,7 +19,7 @@ class Given(dict[str | None, "Table"]):
     """Tables in place of the files that a spec names: the people's under None, and dated ones by their names."""
 
 
-def located(program: Program, folder: Path, given: Given) -> dict[n.Table | None, Table]:
+def located(program: Program, folder: Path, given: Given) -> dict[n.TableLine | None, Table]:
     """The people's table under None, and each dated one that is read: as given, or else the spec's file."""
     records, layout = program.records, program.layout
     declared = records.tables if records else {}
@@ -33,7 +33,7 @@ def located(program: Program, folder: Path, given: Given) -> dict[n.Table | None
     def either(name: str | None, path: str | None) -> Table:
         return folder / (path or "") if given.get(name) is None else given[name]
 
-    found: dict[n.Table | None, Table] = {None: either(None, layout.path)}
+    found: dict[n.TableLine | None, Table] = {None: either(None, layout.path)}
     for line in dict.fromkeys(selection.table for selection in records.selections) if records else ():
         name = line.name.name
         if given.get(name) is None and line.path is None:

@@ -28,7 +28,7 @@ Demand = tuple[Value, Need]
 
 def find_needs(program: Program) -> Needs:
     needs: Needs = defaultdict(lambda: Need.NOTHING)
-    for study in (program, *program.variants.values()):
+    for study in program.with_variants:
         for name, need in _columns_behind([*_of_operands(study.values), *_of_lines(study)], study.sources.definitions):
             needs[name] |= need
     return needs
@@ -67,7 +67,7 @@ def _of_operands(values: Iterable[Value]) -> Iterator[Demand]:
 def _of_lines(program: Program) -> Iterator[Demand]:
     by_kind = {"binary": Need.CONDITION, "continuous": Need.AMOUNT}
     yield from ((criterion.value, Need.CONDITION) for criterion in program.eligibility)
-    for fit in (fit for pool in program.denominators for fit in pool):
+    for fit in program.denominator_at.values():
         yield from ((known.condition.value, Need.CONDITION) for known in fit.known)
     for regime in program.regimes.values():
         for node, rule in regime.rules.items():
@@ -98,7 +98,7 @@ def _columns_behind(demands: list[Demand], definitions: Sequence[Value]) -> Iter
 def wanted_columns(program: Program) -> dict[str, Use]:
     """Every name under which the table may hold something that the spec reads."""
     needs = find_needs(program)
-    studies = (program, *program.variants.values())
+    studies = program.with_variants
     clusters = {study.units["cluster"].name for study in studies if "cluster" in study.units}
     wanted: dict[str, Use] = {}
     dates = {read.column for study in studies for read in study.sources.dates}

@@ -29,7 +29,7 @@ _MOST_LINES = 8
 def _declarations(parts: list[n.Located]) -> Iterator[tuple[n.Name, n.Located]]:
     """Each declared name with its statement. Groups come first, as a timeline line may repeat their names."""
     for part in parts:
-        if isinstance(part, n.GroupLine | n.FeatureLine | n.RegimeLine | n.LearnerLine | n.Table | n.Each):
+        if isinstance(part, n.GroupLine | n.FeatureLine | n.RegimeLine | n.LearnerLine | n.TableLine | n.Each):
             yield part.name, part
         if isinstance(part, n.RegimeLine):
             yield from ((name, part) for name, _ in part.parameters)
@@ -59,7 +59,7 @@ def declaration_at(source: Source, offset: int) -> tuple[n.Name, n.Name, n.Locat
     found = [
         (declared, by)
         for declared, by in _declarations(parts)
-        if declared.name == (used.name.partition(".")[0] if isinstance(by, n.Table) else used.name)
+        if declared.name == (used.name.partition(".")[0] if isinstance(by, n.TableLine) else used.name)
         and (not isinstance(by, n.RegimeLine) or by is statement or (by.name is declared and means_regime))
     ]
     return (used, *max(found, key=lambda pair: rank(*pair))) if found else None

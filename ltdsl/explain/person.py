@@ -45,7 +45,7 @@ class _Story:
         self.periods = rows.with_columns(cutting.columns()).filter(number == PERSON).collect().to_dicts()
         self.tables = {table: self._own(table, number) for table in cutting.tables.frames if table}
 
-    def _own(self, table: n.Table, number: int) -> list[NamedRow]:
+    def _own(self, table: n.TableLine, number: int) -> list[NamedRow]:
         tables = self.cutting.tables
         names = [name for source, name in self.records.fields if source is table and name != table.dated.name]
         names += [table.lasting.name] if isinstance(table.lasting, n.Name) and table.lasting.name not in names else []
@@ -73,7 +73,7 @@ class _Story:
         parts = (printable(title) + indent(f"\n{body}", "  ").rstrip() for title, body in sections.items())
         return "\n\n".join([printable(who), *parts])
 
-    def _table(self, table: n.Table) -> str:
+    def _table(self, table: n.TableLine) -> str:
         if not (own := self.tables[table]):
             return "none"
         rows = [[str(row["#row"] + 1), self._date(row["#date"]), *map(_cell, row["#fields"].values())] for row in own]

@@ -21,7 +21,7 @@ def explain(program: Program) -> str:
         "Cuts": map(_wrapped, cuts(program.records)) if program.records else (),
         "Features": (_wrapped(" ".join(line.span.text.split()[1:])) for line in program.resolver.features.values()),
         "Known at each decision and censoring line": _availability(program),
-        "Denominators": _fits(program, (fit for pool in program.denominators for fit in pool)),
+        "Denominators": _fits(program, program.denominator_at.values()),
         "Numerators": _fits(program, (fit for pool in program.numerators for fit in pool)),
         "Outcome regressions, in the order of the backward pass": _fits(program, reversed(program.regressions)),
         "Regimes": _regimes(program),

@@ -113,7 +113,7 @@ class Expressions(ABC):
         if op in _ARITHMETIC:
             return _ARITHMETIC[op](*map(self._number, operands))
         if op in _LOGIC:
-            return _LOGIC[op](*map(self._truth, operands))
+            return _LOGIC[op](*map(self.truth, operands))
         if op in _COMPARISONS:
             if op == "starts with" or any(map(self.is_text, operands)):
                 return _COMPARISONS[op](*(self.operand(part).cast(pl.String) for part in operands))
@@ -125,7 +125,7 @@ class Expressions(ABC):
             choices = [self.operand(part).cast(dtype) for part in operands[op == "if" :]]
             if op != "if":
                 return pl.coalesce(choices if op == "first" else choices[::-1])
-            condition = self._truth(operands[0])  # a missing condition takes neither branch
+            condition = self.truth(operands[0])  # a missing condition takes neither branch
             return pl.when(condition).then(choices[0]).when(~condition).then(choices[1])
         return pl.lit(value.leaf if value.is_constant else None)
 
@@ -139,7 +139,7 @@ class Expressions(ABC):
         # Polars takes NaN to be larger than every number. Only what is computed can be NaN.
         return self._number(value).fill_nan(None) if self.body(value).operands else self._number(value)
 
-    def _truth(self, value: Value) -> pl.Expr:
+    def truth(self, value: Value) -> pl.Expr:
         return self.operand(value) if value.op in _BOOLEAN else self._comparable(value) != 0
 
 

@@ -47,7 +47,7 @@ def people_ids(cutting: Cutting) -> pl.Series:
     return ids
 
 
-def left_out_records(cutting: Cutting, table: n.Table) -> Iterator[Diagnostic]:
+def left_out_records(cutting: Cutting, table: n.TableLine) -> Iterator[Diagnostic]:
     """Records without a person or a date. A second pass names them, and is made only if there are any."""
     frame, records = cutting.tables.frames[table], cutting.records
     lost, total = cutting.matched(table).select(KEY.null_count(), pl.len()).collect().row(0)
@@ -78,7 +78,7 @@ def left_out_records(cutting: Cutting, table: n.Table) -> Iterator[Diagnostic]:
         yield Diagnostic("missing-date", message, table.dated.span, hint, "warning")
 
 
-def _unmatched(cutting: Cutting, table: n.Table, ids: pl.Series, total: int) -> Diagnostic:
+def _unmatched(cutting: Cutting, table: n.TableLine, ids: pl.Series, total: int) -> Diagnostic:
     """`ids` has one for each record without a person."""
 
     def plain(ids: pl.Series) -> pl.Series:
@@ -97,7 +97,7 @@ def _unmatched(cutting: Cutting, table: n.Table, ids: pl.Series, total: int) -> 
     return Diagnostic("unmatched-record", message, table.id.span, hint, severity)
 
 
-def dates_as_lengths(cutting: Cutting, table: n.Table) -> Iterator[Diagnostic]:
+def dates_as_lengths(cutting: Cutting, table: n.TableLine) -> Iterator[Diagnostic]:
     """End dates that are plain numbers pass for lengths, but are far too long, or grow with the start."""
     if not isinstance(table.lasting, n.Name):
         return
@@ -200,7 +200,7 @@ def wrong_dates(cutting: Cutting) -> Iterator[Finding]:
                 yield Finding("open-follow-up", "error", message, span, hint, beyond, "warning")
 
 
-def after_death(cutting: Cutting, table: n.Table) -> Iterator[Finding]:
+def after_death(cutting: Cutting, table: n.TableLine) -> Iterator[Finding]:
     records, name, person = cutting.records, cutting.tables.frames[table].name, KEY // ROOM
     rows = cutting.matched(table).filter(KEY.is_not_null())
     # An end of enrolment may well lie after a death.
@@ -217,7 +217,7 @@ def after_death(cutting: Cutting, table: n.Table) -> Iterator[Finding]:
             yield Finding("record-after-death", severity, message, exit.span, hint, later, "note")
 
 
-def wrong_lengths(cutting: Cutting, table: n.Table) -> Iterator[Finding]:
+def wrong_lengths(cutting: Cutting, table: n.TableLine) -> Iterator[Finding]:
     records, end, start = cutting.records, cutting.end(table), date_of(KEY)
     readers: list[tuple[object, Span, str]] = [(d.reading, d.span, d.owner) for d in records.derived]
     readers += [(date, span, m.FOLLOWED) for date, span in records.dates.items()]

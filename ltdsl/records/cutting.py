@@ -49,15 +49,15 @@ class Cutting:
         self.eager, self.times = eager, tables.program.timeline.times
         self._seed = tables.program.settings.seed
         self.numbered = self._shared(numbered_people(tables))
-        self._matched: dict[n.Table, pl.LazyFrame] = {}
-        self._sorted: dict[n.Table, pl.LazyFrame] = {}
+        self._matched: dict[n.TableLine, pl.LazyFrame] = {}
+        self._sorted: dict[n.TableLine, pl.LazyFrame] = {}
 
     def _shared(self, plan: pl.LazyFrame) -> pl.LazyFrame:
         return plan.collect().lazy() if self.eager else plan.cache()
 
     # Records
 
-    def matched(self, table: n.Table) -> pl.LazyFrame:
+    def matched(self, table: n.TableLine) -> pl.LazyFrame:
         """Every record's key, which is null without a person or a date, and what the study reads of it."""
         if table not in self._matched:
             rows = matched_records(self.tables, table, self.numbered).with_columns((ORIGIN + DATE).alias("#key"))
@@ -70,7 +70,7 @@ class Cutting:
     def any_of(self, selections: Iterable[m.Selection]) -> pl.Expr:
         return pl.any_horizontal(False, *map(self.flag, selections))
 
-    def sorted(self, table: n.Table) -> pl.LazyFrame:
+    def sorted(self, table: n.TableLine) -> pl.LazyFrame:
         """The records that some line reads. Those of one day keep the table's order."""
         if table not in self._sorted:
             wanted = self.any_of(selection for selection in self.records.selections if selection.table is table)
@@ -78,7 +78,7 @@ class Cutting:
             self._sorted[table] = self._shared(rows.sort("#key", maintain_order=True))
         return self._sorted[table]
 
-    def end(self, table: n.Table) -> pl.Expr:
+    def end(self, table: n.TableLine) -> pl.Expr:
         """The first date that a record no longer covers. One without a length covers its own day."""
         date, ends = date_of(KEY), [self.calendar.end_of(pl.col("#until"))] * bool(table.until)
         if isinstance(table.lasting, n.Duration):

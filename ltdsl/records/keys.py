@@ -11,7 +11,7 @@ from ltdsl.data.read import Table, open_frame
 from ltdsl.syntax import nodes as n
 
 
-def keyed_by_person(program: Program, source: n.Table, frame: Frame, people: Frame, given: Table) -> Frame:
+def keyed_by_person(program: Program, source: n.TableLine, frame: Frame, people: Frame, given: Table) -> Frame:
     """With the people's own ids in its key. A cluster's records go to each of its members."""
     own, key = program.layout.id, source.id.name
     if not own or folded(key) == folded(own.name) or folded(key) not in map(folded, people.header):

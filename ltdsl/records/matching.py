@@ -48,7 +48,7 @@ def value_name(records: m.Records, reading: m.Aggregate) -> str:
     return f"#value {next(alike)}"
 
 
-def matched_records(tables: Tables, table: n.Table, people: pl.LazyFrame) -> pl.LazyFrame:
+def matched_records(tables: Tables, table: n.TableLine, people: pl.LazyFrame) -> pl.LazyFrame:
     """Every record, in the table's order: its id, date and person's origin, and what the study reads of it."""
     records, translator, frame = tables.records, tables.translators[table], tables.frames[table]
     columns = {"#id": tables.ids(table), "#date": tables.dates[table, table.dated.name]}

@@ -17,7 +17,7 @@ from ltdsl.diagnostics import Span, listing
 from ltdsl.plan.expressions import Expressions
 from ltdsl.syntax import nodes as n
 
-InputTable = n.Table | None  # None is the people's table
+InputTable = n.TableLine | None  # None is the people's table
 
 
 def id_of(records: m.Records, source: InputTable) -> n.Name | None:
@@ -68,7 +68,7 @@ class RowTranslator(Expressions):
     def holds(self, condition: Value) -> pl.Expr:
         if self.is_text(condition):
             raise self._mismatch(condition, TypeError("text stands where a condition is needed"))
-        return self._truth(condition)
+        return self.truth(condition)
 
     def _leaf_is_text(self, value: Value) -> bool | None:
         if value.op != "field":

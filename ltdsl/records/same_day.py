@@ -63,7 +63,7 @@ def _as_used(value: pl.Expr, derived: m.Derived, is_text: bool) -> pl.Expr:
     return pl.any_horizontal(compare(value, constant) for constant in constants)
 
 
-def rival_records(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
+def conflicting_records(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
     """`first` or `last` lands on a day whose records disagree."""
     variables = cutting.tables.program.timeline.variables
     for number, derived in enumerate(cutting.records.derived):
@@ -88,11 +88,11 @@ def decision_day(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
     zero = m.Happened(records.zero)
 
     @cache
-    def on_those_days(table: n.Table | None, before: tuple[m.Derived, ...]) -> pl.LazyFrame:
+    def on_those_days(table: n.TableLine | None, before: tuple[m.Derived, ...]) -> pl.LazyFrame:
         days = traced.select(PERSON, PERIOD, pl.col(_day_name(cutting, before)).alias("#key")).drop_nulls()
         return (cutting.sorted(table).join(days, on="#key") if table else days).collect().lazy()
 
-    found: dict[n.Table | None, list[tuple[str, pl.DataFrame]]] = {}
+    found: dict[n.TableLine | None, list[tuple[str, pl.DataFrame]]] = {}
     for derived in sorted(_unordered(records), key=lambda derived: derived.span.start):
         for source in (source for source in m.dated_by(derived.reading) if not records.same_day(source)):
             if isinstance(source, m.ColumnDate):

@@ -112,7 +112,7 @@ class Tables:
             self._texts[reading] = is_text
         return self._texts[reading]
 
-    def lasting(self, table: n.Table) -> pl.Expr:
+    def lasting(self, table: n.TableLine) -> pl.Expr:
         assert isinstance(table.lasting, n.Name)
         name, frame = table.lasting.name, self.frames[table]
         if not (frame.schema[name].is_numeric() or frame.schema[name] == pl.Null):

@@ -147,7 +147,7 @@ class Data(Statement):
     same_day: str | None = None  # as for a table, of its columns of dates
 
 
-class Table(Statement):
+class TableLine(Statement):
     name: Name
     path: str | None
     id: Name

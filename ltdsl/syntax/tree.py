@@ -198,7 +198,7 @@ _BUILDERS: dict[str, Any] = {
     "data": lambda span, path, layout, keys, *clauses: n.Data(
         span, _path(path), layout == "long", keys or (), **_fields(clauses)
     ),
-    "table": lambda span, name, path, key, *clauses: n.Table(span, name, _path(path), key, **_fields(clauses)),
+    "table": lambda span, name, path, key, *clauses: n.TableLine(span, name, _path(path), key, **_fields(clauses)),
     "clock": lambda span, every, zero, unit: n.Clock(span, every, zero, unit and _time_unit(unit)),
     "unit": lambda span, role, name: n.Unit(span, str(role), name),
     "item": lambda span, names, *clauses: n.Item(span, _spread(names), **_fields(clauses)),

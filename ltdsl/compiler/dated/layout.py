@@ -17,7 +17,7 @@ _SUBJECTS = {
 
 
 def check_undated(spec: Spec, lines: list[n.Line]) -> None:
-    dated: list[n.Located] = [*spec.all(n.Table), *(item.on for line in lines for item in line.items if item.on)]
+    dated: list[n.Located] = [*spec.all(n.TableLine), *(item.on for line in lines for item in line.items if item.on)]
     dated += [line for line in spec.all(n.Data) if line.same_day]
     dated += [line for line in spec.all(n.Assume) if line.claim in _SUBJECTS]
     if dated:

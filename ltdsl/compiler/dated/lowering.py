@@ -22,7 +22,7 @@ from ltdsl.syntax import nodes as n
 
 S = TypeVar("S", bound=n.Syntax)
 _TIES = ("event", "competing", "censor")
-_CUTTING = n.Data | n.Table | n.Clock | n.Line | n.Each | n.Include | n.GroupLine | n.Unit
+_CUTTING = n.Data | n.TableLine | n.Clock | n.Line | n.Each | n.Include | n.GroupLine | n.Unit
 
 
 def _with(node: S, **changes: Any) -> S:
@@ -50,7 +50,7 @@ class _Lowering:
     def __init__(self, spec: Spec, clock: n.Clock, block: n.Each) -> None:
         self.spec, self.block, self.grid = spec, block, grid_of(block.times)
         self.data = spec.single(n.Data, "data") or n.Data(clock.span, None, False, ())
-        tables = spec.named(n.Table, lambda table: table.name.name)
+        tables = spec.named(n.TableLine, lambda table: table.name.name)
         self.reader = reader = RecordReader(tables, spec.findings)
         zero: m.Date = m.FixedDate(0.0)
         with spec.findings.collect():
@@ -79,7 +79,7 @@ class _Lowering:
                 cut = m.Cut("close")
             elif isinstance(statement, n.Line):
                 body.append(self._line(statement, cut, repeated=False))
-            elif not isinstance(statement, n.Data | n.Table | n.Clock) and statement not in self.records.stated:
+            elif not isinstance(statement, n.Data | n.TableLine | n.Clock) and statement not in self.records.stated:
                 body.append(statement)
         records, span = self.records, self.records.clock.span
         records.exits.sort(key=lambda exit: _TIES.index(exit.role))

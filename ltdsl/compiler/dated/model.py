@@ -34,7 +34,7 @@ class Length(NamedTuple):
 class Selection:
     """A table's records that meet a condition. A value's leaves are `field`s, which hold a column's name."""
 
-    table: n.Table
+    table: n.TableLine
     condition: Value
 
 
@@ -177,7 +177,7 @@ def is_state(reading: Reading) -> bool:
     return isinstance(reading, Covered | Happened) or getattr(reading, "function", "") in ("any", "none")
 
 
-def same_records(table: n.Table, other: n.Table) -> bool:
+def same_records(table: n.TableLine, other: n.TableLine) -> bool:
     """Two `table` lines may name one file."""
     alike = (table.path, table.dated.name) == (other.path, other.dated.name)
     return table is other or (alike and table.path is not None)
@@ -222,7 +222,7 @@ class Records:
     every: Length
     zero: Date
     id: n.Name | None  # in the people's table
-    tables: dict[str, n.Table]
+    tables: dict[str, n.TableLine]
     data: n.Data
     lines: tuple[n.Statement, ...]  # all that decide how the records are cut and checked
     stated: list[n.Assume] = field(default_factory=list)
@@ -233,7 +233,7 @@ class Records:
     exits: list[Exit] = field(default_factory=list)  # a tie goes to the first
     dates: dict[Date, Span] = field(default_factory=dict)  # every part of every date
     selections: dict[Selection, Span] = field(default_factory=dict)
-    fields: dict[tuple[n.Table | None, str], Span] = field(default_factory=dict)  # None is the people's table
+    fields: dict[tuple[n.TableLine | None, str], Span] = field(default_factory=dict)  # None is the people's table
 
     @property
     def columns(self) -> list[str]:
@@ -261,7 +261,7 @@ class Records:
         decides = any(source in dated_by(decision.reading) for decision in self.decisions)
         return "after" if decides else self.data.same_day
 
-    def own(self, table: n.Table, *readings: Reading) -> list[Selection]:
+    def own(self, table: n.TableLine, *readings: Reading) -> list[Selection]:
         """The records of a table that make these readings, through any `table` line for its file."""
         made = (selection for reading in readings for selection in selections(reading))
         return list({Selection(table, own.condition): None for own in made if same_records(table, own.table)})

@@ -47,32 +47,32 @@ def _names(expression: n.Expression) -> Iterator[n.Name]:
     return (n.name_of(reference) for reference in n.references(expression))
 
 
-def _is_end_of(table: n.Table, expression: n.Expression) -> bool:
+def _is_end_of(table: n.TableLine, expression: n.Expression) -> bool:
     end = table.until and f"{table.name.name}.{table.until.name}"
     return isinstance(expression, n.Name) and expression.name == end
 
 
 class RecordReader:
-    def __init__(self, tables: dict[str, n.Table], findings: Findings) -> None:
+    def __init__(self, tables: dict[str, n.TableLine], findings: Findings) -> None:
         self.tables = tables
         self.role = ""  # of the line that is being read
         self.dates: dict[m.Date, Span] = {}
         self.selections: dict[m.Selection, Span] = {}
-        self.fields: dict[tuple[n.Table | None, str], Span] = {}
+        self.fields: dict[tuple[n.TableLine | None, str], Span] = {}
         # Within one record there is no time, no variable and no feature.
         self._resolver = Resolver(Timeline((0.0,), False, "t", {}, []), {}, {}, findings)
         self._values = self._resolver.values
 
-    def table_of(self, name: n.Name) -> n.Table | None:
+    def table_of(self, name: n.Name) -> n.TableLine | None:
         matches = [table for table in self.tables if name.name.startswith(f"{table}.")]
         return self.tables[max(matches, key=len)] if matches else None
 
-    def _is_date_of(self, table: n.Table, expression: n.Expression) -> bool:
+    def _is_date_of(self, table: n.TableLine, expression: n.Expression) -> bool:
         return isinstance(expression, n.Name) and expression.name == f"{table.name.name}.{table.dated.name}"
 
     # Values within one row
 
-    def _table_in(self, call: n.Call) -> n.Table:
+    def _table_in(self, call: n.Call) -> n.TableLine:
         names = [name for part in (*call.arguments, call.where) if part for name in _names(part)]
         if not names:
             raise refuse("records", "this reads no table", call.span, "name a column, as in `labs.value`")
@@ -89,7 +89,7 @@ class RecordReader:
         assert first
         return first
 
-    def _field(self, table: n.Table | None, name: n.Name) -> Value:
+    def _field(self, table: n.TableLine | None, name: n.Name) -> Value:
         if table is None and self.table_of(name):
             hint = "choose among records with `where`, inside `first(…)`"
             raise refuse("records", "this condition is on the person's own columns", name.span, hint)
@@ -97,7 +97,7 @@ class RecordReader:
         self.fields.setdefault((table, column), name.span)
         return self._values.leaf("field", column)
 
-    def _refuse_date(self, table: n.Table, expression: n.Expression) -> None:
+    def _refuse_date(self, table: n.TableLine, expression: n.Expression) -> None:
         if self._is_date_of(table, expression) or _is_end_of(table, expression):
             hint = "choose records by `within`; `days_since(last(table.date …))` gives a record's age"
             raise refuse("look-ahead", "a date column is used as a value", expression.span, hint)
@@ -107,7 +107,7 @@ class RecordReader:
         for operand in n.operands(expression):
             self._refuse_date(table, operand)
 
-    def value(self, table: n.Table | None, expression: n.Expression) -> Value:
+    def value(self, table: n.TableLine | None, expression: n.Expression) -> Value:
         if table:
             self._refuse_date(table, expression)
         value = self._resolver.resolve(expression, Scope(0, column=partial(self._field, table)))
@@ -115,7 +115,7 @@ class RecordReader:
             raise SpecError
         return value
 
-    def _select(self, call: n.Call, table: n.Table, *conditions: Value) -> m.Selection:
+    def _select(self, call: n.Call, table: n.TableLine, *conditions: Value) -> m.Selection:
         conditions = (*([self.value(table, call.where)] if call.where else []), *conditions)
         try:
             selection = m.Selection(table, self._values.apply("and", *conditions) if conditions else self._values.one)

@@ -54,8 +54,8 @@ def _find_sheet(book: Any, uses: Mapping[str, Use] | None, path: Path) -> tuple[
         raise refuse("empty", f"{path} is empty", None, "check the file, or the step that made it")
     best = max(found, key=lambda name: found[name][0])
     matches = found[best][0][0]
-    if matches and len(rivals := [name for name in found if found[name][0][0] == matches]) > 1:
-        message = f"the sheets {listing(rivals)} of {path} each have the spec's columns"
+    if matches and len(sheets_alike := [name for name in found if found[name][0][0] == matches]) > 1:
+        message = f"the sheets {listing(sheets_alike)} of {path} each have the spec's columns"
         raise refuse("ambiguous-sheet", message, None, "hide the others, or save the right one as a file of its own")
     return best, *found[best][1:]
 

@@ -12,7 +12,7 @@ from ltdsl.engine.inference.rows import label_of, row_of
 
 def hazard_ratios(program: Program, msm: Msm, coefficients: Sequence[MsmRow]) -> Iterator[MsmRow]:
     """An interaction gives a ratio of ratios, and its main effect holds only where the other factors are 0."""
-    decisions = program.timeline.bits_where(lambda variable: variable.role == "decide")
+    decisions = program.timeline.decisions
     inputs: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)  # by the labels of a term's factors, and the time
     treated, products, curved = set(), set(), set()
     for (_, horizon), terms in msm.terms.items():

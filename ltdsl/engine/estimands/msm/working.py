@@ -182,7 +182,7 @@ def troubles(context: Context, msm: Msm, model: Working, unfollowed: Collection[
 
 def treatment_labels(program: Program, msm: Msm) -> set[str]:
     """Of the factors that read a decision."""
-    decisions = program.timeline.bits_where(lambda variable: variable.role == "decide")
+    decisions = program.timeline.decisions
     return {
         factor.label(horizon.index)
         for (_, horizon), terms in msm.terms.items()
