@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 
 import polars as pl
 
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.terms import inputs_of
-from ltdsl.compiler.timeline import Node, Timeline, Variable, before, union
+from ltdsl.compiler.timeline import Node, Timeline, Variable, before, runs_of, union
 from ltdsl.data.binding import Binding
 from ltdsl.data.types import time_type
 from ltdsl.diagnostics import printable
@@ -86,9 +85,8 @@ def _times_read(timeline: Timeline, variable: Variable, reads: dict[Node, list[N
 
 
 def _windows(clock: str, lags: list[int], latest: int) -> Iterator[str]:
-    for _, run in groupby(enumerate(lags), lambda numbered: numbered[1] - numbered[0]):
-        ends = [lag for _, lag in run]
-        start, end = (f"{clock}{lag:+}".removesuffix("+0") for lag in (ends[0], ends[-1]))
+    for ends in runs_of(lags):
+        start, end = (f"{clock}{lag:+}".removesuffix("+0") for lag in ends)
         yield end if start == end else f"{start * (ends[0] > -latest or latest < 2)}..{end}"
 
 

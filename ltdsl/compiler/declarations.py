@@ -152,12 +152,8 @@ def _check_shape(spec: Spec, timeline: Timeline) -> None:
     variables = list(timeline.variables.values())
     outcomes = [variable for variable in variables if variable.role in OUTCOMES]
     if not timeline.where("decide"):
-        raise refuse(
-            "timeline",
-            "the study has no decision",
-            spec.start,
-            "state the order of events, with lines such as `measure cd4`, `decide treated` and `outcome died`",
-        )
+        hint = "state the order of events, with lines such as `measure cd4`, `decide treated` and `outcome died`"
+        raise refuse("timeline", "the study has no decision", spec.start, hint)
     if not outcomes:
         raise refuse("timeline", "the study has no outcome", spec.start, "add an `outcome` or `event` line")
     outcome = outcomes[0]

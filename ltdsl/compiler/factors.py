@@ -153,6 +153,5 @@ def _degree(call: n.Call) -> int:
         if extra[0].value in range(1, limits.SPLINE_DEGREE + 1):
             return int(extra[0].value)
     hint = f"write `{function}(x, 3)`, with a whole number from 1 to {limits.SPLINE_DEGREE}"
-    raise refuse(
-        "formula", f"`{function}` has other arguments", call.span, hint if function != "factor" else "write `factor(x)`"
-    )
+    hint = "write `factor(x)`" if function == "factor" else hint
+    raise refuse("formula", f"`{function}` has other arguments", call.span, hint)

@@ -21,12 +21,11 @@ class Intervention:
         self._set[node] = self._replaced[self._values.cell(node)] = value
         self.nodes |= 1 << node.position
 
-    def follow(self, regime: Regime, node: Node) -> None:
-        """Remove the censoring, or set the decision by the regime's rule, if the history alone decides it."""
-        if node.role == "censor":
-            self.set(node, self._values.zero)
-        elif regime.is_fixed(node):
-            self.set(node, self.of(regime.rules[node].value))
+    def follow(self, regime: Regime, *nodes: Node) -> Intervention:
+        """Remove the censoring, and set each decision that the history alone decides by the regime's rule."""
+        for node in filter(regime.is_fixed, nodes):
+            self.set(node, self._values.zero if node.role == "censor" else self.of(regime.rules[node].value))
+        return self
 
     def of(self, value: Value) -> Value:
         """The value under this intervention. It must read no node that is set later."""
@@ -43,10 +42,7 @@ class Intervention:
 
 def whole_intervention(program: Program, regime: Regime) -> Intervention:
     """The regime, followed from the start."""
-    whole = Intervention(program.values)
-    for node in program.timeline.where(*INTERVENTIONS):
-        whole.follow(regime, node)
-    return whole
+    return Intervention(program.values).follow(regime, *program.timeline.where(*INTERVENTIONS))
 
 
 def step_interventions(program: Program, regime: Regime) -> dict[Step, Intervention]:
@@ -57,11 +53,7 @@ def step_interventions(program: Program, regime: Regime) -> dict[Step, Intervent
     steps = program.steps[regime]
     if program.settings.past == "regime":
         return dict.fromkeys(steps, whole_intervention(program, regime))
-    interventions = {step: Intervention(program.values) for step in steps}
-    for step, intervention in interventions.items():
-        for node in step.nodes:
-            intervention.follow(regime, node)
-    return interventions
+    return {step: Intervention(program.values).follow(regime, *step.nodes) for step in steps}
 
 
 def branch_interventions(
@@ -72,12 +64,9 @@ def branch_interventions(
     Only the decision at hand is drawn or shifted. The history behind it keeps its earlier ones as observed.
     """
     first, *others = step.nodes
-    stochastic = (
-        regime.stochastic[first].given(program.values, first, natural).mapped(intervention.before(step.start).of)
-    )
-    interventions = [intervention.before(step.start) for _ in stochastic.branches]
-    for branch, drawn in zip(stochastic.branches, interventions, strict=True):
+    rule = regime.stochastic[first].given(program.values, first, natural).mapped(intervention.before(step.start).of)
+    interventions = [intervention.before(step.start) for _ in rule.branches]
+    for branch, drawn in zip(rule.branches, interventions, strict=True):
         drawn.set(first, branch.decision)
-        for node in others:
-            drawn.follow(regime, node)
-    return stochastic, interventions
+        drawn.follow(regime, *others)
+    return rule, interventions

@@ -64,10 +64,8 @@ class Learners:
         self._later = set(statements)
         for name, statement in statements.items():
             with spec.findings.collect():
-                try:
-                    self.named[name] = self._define(name, statement)._replace(name=name)
-                finally:
-                    self.named.setdefault(name, LearnerChoice(name=name))
+                self.named[name] = self._define(name, statement)._replace(name=name)
+            self.named.setdefault(name, LearnerChoice(name=name))
 
     def _define(self, name: str, statement: n.LearnerLine) -> LearnerChoice:
         written, span = statement.definition, statement.name.span

@@ -32,9 +32,7 @@ class StochasticRule(NamedTuple):
         return any(branch.probability.is_stochastic or branch.decision.is_stochastic for branch in self.branches)
 
     def mapped(self, change: Callable[[Value], Value]) -> StochasticRule:
-        branches = (
-            Branch(change(probability), change(decision), tilt) for probability, decision, tilt in self.branches
-        )
+        branches = (Branch(change(p), change(decision), tilt) for p, decision, tilt in self.branches)
         return StochasticRule(tuple(branches), self.odds and change(self.odds))
 
     def given(self, values: Values, node: Node, natural: Value | None = None) -> StochasticRule:

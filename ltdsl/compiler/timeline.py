@@ -85,6 +85,12 @@ def last_of(nodes: int) -> int:
     return 1 << nodes.bit_length() >> 1
 
 
+def runs_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive numbers."""
+    held = set(numbers)
+    return list(zip(sorted(held - {x + 1 for x in held}), sorted(held - {x - 1 for x in held}), strict=True))
+
+
 def _abridged(items: list[str]) -> str:
     return ", ".join(items if len(items) <= 8 else [*items[:7], "…", items[-1]])
 
@@ -145,12 +151,7 @@ class Timeline:
 
     def when(self, indices: Iterable[int], joiner: str = " at ") -> str:
         """Such as " at t = 1..4, 6", with a clock " at t = 2 (3 to 6 months)", and nothing without a grid."""
-        runs: list[list[int]] = []
-        for index in sorted(set(indices)):
-            if runs and runs[-1][1] == index - 1:
-                runs[-1][1] = index
-            else:
-                runs.append([index, index])
+        runs = runs_of(indices)
         if not (self.has_block and runs):
             return ""
         times = _abridged(["..".join(dict.fromkeys(literal(self.times[end]) for end in run)) for run in runs])
@@ -158,7 +159,7 @@ class Timeline:
             return f"{joiner}{self.clock} = {times}"
         return f"{joiner}{self.clock} = {times} ({self._spans(runs)})"
 
-    def _spans(self, runs: list[list[int]]) -> str:
+    def _spans(self, runs: list[tuple[int, int]]) -> str:
         *spans, last = (f"{literal(self.elapsed(first))} to {literal(self.elapsed(end + 1))}" for first, end in runs)
         return f"{_abridged([*spans, last])} {self._unit(runs[-1][1] + 1)}"
 
@@ -173,7 +174,7 @@ class Timeline:
 
     def period_of(self, time: float | None) -> str | None:
         """With a clock, such as "12 to 15 months"."""
-        return self._spans([[self.times.index(time)] * 2]) if self.period and time is not None else None
+        return self._spans(runs_of([self.times.index(time)])) if self.period and time is not None else None
 
     def end_of(self, time: float | None) -> str | None:
         """With a clock, such as "15 months": an estimate is of the end of its time's period."""

@@ -152,15 +152,8 @@ class WindowResolver(ABC):
         others = [reference for reference in n.references(expression) if reference not in windows]
         if all(self._is_timeless(reference, scope) for reference in others) and not _counts_time(expression):
             # It reads the same at every `t`, so what is made of it is kept.
-            key = (
-                op,
-                expression,
-                skips or scope.skipping,
-                scope.untreated_before,
-                scope.parameters * bool(others),
-                *(end - last[0] for end in last),
-            )
-            kept = self.blocks.setdefault(key, {})
+            read_as = (skips or scope.skipping, scope.untreated_before, scope.parameters * bool(others))
+            kept = self.blocks.setdefault((op, expression, *read_as, *(end - last[0] for end in last)), {})
 
         def element(index: int, limit: int | None) -> Value:
             read = self.skippable if skips else self.resolve

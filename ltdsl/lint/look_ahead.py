@@ -18,8 +18,7 @@ _PLACES = {"decide": "decision", "censor": "censoring line"}
 
 
 def check(program: Program) -> Iterator[Diagnostic]:
-    for leak in program.leaks:
-        yield _explain(program, leak)
+    return (_explain(program, leak) for leak in program.leaks)
 
 
 def _explain(program: Program, leak: Leak) -> Diagnostic:
@@ -33,8 +32,7 @@ def _explain(program: Program, leak: Leak) -> Diagnostic:
         at_one_time = leak.reached and leak.reached.index == site.index
         later = f", after the {place}" if at_one_time else ", at a later time" if variable.repeated else ""
         related.append(Label(variable.span, f"{'read' if leak.advice else verb} here{later}"))
-    for reference in leak.chain[1:]:
-        related.append(Label(reference.span, "read here"))
+    related += [Label(reference.span, "read here") for reference in leak.chain[1:]]
     hint, fix = (leak.advice or leak.site.advice, None)
     if not hint:
         hint, fix = _remedy(timeline, leak, place)

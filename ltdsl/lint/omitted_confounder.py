@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import Variable, before, union
-from ltdsl.diagnostics import Diagnostic, Label, Span, listing
-from ltdsl.lint.reach import add_or_assume, assumed_away, values_of
+from ltdsl.diagnostics import Diagnostic, Label, Span
+from ltdsl.lint.reach import assumed_away, omission, values_of
 
 
 def check(program: Program) -> Iterator[Diagnostic]:
@@ -26,12 +26,5 @@ def check(program: Program) -> Iterator[Diagnostic]:
                 if not variable.bits & seen and variable.role != "decide":
                     absent[step.regression.span].setdefault(variable, Label(fit.span, f"uses `{variable.name}`"))
     for span, variables in absent.items():
-        found = Diagnostic(
-            "omitted-confounder",
-            f"the model for `{timeline.outcome.name}` leaves out {listing(list(variables))}, "
-            "on which a decision depends",
-            span,
-            severity="warning",
-            related=tuple(variables.values())[:1],
-        )
-        yield add_or_assume(found, timeline.outcome.name, list(variables))
+        related, why = next(iter(variables.values())), ", on which a decision depends"
+        yield omission("omitted-confounder", timeline.outcome.name, list(variables), span, related, why)

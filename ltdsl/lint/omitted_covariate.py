@@ -6,18 +6,12 @@ If it sways the decision, the weights do not remove its confounding.
 from collections.abc import Iterator
 
 from ltdsl.compiler.program import Program
-from ltdsl.diagnostics import Diagnostic, Label, listing
-from ltdsl.lint.reach import add_or_assume, model_reaches
+from ltdsl.diagnostics import Diagnostic, Label
+from ltdsl.lint.reach import model_reaches, omission
 
 
 def check(program: Program) -> Iterator[Diagnostic]:
     for model in model_reaches(program):
         if model.omitted:
-            found = Diagnostic(
-                "omitted-covariate",
-                f"the model for `{model.name}` leaves out {listing(model.omitted)}",
-                model.span,
-                severity="warning",
-                related=tuple(Label(variable.span, "known by then") for variable in model.omitted[:1]),
-            )
-            yield add_or_assume(found, model.name, model.omitted)
+            related = Label(model.omitted[0].span, "known by then")
+            yield omission("omitted-covariate", model.name, model.omitted, model.span, related)

@@ -10,7 +10,7 @@ from ltdsl.compiler.operators import FOLDS
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable, before, last_of, union
 from ltdsl.compiler.values import Value
-from ltdsl.diagnostics import Diagnostic, Span
+from ltdsl.diagnostics import Diagnostic, Label, Span, listing
 from ltdsl.syntax import nodes as n
 
 MOST_LISTED = 40
@@ -109,7 +109,8 @@ def assume_line(model: str, ignored: list[Variable]) -> str:
     return f'assume {spelled(model)} ignores {names} because "…"'
 
 
-def add_or_assume(found: Diagnostic, model: str, omitted: list[Variable]) -> Diagnostic:
+def omission(code: str, model: str, omitted: list[Variable], span: Span, related: Label, why: str = "") -> Diagnostic:
     line = assume_line(model, omitted)
-    hint = f"add what is missing, or state `{line}`"
-    return found._replace(hint=hint, assumption=line if len(omitted) <= MOST_LISTED else None)
+    message = f"the model for `{model}` leaves out {listing(omitted)}{why}"
+    hint, assumption = f"add what is missing, or state `{line}`", line if len(omitted) <= MOST_LISTED else None
+    return Diagnostic(code, message, span, hint, "warning", related=(related,), assumption=assumption)
