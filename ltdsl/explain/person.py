@@ -138,7 +138,9 @@ class _Story:
 
 
 def _cell(value: object) -> str:
-    return "missing" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return literal(value) if value.is_integer() else f"{value:.6g}"  # a code keeps all its digits
+    return "missing" if value is None else str(value)
 
 
 def _text(header: list[str], rows: list[list[str]]) -> str:

@@ -10,7 +10,7 @@ from ltdsl.data.binding import Binding, Placed, Recorded
 from ltdsl.data.frame import Frame
 from ltdsl.data.read import Table
 from ltdsl.diagnostics import DataError, Diagnostic, has_errors
-from ltdsl.records import checks, same_day, silence, timing
+from ltdsl.records import checks, hindsight, same_day, silence, timing
 from ltdsl.records.calendar import ROOM, date_of
 from ltdsl.records.cutting import EXIT, PERIOD, ZERO, Cutting
 from ltdsl.records.matching import PERSON
@@ -41,6 +41,7 @@ class _Cut:
         self.notes += [found for table in tables for found in checks.left_out_records(cutting, table)]
         self.notes += [found for table in tables for found in checks.dates_as_lengths(cutting, table)]
         self.notes += [found for source in given for found in checks.unmatched_text(cutting, source)]
+        self.notes += [*hindsight.later_starts(cutting), *hindsight.own_rows(cutting)]
         if has_errors(self.notes):
             raise DataError(*self.notes)
 

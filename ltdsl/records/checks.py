@@ -93,7 +93,10 @@ def _unmatched(cutting: Cutting, table: n.TableLine, ids: pl.Series, total: int)
     if alike:
         message += f"; {alike:,} of its ids differ from these only in leading zeros, spaces or case"
     severity: Severity = "error" if len(ids) == total or not is_few(alike, len(people)) else "warning"
-    hint = "they are left out; " * (severity == "warning") + "check that both tables spell their ids alike"
+    with_records = cutting.matched(table).select((KEY // ROOM).drop_nulls().n_unique()).collect().item()
+    if severity == "warning" and not ids.has_nulls() and is_few(len(people) - with_records, len(people)):
+        severity = "note"  # hardly anyone lacks records, so these are other people's
+    hint = "they are left out; " * (severity != "error") + "check that both tables spell their ids alike"
     return Diagnostic("unmatched-record", message, table.id.span, hint, severity)
 
 
@@ -149,7 +152,8 @@ def left_out_people(cutting: Cutting) -> Iterator[Finding]:
         if exit.role != "event":
             gone = by_person(people, pl.col(m.HAS_ZERO) & (cutting.date(exit.date) < ZERO))
             message = f"`{exit.name}` is dated before time zero for {{who}}"
-            yield Finding("before-time-zero", "warning", message, exit.span, hint, gone, "note", everyone)
+            severity = "note" if isinstance(exit.date, m.EndOf) else "warning"  # being enrolled is a criterion too
+            yield Finding("before-time-zero", severity, message, exit.span, hint, gone, "note", everyone)
 
 
 def wrong_dates(cutting: Cutting) -> Iterator[Finding]:

@@ -192,7 +192,9 @@ def _unheeded(
     )
     everyones, events = at_risk.select((END - ZERO).cast(pl.Float64).sum(), _EVENT.count()).row(0)
     due = (events - seen) * time / max(everyones - time, 1)
-    if due < 1 or is_few(due - seen, events) or (seen and (2 * seen > due or due - seen < 3.3 * sqrt(due))):
+    goes_on = lapses.select((pl.lit(series.dates).gather(PERSON) > start).any()).item()  # then, or at any later time
+    is_clear = 2 * seen < due and due - seen > 3.3 * sqrt(due)
+    if is_few(due - seen, events) or not (is_clear or (not seen and due >= (_DUE / 2 if goes_on else 1))):
         return
     assert program.records
     derived, reading, name = cover.derived, cover.derived.reading, spelled(cover.derived.owner)
@@ -201,7 +203,7 @@ def _unheeded(
     is_enrolment = not isinstance(reading, m.Aggregate) and treatments.isdisjoint(
         s.table for s in m.selections(reading)
     )
-    severity: Severity = "error" if is_enrolment or 2 * due >= _DUE else "warning"
+    severity: Severity = "error" if is_clear or (not goes_on and (is_enrolment or 2 * due >= _DUE)) else "warning"
     inside = derived.span.one_line.partition("(")[2][:-1]
     date = inside if isinstance(reading, m.Happened) else f"lapse({inside.replace(' within ', ', gap = ')})"
     message = (

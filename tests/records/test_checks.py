@@ -105,6 +105,11 @@ def test_the_plan_checks_the_records_when_it_is_collected(files, rows):
         plan.collect()
 
 
+def test_other_peoples_records_are_a_note_where_everyone_has_their_own(files):
+    found = findings(files(labs="2,2020-01-01,LDL,3\n9,2020-01-01,LDL,3"))
+    assert [(note.code, note.severity) for note in found] == [("unmatched-record", "note")]
+
+
 def test_an_include_can_leave_out_an_earlier_outcome(files):
     spec = SPEC + 'include when not any(labs.test == "stroke")'
     assert findings(files(labs="2,2020-01-14,stroke,"), spec) == []

@@ -145,13 +145,13 @@ def test_deleting_the_record_that_makes_a_decision_changes_no_covariate_before_i
         assert {name: without[key][name] for name in names} == {name: whole[key][name] for name in names}
 
 
-def example():
-    return ltdsl.compile(spec(PLAIN)), frames(register(1, people=300))
+def example(**options):
+    return ltdsl.compile(spec(PLAIN | options)), frames(register(1, people=300))
 
 
-@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
-def test_the_lazy_plan_gives_the_checked_features(engine):
-    study, tables = example()
+@pytest.mark.parametrize(("engine", "leaving"), [("streaming", "spell"), ("in-memory", "lapse")])
+def test_the_lazy_plan_gives_the_checked_features(engine, leaving):
+    study, tables = example(leaving=leaving, ties="mean", length="until stop lasting days")
     plan = study.plan(**{name: table.lazy() for name, table in tables.items()})
     assert "ASOF" in plan.explain(optimized=False)
     assert_frame_equal(plan.collect(engine=engine), study.features(**tables))

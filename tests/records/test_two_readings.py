@@ -7,7 +7,11 @@ import polars as pl
 import pytest
 
 import ltdsl
+from ltdsl.assess.protocol import assumptions
 from ltdsl.cohort.assemble import assemble
+from ltdsl.diagnostics import Source
+from ltdsl.editor.completion import completions
+from ltdsl.syntax.layout import formatted
 
 SPEC = """
 data by id
@@ -234,3 +238,42 @@ def test_a_variant_is_cut_as_a_study_of_its_own(line):
     varied = ltdsl.compile(f'{spec}variant "v" {{ {line} }}').run(people, dx=dx, progress=False).estimates
     assert varied["estimate"].to_list() == [risk(spec, people, dx=dx), risk(spec + line, people, dx=dx)]
     assert (varied["estimate"].n_unique() == 1) == ("level" in line)
+
+
+@pytest.mark.parametrize("origin", [0, pl.col("entry")], ids=["days since entry", "dates"])
+def test_a_later_start_cannot_decide_the_arm(origin):
+    people, dx = register()
+    wait = np.random.default_rng(1).integers(1, 300, N)
+    started = people.with_columns(
+        start=pl.when(people["entry"] + wait <= dx["day"], pl.col("id") % 2 == 0).then(wait) + origin
+    )
+    spec = SPEC.replace("arm == 1", "coalesce(start, 0) > 0")
+    assert remedy("look-ahead", spec, started, dx=dx) == "decide drug on start"
+    assert found(spec, people.with_columns(start=pl.when(pl.col("id") % 2 == 0).then(wait) + origin), dx=dx) == []
+
+
+def test_a_column_beside_the_treatment_is_refused_where_only_the_treated_have_the_row():
+    people, dx = arms()
+    visits = pl.concat(
+        [people.select("id", arm=0 * pl.col("arm"), day=-9, dose=1), people.select("id", "arm", day=0, dose=2)]
+    )
+    spec = SPEC.replace("on time_zero when arm == 1", "= any(visits.arm == 1)").replace(
+        "each", "baseline x = last(visits.dose)\neach"
+    )
+    spec += "table visits by id dated day same_day before"
+    assert found(spec, people, dx=dx, visits=visits) == []
+    assert remedy("look-ahead", spec, people, dx=dx, visits=visits.filter((pl.col("arm") == 1) | (pl.col("day") < 0)))
+
+
+def test_the_new_words_are_formatted_offered_explained_and_reported():
+    spec = in_block(SPEC, "censor left on end_of(enrol, gap = 30 days)").lstrip()
+    spec += 'table enrol by id dated entry until last same_day after\nassume drug prevalent because "a landmark"\n'
+    assert formatted(Source("", spec.replace("gap = ", "gap=").replace(" until ", "   until  "))) == spec
+    for typed, words in (("table a by id dated d ", {"until"}), ("assume drug ", {"prevalent", "complete"})):
+        assert words <= {offer.text for offer in completions(spec + typed, len(spec + typed))[1]}
+    study, (people, dx) = ltdsl.compile(spec), arms(last=900)
+    assert "end_of(enrol, gap = 30 days): the last day of the spell" in study.explain()
+    assert "left on 900: followed through the last period" in study.explain_person(199, people, dx=dx, enrol=people)
+    stated = assumptions(study._program)
+    assert "`drug` may have been taken up before time zero: a landmark." in stated["Stated in the spec"]
+    assert "A record of `enrol` comes after a decision" in stated["Order of events"][1]

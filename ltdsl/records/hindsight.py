@@ -1,0 +1,65 @@
+"""Look-aheads that lint cannot see, as it does not know what a column holds."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.findings import spelled
+from ltdsl.compiler.values import leaves
+from ltdsl.diagnostics import Diagnostic, Label
+from ltdsl.records.cutting import EXIT, ZERO, Cutting
+from ltdsl.records.matching import ID
+from ltdsl.records.readings import KEY, ORIGIN
+
+_BEYOND_CHANCE = 10  # people expected where there are none
+
+
+def later_starts(cutting: Cutting) -> Iterator[Diagnostic]:
+    """A number that decides the arm, and that every treated person outlives, is the day on which they started."""
+    tables = cutting.tables
+    frame = tables.frames[None]
+    for decision in cutting.records.decisions:
+        if not (isinstance(decision.reading, m.Happened) and isinstance(date := decision.reading.date, m.Provided)):
+            continue
+        treated = cutting.people.filter(cutting.date(date).is_not_null()).select(ID, ZERO, EXIT)
+        for name in (field.leaf for field in leaves(date.condition, "field") if frame.schema[field.leaf].is_numeric()):
+            days = frame.lazy().select(
+                tables.ids(None).alias("#id"), day=cutting.calendar.from_numbers(frame.plain(name))
+            )
+            rows = treated.join(days.unique("#id"), on="#id").drop_nulls("day").collect()
+            for wait in [pl.col("day"), pl.col("day") - ZERO][: 2 if cutting.calendar.unit else 1]:
+                waits, stays = rows.select(wait, (EXIT - ZERO).alias("stay"))
+                by_chance = int(stays.drop_nulls().sort().search_sorted(waits, "left").cast(pl.Int64).sum()) / max(
+                    len(rows), 1
+                )
+                if by_chance >= _BEYOND_CHANCE and not (stays < waits).any():
+                    message = f"`{name}` seems to be the day of a later start: none of the treated leaves before it, "
+                    message += f"where {by_chance:,.0f} would by chance. So it cannot decide `{decision.owner}` earlier"
+                    hint = f"that is immortal time: write `decide {spelled(decision.owner)} on {spelled(name)}`"
+                    yield Diagnostic("look-ahead", message, decision.span, hint)
+                    break
+
+
+def own_rows(cutting: Cutting) -> Iterator[Diagnostic]:
+    """A visit's row may hold a test beside the treatment. If only the treated have one, it tells of the decision."""
+    records, zero = cutting.records, cutting.people.filter(m.HAS_ZERO).select((ORIGIN + ZERO).alias("#key"))
+    for covariate in filter(records.sees_its_day, records.derived):
+        for decision in records.precedes(covariate):
+            for read in m.selections(covariate.reading):
+                if not (own := records.own(read.table, decision.reading)):
+                    continue
+                on_the_day = cutting.sorted(read.table).join(zero, on="#key", how="semi").group_by(KEY)
+                is_own, is_read = cutting.any_of(own), cutting.flag(read)
+                flags = on_the_day.agg(own=is_own.any(), both=(is_own & is_read).any(), read=is_read.any())
+                rows = zero.join(flags, on="#key", how="left").fill_null(False).collect()
+                deciding, others = rows.filter("own"), rows.filter(~pl.col("own"))
+                due = int(deciding["both"].sum()) * len(others) / max(len(deciding), 1)
+                if due >= _BEYOND_CHANCE and 2 * int(others["read"].sum()) < due:
+                    message = f"`{covariate.owner}` reads the record that makes `{decision.owner}` at time zero, "
+                    message += "and most other people have none of that day"
+                    hint = (
+                        "leave the decision's records out with `where`, or write `same_day after` on its `table` line"
+                    )
+                    related = (Label(decision.span, "decided here"),)
+                    yield Diagnostic("look-ahead", message, covariate.span, hint, related=related)
