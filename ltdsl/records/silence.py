@@ -23,11 +23,11 @@ _EVENT = pl.col("#event")
 
 
 class _Happening(NamedTuple):
-    """The outcome, or a competing event."""
+    """The outcome, a competing event, or the first record of a treatment after time zero."""
 
     name: str
     span: Span
-    is_outcome: bool
+    role: str  # event, competing or decide
     dates: pl.Series  # each person's, or null
     source: str | None  # the table that holds them
     extent: dict[float, int]  # quantiles of the dates of all its records
@@ -44,12 +44,12 @@ class Silences:
     def __init__(self, cutting: Cutting, traced: pl.LazyFrame) -> None:
         records, self.calendar = cutting.records, cutting.calendar
         self.people = cutting.people.select(PERSON, ZERO, EXIT).collect()
-        dated = [(e.name, e.span, e.role == "event", e.date) for e in records.exits if e.role != "censor"]
-        dated += [(d.owner, d.span, True, onset) for d in records.outcomes if (onset := m.onset(d.reading))]
+        dated = [(e.name, e.span, e.role, e.date) for e in records.exits if e.role != "censor"]
+        dated += [(d.owner, d.span, role, onset) for d, role, onset in records.onsets]
         recorded = m.ColumnDate | m.FirstRecord | m.Provided | m.Extreme
         self.series = [
-            _series(cutting, name, span, is_outcome, date)
-            for name, span, is_outcome, date in dated
+            _series(cutting, name, span, role, date)
+            for name, span, role, date in dated
             if all(isinstance(part, recorded) for part in m.parts(date)) and not records.assumes(name, "complete")
         ]
         self.covers = []
@@ -58,18 +58,21 @@ class Silences:
             self.covers.append(Cover(derived, lapses.drop_nulls().collect()))
 
     def found(self, ids: pl.Series, placed: Placed) -> Iterator[Diagnostic]:
-        followed = self._followed(placed)
+        # A treatment's records matter only until the last opening.
+        lags = {series.role == "decide" for series in self.series}
+        spans = {lag: self._followed(placed, lag) for lag in lags}
         for series in self.series:
+            followed = spans[series.role == "decide"]
             date = pl.lit(series.dates).gather(PERSON)
             event = pl.when(date.is_between(ZERO, END, closed="left")).then(date)
             end = pl.min_horizontal(END, pl.max_horizontal(self.calendar.end_of(event), event + 1))
             at_risk = followed.with_columns(event.alias("#event"), end.alias("#end"))
             if at_risk["#event"].count():
                 yield from _silent_ends(series, at_risk, placed.program, self.calendar)
-                for cover in self.covers if series.is_outcome else ():
+                for cover in self.covers if series.role == "event" else ():
                     yield from _unheeded(cover, series, at_risk, ids, placed.program)
 
-    def _followed(self, placed: Placed) -> pl.DataFrame:
+    def _followed(self, placed: Placed, lag: int) -> pl.DataFrame:
         """The eligible, each with the #end of their time at risk and its number of #periods, up to the last horizon."""
         program = placed.program
         assert program.records
@@ -83,7 +86,9 @@ class Silences:
         people = self.people.with_columns(pl.Series("#periods", [*periods, last + 1]).gather(placed.exit))
         exit, every = pl.max_horizontal(self.calendar.end_of(EXIT), EXIT + 1), program.records.every
         return pl.concat(
-            alike.with_columns(pl.min_horizontal(exit, self.calendar.shift(ZERO, every.times(count))).alias("#end"))
+            alike.with_columns(
+                pl.min_horizontal(exit, self.calendar.shift(ZERO, every.times(count - lag))).alias("#end")
+            )
             for (count,), alike in people.filter(placed.eligible).partition_by("#periods", as_dict=True).items()
         )
 
@@ -99,15 +104,17 @@ def traces(cutting: Cutting) -> dict[str, pl.Expr]:
     return lapses | {"#closes": CLOSES} if lapses else {}
 
 
-def _series(cutting: Cutting, name: str, span: Span, is_outcome: bool, date: m.Date) -> _Happening:
+def _series(cutting: Cutting, name: str, span: Span, role: str, date: m.Date) -> _Happening:
     dates = cutting.people.select(cutting.date(date)).collect().to_series()
     tables = {selection.table for selection in m.selections(m.Happened(date))}
     if len(tables) != 1:
-        return _Happening(name, span, is_outcome, dates, None, {})
+        return _Happening(name, span, role, dates, None, {})
     table, shares = tables.pop(), (0, _STRAY, 1 - _STRAY, 1)
     days = cutting.matched(table).select(date_of(KEY).drop_nulls()).collect().to_series()
-    extent = {share: int(days.quantile(share, "nearest") or 0) for share in shares}
-    return _Happening(name, span, is_outcome, dates, cutting.tables.frames[table].name, extent)
+    sample = days.gather_every(1 + len(days) // 100_000)
+    inner = (sample.quantile(share, "nearest") for share in shares[1:3])
+    extent = {share: int(day or 0) for share, day in zip(shares, (days.min(), *inner, days.max()), strict=True)}  # type: ignore[arg-type]
+    return _Happening(name, span, role, dates, cutting.tables.frames[table].name, extent)
 
 
 def _silent_ends(
@@ -121,7 +128,7 @@ def _silent_ends(
         own = {share: int(events.quantile(share, "nearest") or 0) for share in shares}
         edges = [((max if is_late else min)(own[s], series.extent.get(s, own[s])), True) for s in shares]
         # Where the table goes on, its codes may have changed, or the outcome may have its seasons.
-        for edge, stops in [*edges, (own[shares[0]], False)][: 3 if series.source else 2]:
+        for edge, stops in [*edges, (own[shares[0]], False)][: 3 if series.source and series.role != "decide" else 2]:
             strays = int((events > edge if is_late else events < edge).sum())
             due = _due(at_risk, *((-NEVER, edge + 1) if is_late else (edge, NEVER)), period)
             if due < _DUE * (1 + strays) or is_few(due, len(events)):

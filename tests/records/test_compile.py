@@ -64,7 +64,7 @@ def errors(spec):
         ("last(labs.value)", "last(labs.value, ties = median)", "type"),
         ("last(labs.value)", "tied(labs.value)", "type"),
         ("}", "}\nassume y prevalent", "unknown-name"),
-        ("}", "}\nassume a complete", "unknown-name"),
+        ("}", "}\nassume c complete", "unknown-name"),
         ("event y on onset", "outcome y = last(labs.other)", "look-ahead"),
     ],
 )

@@ -86,6 +86,17 @@ def test_a_silence_is_found_despite_a_stray_date_in_a_column_and_before_the_data
     assert risk(SPEC + line, people, dx=late) == pytest.approx(RISK, abs=0.025)
 
 
+def test_prescriptions_that_end_before_follow_up_does():
+    (people, dx), (_, later) = register(), register(seed=1)
+    rx = later.with_columns(day=people["entry"] + 1 + later["day"] % 700)
+    spec = (
+        SPEC.replace("time_zero when arm == 1 at 1", "first(rx.day)").replace("100 days", "20 days")
+        + "table rx by id dated day"
+    )
+    assert "silence" not in [note.code for note in found(spec, people, dx=dx, rx=rx)]
+    assert remedy("silence", spec, people, dx=dx, rx=rx.filter(pl.col("day") < 700)).startswith("censor data_end on 69")
+
+
 @pytest.mark.parametrize("spread", [1, 1000])
 @pytest.mark.parametrize("seed", range(3))
 def test_outcomes_that_taper_off_are_no_silence(spread, seed):

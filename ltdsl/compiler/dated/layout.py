@@ -12,7 +12,7 @@ from ltdsl.util import limits
 
 _SUBJECTS = {
     "prevalent": (("decide",), "a decision"),
-    "complete": (("event", "outcome", "competing"), "the outcome or a competing event"),
+    "complete": (("event", "outcome", "competing", "decide"), "the outcome, a competing event or a decision"),
 }
 
 

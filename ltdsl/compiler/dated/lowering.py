@@ -88,14 +88,13 @@ class _Lowering:
         body = [self._include(line) if isinstance(line, n.Include) else line for line in body]
         read = (n.name_of(ref) for line in body if isinstance(line, n.Include) for ref in n.references(line.condition))
         self.implied += [name for name in read if name.name in self._criteria]
-        # The checks need the records that make time zero or a decision, and the day on which an outcome first holds.
+        # The checks need the records that make time zero or a decision, and the onsets.
         deciding = [m.Happened(records.zero), *(decision.reading for decision in records.decisions)]
         for table in dict.fromkeys(selection.table for selection in records.selections):
             for selection in records.own(table, *deciding):
                 self.reader.register(selection, table.name.span)
-        for outcome in records.outcomes:
-            if onset := m.onset(outcome.reading):
-                records.dates.setdefault(onset, outcome.span)
+        for derived, _, onset in records.onsets:
+            records.dates.setdefault(onset, derived.span)
         keys = (
             records.id or n.Name(span, self._column("row", "the person")),
             n.Name(self.block.name.span, self.block.name.name),

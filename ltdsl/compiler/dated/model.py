@@ -165,13 +165,6 @@ def dated_by(reading: Reading) -> list[Selection | ColumnDate]:
     return [source] if isinstance(source, ColumnDate) else []
 
 
-def onset(reading: Reading) -> Date | None:
-    """For an outcome that asks whether or how often something happens, the day on which it first does."""
-    if isinstance(reading, Aggregate) and reading.function in ("any", "none", "count", "sum"):
-        return FirstRecord(reading.selection, after_zero=True)
-    return reading.date if isinstance(reading, Happened) else None
-
-
 def is_state(reading: Reading) -> bool:
     """Whether it is true or false, and the day on which it changes is known exactly."""
     return isinstance(reading, Covered | Happened) or getattr(reading, "function", "") in ("any", "none")
@@ -271,6 +264,18 @@ class Records:
         if derived.cut.at != "opening":
             return []
         return self.decisions if derived.cut.once else list(derived.cut.before)
+
+    @property
+    def onsets(self) -> Iterator[tuple[Derived, str, Date]]:
+        """The day on which an `outcome` line first holds, and on which a decision's first later record comes."""
+        for outcome in self.outcomes:
+            if isinstance(reading := outcome.reading, Happened):
+                yield outcome, "event", reading.date
+            elif isinstance(reading, Aggregate) and reading.function in ("any", "none", "count", "sum"):
+                yield outcome, "event", FirstRecord(reading.selection, after_zero=True)
+        for decision in self.decisions:
+            for selection in selections(decision.reading) if not (decision.cut.once or decision.periods) else ():
+                yield decision, "decide", FirstRecord(selection, after_zero=True)
 
     def is_dated(self, name: str) -> bool:
         """Whether a variable is one of the exits, or its twin."""
