@@ -10,6 +10,7 @@ from ltdsl.compiler.declarations import Groups, read_groups, read_timeline
 from ltdsl.compiler.estimands import at_entry, read_contrasts, read_msms, until_exit
 from ltdsl.compiler.findings import Findings, TooLargeError, duplicate, refuse
 from ltdsl.compiler.formulas import Formulas
+from ltdsl.compiler.labels import read_labels
 from ltdsl.compiler.learners import Learners
 from ltdsl.compiler.models import Models, read_assumptions
 from ltdsl.compiler.program import Layout, Named, Program
@@ -51,6 +52,9 @@ def build(
                     program.variants[variant] = _program(
                         Spec(source, varied(statements, variant), findings), kept, estimators or {}
                     )
+            labels = read_labels(spec, program.with_variants)
+            for each in program.with_variants:
+                each.labels = labels
     except TooLargeError as error:
         return None, [*findings, error.diagnostic._replace(span=error.diagnostic.span or Span(source, 0, 0))]
     findings.steps_left = inf  # later stages read values through the same resolver

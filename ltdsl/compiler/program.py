@@ -160,6 +160,7 @@ class Program:
     leaks: list[Leak]
     removals: dict[Span, bool]  # for what follows each `-` of a formula: whether it ever takes a term away
     records: Records | None = None  # how the long table is cut from dated ones
+    labels: dict[str, str] = field(default_factory=dict)  # by name, and a level's by `name=level`
     variants: dict[n.Variant, Program] = field(default_factory=dict)
 
     @property

@@ -25,6 +25,7 @@ def explain(program: Program) -> str:
         "Numerators": _fits(program, (fit for pool in program.numerators for fit in pool)),
         "Outcome regressions, in the order of the backward pass": _fits(program, reversed(program.regressions)),
         "Regimes": _regimes(program),
+        "Labels": (f"{name}: {words}" for name, words in program.labels.items()),
         "Polars plan": plan_text(program),
     }
     parts = [printable(program.title)] if program.title else []

@@ -272,6 +272,12 @@ class Variant(Statement):
     statements: tuple[Statement, ...]
 
 
+class LabelLine(Statement):
+    name: Name
+    text: str | None
+    levels: tuple[tuple[Constant, Constant], ...]  # each with its words
+
+
 class Setting(Statement):
     name: Name
     values: tuple[Name | Constant, ...]

@@ -218,5 +218,6 @@ _BUILDERS: dict[str, Any] = {
     "msm": lambda span, response, formula, over: n.MsmLine(span, response, formula, over or ()),
     "numerator": lambda span, name, *parts: n.NumeratorLine(span, name, **_formula_and_fields(parts)),
     "variant": lambda span, name, statements: n.Variant(span, name.value, statements),
+    "label": lambda span, name, text, levels=(): n.LabelLine(span, name, _text(text), levels),
     "setting": n.Setting,
 }

@@ -1,0 +1,41 @@
+"""`label` lines: the words that a reader gets in place of a name."""
+
+from collections.abc import Iterator, Sequence
+
+from ltdsl.compiler.findings import duplicate, unknown
+from ltdsl.compiler.program import Program
+from ltdsl.compiler.spec import Spec
+from ltdsl.diagnostics import literal
+from ltdsl.syntax import nodes as n
+
+
+def read_labels(spec: Spec, programs: Sequence[Program]) -> dict[str, str]:
+    """By name, and a level's by `name=level`. A family's members fill in its `{parameter}`s."""
+    known, labels = {*_declared(spec), *(name for program in programs for name in program.timeline.variables)}, {}
+    for line in spec.named(n.LabelLine, lambda line: f"label {line.name.name}").values():
+        name = line.name.name
+        if name not in known:
+            spec.findings.add(unknown(line.name, "a variable, a feature or a regime", sorted(known)))
+        if line.text:
+            labels[name] = line.text
+        for level, text in line.levels:
+            key = f"{name}={literal(level.value)}"
+            if key in labels:
+                first = next(other for other, _ in line.levels if literal(other.value) == literal(level.value))
+                spec.findings.add(duplicate(f"the level {level.span.text}", level.span, first.span))
+            labels[key] = str(text.value)
+    for regime in (regime for program in programs for regime in program.regimes.values()):
+        if regime.parameters and (words := labels.get(regime.family)):
+            unplaced = [literal(value) for name, value in regime.parameters if f"{{{name}}}" not in words]
+            for name, value in regime.parameters:
+                words = words.replace(f"{{{name}}}", literal(value))
+            labels[regime.name] = words + f" ({', '.join(unplaced)})" * bool(unplaced)
+    return labels
+
+
+def _declared(spec: Spec) -> Iterator[str]:
+    for part in n.walk(spec.statements):
+        if isinstance(part, n.Item):
+            yield from (name.name for name in part.names)
+        elif isinstance(part, n.FeatureLine | n.RegimeLine):
+            yield part.name.name
