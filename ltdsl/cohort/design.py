@@ -14,11 +14,12 @@ from ltdsl.cohort.arrays import CohortArrays
 from ltdsl.cohort.encodings import Levels
 from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
+from ltdsl.cohort.prior import prior_of
 from ltdsl.compiler.interventions import Intervention
 from ltdsl.compiler.timeline import before
 from ltdsl.compiler.values import ABSENT
 from ltdsl.engine.interface import Block
-from ltdsl.learners.interface import Change, Summary
+from ltdsl.learners.interface import Change, Prior, Summary
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats, Numbers, Rows, constant, count
 from ltdsl.util.memory import check_memory
@@ -65,6 +66,9 @@ class Design:
     @cached_property
     def matrix(self) -> Floats:
         return np.asarray(self.x)
+
+    def prior(self) -> Prior:
+        return prior_of(self._cohort.program.timeline, self._plan, len(self._absences))
 
     def reported(self, summary: Summary, fitted: Rows) -> Summary:
         """With the coefficients of the terms as they are written, where a flagged value is 0."""

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from ltdsl.learners.links import Link
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Flags, Floats, Integers, Numbers
+
+
+class Prior(NamedTuple):
+    """A Gaussian prior with mean 0 on the logit scale. Each array is (columns,)."""
+
+    sd: Floats  # over two standard deviations of the column
+    groups: Integers  # the same for columns that are made of the same data
 
 
 class Training(NamedTuple):
@@ -21,6 +28,7 @@ class Training(NamedTuple):
     centres: Floats
     units: Integers | None = None  # (rows,): each row's person or cluster, which validation keeps whole
     seed: int = 0
+    prior: Callable[[], Prior] | None = None  # for a GLM, which asks for it only where events are few
 
 
 class Change(NamedTuple):
@@ -55,6 +63,7 @@ class Summary(NamedTuple):
     aliased: list[int]  # columns
     blend: Blend | None = None
     remarks: tuple[str, ...] = ()  # warnings, each to follow "the model for `y` "
+    shrunk: bool = False  # whether a prior had a noticeable share in the coefficients
 
 
 class LearnerError(Exception):

@@ -110,6 +110,15 @@ class Matrix:
         sums[:, self.is_dense] = _projected(residuals, self.dense)
         return sums
 
+    def squares(self, weights: Floats) -> Floats:
+        """The diagonal of `gram`."""
+        dense: Floats = np.einsum("ij,ij,j->i", self.dense, self.dense, weights)
+        if self.sparse is None:
+            return dense
+        sums = np.asarray(self.sparse.multiply(self.sparse) @ weights)
+        sums[self.is_dense] = dense
+        return sums
+
     def gram(self, weights: Numbers | None = None, share: float = 1.0) -> Numbers:
         """`(x * weights) @ x.T`, over the rows that are `sampled` at this share, which the weights are for."""
         root = None if weights is None else np.sqrt(weights)

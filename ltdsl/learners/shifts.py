@@ -110,7 +110,8 @@ def _stacked(training: Training, column: int, shift: Floats) -> Training:
     x = np.tile(np.asarray(training.x), 2)
     x[column, len(shift) :] += shift
     weights, units = (None if values is None else np.tile(values, 2) for values in (training.weights, training.units))
-    return training._replace(x=x, y=np.repeat([[0.0, 1.0]], len(shift), axis=1), weights=weights, units=units)  # type: ignore[arg-type]
+    y = np.repeat([[0.0, 1.0]], len(shift), axis=1)
+    return training._replace(x=x, y=y, weights=weights, units=units, prior=None)  # type: ignore[arg-type]
 
 
 class _Pairs(Sums):

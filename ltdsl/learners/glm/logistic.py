@@ -1,7 +1,7 @@
 """Logistic regression of many fractional responses on one design.
 
-Each response's coefficients maximise  Σ w (y η − log(1 + exp η)),  η = β·x,  so that the gradient
-Σ w x (y − μ) is zero. That gradient, in double precision, decides the answer, and the Hessian only steers.
+Each response's coefficients maximise  Σ w (y η − log(1 + exp η)),  η = β·x,  less any prior's penalty.
+The gradient, in double precision, decides the answer, and the Hessian only steers.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ltdsl.learners.glm.basis import Basis
 from ltdsl.learners.glm.convergence import ConvergenceCheck
 from ltdsl.learners.glm.newton import SEPARATED_GAIN, newton
+from ltdsl.learners.glm.penalty import Penalty
 from ltdsl.learners.glm.quasi_newton import quasi_newton
 from ltdsl.learners.glm.sums import Sums
 from ltdsl.learners.links import logit
@@ -24,19 +25,22 @@ def is_large(x: Matrix, y: Numbers) -> bool:
 
 
 def solve_logistic(
-    design: Matrix, basis: Basis, y: Numbers, weights: Floats | None, start: Floats | None
+    design: Matrix, basis: Basis, y: Numbers, weights: Floats | None, penalty: Penalty | None, start: Floats | None
 ) -> tuple[Floats, Flags]:
     """The coefficients (responses, the basis's columns), and which responses are separated. The intercept is first."""
     x, check = basis.x, ConvergenceCheck(design, basis)
-    weights = None if weights is None else weights / weights.mean()
+    if weights is not None:
+        penalty = penalty and penalty._replace(strength=penalty.strength / weights.mean())
+        weights = weights / weights.mean()
     enough = SEPARATED_GAIN * (1 if weights is None else max(1e-4, weights.min()))
     with np.errstate(all="ignore"):
         if not is_large(x, y):
-            return newton(Sums(x, y.astype(float), weights), _cold(x, y, weights), check, enough)
+            return newton(Sums(x, y.astype(float), weights, penalty), _cold(x, y, weights), check, enough)
         beta = _cold(x, y, weights) if start is None else start.copy()
-        unsolved, separated = quasi_newton(Sums(x, y, weights), beta, check), np.zeros(len(y), bool)
+        unsolved, separated = quasi_newton(Sums(x, y, weights, penalty), beta, check), np.zeros(len(y), bool)
         if unsolved.any():
-            sums, begin = Sums(x, y[unsolved], weights), _cold(x, y[unsolved], weights)
+            penalty = penalty and penalty._replace(strength=penalty.strength[unsolved])
+            sums, begin = Sums(x, y[unsolved], weights, penalty), _cold(x, y[unsolved], weights)
             # Go on from where the quick steps stopped, if they gained anything.
             gained = sums.loss(beta[unsolved]) < sums.loss(begin)
             begin[gained] = beta[unsolved][gained]

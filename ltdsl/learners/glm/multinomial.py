@@ -13,6 +13,7 @@ import numpy as np
 from ltdsl.learners.glm.basis import Basis, independent_basis
 from ltdsl.learners.glm.convergence import ConvergenceCheck
 from ltdsl.learners.glm.newton import SEPARATED_GAIN, newton
+from ltdsl.learners.glm.penalty import Penalty, penalty_for
 from ltdsl.learners.glm.regression import LinearModel
 from ltdsl.learners.interface import Change, Start, Summary, Training
 from ltdsl.learners.links import logit
@@ -38,11 +39,16 @@ class Multinomial:
     def fit(self, training: Training, start: Start | None = None) -> MultinomialModel:
         x, y = np.asarray(training.x), training.y
         occurring = np.flatnonzero(y.any(axis=1))
-        beta, aliased, separated = np.zeros((len(occurring), len(x))), [], False
+        beta, aliased, separated, penalty = np.zeros((len(occurring), len(x))), [], False, None
         if len(occurring) > 1:
             basis = independent_basis(x, may_sample=False)
-            weights = np.ones(x.shape[1]) if training.weights is None else training.weights / training.weights.mean()
-            solved, separated = _solve(Matrix(x), basis, y[occurring], weights)
+            weights = np.ones(x.shape[1]) if training.weights is None else training.weights
+            if penalty := penalty_for(training._replace(y=y[occurring]), basis):
+                # Every two levels differ as a binary response's do, and the rarest decides the strength.
+                between = 2 * (np.identity(len(occurring) - 1) - 1 / len(occurring))
+                strength = penalty.strength.max(keepdims=True) / weights.mean()
+                penalty = Penalty(np.asarray(np.kron(between, penalty.matrix)), strength, penalty.matters)
+            solved, separated = _solve(Matrix(x), basis, y[occurring], weights / weights.mean(), penalty)
             beta[:, basis.kept] = solved if basis.mixing is None else solved @ basis.mixing
             aliased = sorted(set(range(len(x))) - set(basis.kept))
         coefficients = np.full((len(y), len(x)), np.nan)
@@ -50,13 +56,14 @@ class Multinomial:
         coefficients[occurring, 0] -= beta @ training.centres
         coefficients[:, aliased] = np.nan
         constant = np.full(len(y), len(occurring) == 1)
-        summary = Summary(training.columns, coefficients, constant, np.full(len(y), separated), aliased)
+        shrunk, unbounded = bool(penalty and penalty.matters), np.full(len(y), separated and not penalty)
+        summary = Summary(training.columns, coefficients, constant, unbounded, aliased, shrunk=shrunk)
         return MultinomialModel(LinearModel(beta, summary), occurring.tolist(), summary)
 
 
-def _solve(design: Matrix, basis: Basis, y: Numbers, weights: Floats) -> tuple[Floats, bool]:
+def _solve(design: Matrix, basis: Basis, y: Numbers, weights: Floats, penalty: Penalty | None) -> tuple[Floats, bool]:
     """The coefficients (levels, columns), and whether the levels are separated."""
-    likelihood, totals = _Likelihood(basis.x.dense, y, weights), y @ weights
+    likelihood, totals = _Likelihood(basis.x.dense, y, weights, penalty), y @ weights
     beta = np.zeros((len(y), basis.x.shape[0]))
     beta[:, 0] = np.log(totals / totals[0])
     check, enough = ConvergenceCheck(design, basis, len(y) - 1), SEPARATED_GAIN / 10 * max(1e-4, weights.min())
@@ -68,14 +75,15 @@ def _solve(design: Matrix, basis: Basis, y: Numbers, weights: Floats) -> tuple[F
 class _Likelihood:
     """As one response, with the coefficients of the later levels end to end."""
 
-    def __init__(self, x: Floats, y: Numbers, weights: Floats) -> None:
-        self.x, self.y, self.weights, self.people = x, y, weights, len(weights)
+    def __init__(self, x: Floats, y: Numbers, weights: Floats, penalty: Penalty | None) -> None:
+        self.x, self.y, self.weights, self.penalty, self.people = x, y, weights, penalty, len(weights)
 
     def everything(self, responses: list[int], beta: Floats) -> tuple[Floats, Floats, Floats]:
         logs = _log_softmax(np.r_[np.zeros(len(self.x)), beta[0]].reshape(len(self.y), -1) @ self.x)  # (levels, rows)
         p, loss = np.exp(logs[1:]), -np.einsum("ki,ki,i", self.y, logs, self.weights)
         gradient = ((self.y[1:] - p) * self.weights) @ self.x.T
-        return gradient.reshape(1, -1), _hessian(self.x, p, self.weights)[None], np.array([loss])
+        sums = gradient.reshape(1, -1), _hessian(self.x, p, self.weights)[None], np.array([loss])
+        return self.penalty.added_to(sums, responses, beta) if self.penalty else sums
 
     def gram(self) -> Floats:
         return np.asarray(np.kron(np.identity(len(self.y) - 1), (self.x * self.weights) @ self.x.T))

@@ -75,13 +75,18 @@ class _QuasiNewtonSearch:
         beta, inverse = (self.beta, self.inverse) if is_all else (self.beta[active], self.inverse[active])
         if is_single:
             beta[:] = beta.astype(np.float32)  # step from where the gradient is really taken
-        responses = [self.responses[r] for r in active]
+        responses, penalty = [self.responses[r] for r in active], self.sums.penalty
         if stale := [place for place, r in enumerate(active) if self.size[r] > _FAR]:
             gradient, hessian, scales = self.sums.gradient_and_hessian(responses, beta, stale)
-            inverse[stale] = _invert(hessian.astype(float)) / scales[:, None, None]
+            if penalty:
+                inverse[stale] = _invert(hessian * scales[:, None, None] + penalty.hessian(responses)[stale])
+            else:
+                inverse[stale] = _invert(hessian.astype(float)) / scales[:, None, None]
             self.variance[[active[place] for place in stale]] = hessian[0, 0] * scales
         else:
             gradient = self.sums.gradient(responses, beta, is_single)
+        if penalty:
+            gradient = gradient - penalty.gradient(responses, beta)
         step = np.matvec(inverse, gradient)
         if learns and len(stale) < len(active):
             last, before = (self.step, self.gradient) if is_all else (self.step[active], self.gradient[active])

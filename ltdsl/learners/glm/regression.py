@@ -8,6 +8,7 @@ import numpy as np
 
 from ltdsl.learners.glm.basis import Basis, independent_basis
 from ltdsl.learners.glm.logistic import is_large, solve_logistic
+from ltdsl.learners.glm.penalty import Penalty, penalty_for
 from ltdsl.learners.glm.sums import rows_per_block
 from ltdsl.learners.interface import Change, NoConvergenceError, Start, Summary, Training
 from ltdsl.learners.links import Link
@@ -43,50 +44,61 @@ class LinearModel(NamedTuple):
 
 class Glm:
     def fit(self, training: Training, start: Start | None = None) -> LinearModel:
-        x, (y, weights, link, columns, centres) = Matrix.of(training.x), training[1:6]
+        x, (y, _, link, columns, centres) = Matrix.of(training.x), training[1:6]
         beta = np.zeros((len(y), len(columns)))
         constant = constant_responses(y, link)
         if constant.any():
             beta[constant, 0] = link.apply(y[constant, 0].astype(float))
-        separated = np.zeros(len(y), bool)
+        separated, shrunk = np.zeros(len(y), bool), False
         aliased: list[int] = []
         if not constant.all():
             varying = np.flatnonzero(~constant)
-            y = y[varying] if constant.any() else y
+            theirs = training._replace(y=y[varying]) if constant.any() else training
             if link is Link.IDENTITY:
-                basis, solved = _least_squares(x, y, weights)
+                basis, solved, penalty = _least_squares(x, theirs)
             else:
-                guess = _guess(training, start) if is_large(x, y) else None
-                guess = None if guess is None else guess[varying]
-                basis, solved, separated[varying] = _logistic(x, y, weights, guess)
+                guess = _guess(training, start) if is_large(x, theirs.y) else None
+                basis, solved, penalty, separated[varying] = _logistic(
+                    x, theirs, None if guess is None else guess[varying]
+                )
+            if penalty:
+                separated[varying] &= penalty.strength == 0
+                shrunk = penalty.matters
             beta[varying[:, None], basis.kept] = solved if basis.mixing is None else solved @ basis.mixing
             aliased = sorted(set(range(len(columns))) - set(basis.kept))
         coefficients = beta.copy()
         coefficients[:, 0] -= beta @ centres
         coefficients[:, aliased] = np.nan
-        return LinearModel(beta, Summary(columns, coefficients, constant, separated, aliased))
+        return LinearModel(beta, Summary(columns, coefficients, constant, separated, aliased, shrunk=shrunk))
 
 
-def _least_squares(x: Matrix, y: Numbers, weights: Floats | None) -> tuple[Basis, Floats]:
-    basis = independent_basis(x, may_sample=False)
+def _least_squares(x: Matrix, training: Training) -> tuple[Basis, Floats, Penalty | None]:
+    basis, y, weights = independent_basis(x, may_sample=False), training.y, training.weights
     if weights is None:
         gram, weighted = basis.moments * x.shape[1], y.astype(float, copy=False)
     else:
         gram, weighted = basis.x.gram(weights), y * weights
-    return basis, np.asarray(np.linalg.solve(gram, basis.x.projected(weighted).T).T)
+    if penalty := penalty_for(training, basis):
+        gram = gram + penalty.hessian(slice(None))
+        return basis, np.linalg.solve(gram, basis.x.projected(weighted)[..., None])[..., 0], penalty
+    return basis, np.asarray(np.linalg.solve(gram, basis.x.projected(weighted).T).T), None
 
 
-def _logistic(x: Matrix, y: Numbers, weights: Floats | None, guess: Floats | None) -> tuple[Basis, Floats, Flags]:
+def _logistic(x: Matrix, training: Training, guess: Floats | None) -> tuple[Basis, Floats, Penalty | None, Flags]:
+    def solve(basis: Basis, guess: Floats | None) -> tuple[Basis, Floats, Penalty | None, Flags]:
+        penalty = penalty_for(training, basis)
+        solved, separated = solve_logistic(x, basis, training.y, training.weights, penalty, guess)
+        return basis, solved, penalty, separated
+
     basis = independent_basis(x)
     if guess is not None:
         guess = guess[:, basis.kept]
         guess = guess if basis.mixing is None else np.asarray(guess @ np.linalg.inv(basis.mixing))
     try:
-        return basis, *solve_logistic(x, basis, y, weights, guess)
-    except NoConvergenceError:
+        return solve(basis, guess)
+    except (NoConvergenceError, np.linalg.LinAlgError):
         # Wild values beyond the sample may have made the columns collinear.
-        basis = independent_basis(x, may_sample=False)
-        return basis, *solve_logistic(x, basis, y, weights, None)
+        return solve(independent_basis(x, may_sample=False), None)
 
 
 def constant_responses(y: Numbers, link: Link) -> Flags:
@@ -104,7 +116,7 @@ def _guess(training: Training, start: Start | None) -> Floats | None:
         return None
     if (neighbour.separated | neighbour.constant).any():
         return None
-    if len(training.y) == 1 and training.y.sum(dtype=float) < 10 * len(training.columns):
+    if not training.prior and len(training.y) == 1 and training.y.sum(dtype=float) < 10 * len(training.columns):
         return None  # with so few events for each column, the coefficients are mostly noise
     place = {name: number for number, name in enumerate(neighbour.columns)}
     if not set(place) <= set(training.columns) and len(training.columns) < len(place) * 0.8:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ltdsl.learners.glm.penalty import Penalty
 from ltdsl.learners.links import expit_of_negated, softplus
 from ltdsl.learners.matrix import Matrix, sampled
 from ltdsl.util.arrays import Floats, Numbers
@@ -33,7 +34,8 @@ class Piece(NamedTuple):
 
 
 class Sums:
-    def __init__(self, x: Matrix, y: Numbers, weights: Floats | None) -> None:
+    def __init__(self, x: Matrix, y: Numbers, weights: Floats | None, penalty: Penalty | None = None) -> None:
+        self.penalty = penalty
         columns, self.people = x.shape
         self.is_quick = x.dense.size < 2**23  # a pass takes milliseconds, and so does a Hessian
         # A sample of the rows steers almost as well as all of them, though sparse columns need a larger one.
@@ -91,7 +93,8 @@ class Sums:
 
     def everything(self, responses: list[int], beta: Floats) -> tuple[Floats, Floats, Floats]:
         """Each response's own gradient, Hessian and loss, in double precision."""
-        return _added(partial(_everything, responses, beta), self._double)
+        sums = _added(partial(_everything, responses, beta), self._double)
+        return self.penalty.added_to(sums, responses, beta) if self.penalty else sums
 
     def gram(self) -> Floats:
         return _added(lambda piece: (piece.x.gram(piece.weights),), self._double)[0]
@@ -101,7 +104,8 @@ class Sums:
             eta = piece.x.combined(beta)
             return (piece.weighted(softplus(eta) - piece.y * eta).sum(axis=1),)
 
-        return _added(of_piece, self._double)[0]
+        loss = _added(of_piece, self._double)[0]
+        return loss + np.vecdot(self.penalty.gradient(slice(None), beta), beta) / 2 if self.penalty else loss
 
 
 def _everything(responses: list[int], beta: Floats, piece: Piece) -> tuple[Floats, Floats, Floats]:
