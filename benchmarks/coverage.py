@@ -1,6 +1,6 @@
-"""How often intervals hold the truth, in simulated studies. It prints the table of docs/inference.md.
+"""How often intervals hold the truth, in simulated studies. It prints the tables of docs/validation.md.
 
-    python benchmarks/coverage.py [NAME ...] [--runs 1000] [--set variance=influence]
+    python benchmarks/coverage.py [NAME ...] [--runs 1000] [--set methods=tmle,sdr,ipw]
 
 A name may hold wildcards. To add scenarios, put a module with a list `SCENARIOS` in benchmarks/scenarios/.
 """
@@ -19,20 +19,21 @@ from scenarios import Target, all_scenarios
 import ltdsl
 
 NUMBERS = ("estimate", "se", "lower", "upper", "band_lower", "band_upper")
-COLUMNS = ("difference", "mean", "ratio", "other")
+COLUMNS = ("mean", "difference", "ratio", "bias", "error")
 RUNS_AT_ONCE = 50
 
 
-def simulate(name: str, settings: dict[str, str], targets: list[Target], seeds: range) -> np.ndarray:
-    """(runs, targets, NUMBERS), NaN where a run gives no number."""
+def simulate(name: str, settings: dict[str, str], targets: list[Target], seeds: range) -> dict[str, np.ndarray]:
+    """For each method: (runs, targets, NUMBERS), NaN where a run gives no number."""
     scenario = all_scenarios()[name]
-    study = ltdsl.compile(scenario.spec, settings)
-    runs = []
+    study, runs = ltdsl.compile(scenario.spec, settings), defaultdict(list)
     for seed in seeds:
-        estimates = study.run(scenario.draw(seed), progress=False).estimates
-        rows = {row[: len(Target._fields)]: row for row in estimates.select(*Target._fields, *NUMBERS).rows()}
-        runs.append([rows[target][-len(NUMBERS) :] for target in targets])
-    return np.array(runs, float)
+        drawn = scenario.draw(seed)
+        estimates = study.run(**(drawn if isinstance(drawn, dict) else {"table": drawn}), progress=False).estimates
+        for (method,), own in estimates.group_by("method", maintain_order=True):
+            rows = {row[: len(Target._fields)]: row for row in own.select(*Target._fields, *NUMBERS).rows()}
+            runs[method].append([rows[target][-len(NUMBERS) :] for target in targets])
+    return {method: np.array(own, float) for method, own in runs.items()}
 
 
 def summarise(truth: dict[Target, float], runs: np.ndarray) -> list[str]:
@@ -47,10 +48,11 @@ def summarise(truth: dict[Target, float], runs: np.ndarray) -> list[str]:
         if target.time in (None, last):
             given = np.isfinite(se)
             lacking |= ~given
-            spread = (np.log(estimate[given]) if target.measure.endswith("ratio") else estimate[given]).std(ddof=1)
-            held = np.mean((lower[given] <= true) & (true <= upper[given]))
-            column = target.measure if target.measure in COLUMNS else "other"
-            cells[column].append(f"{100 * held:.1f}, {se[given].mean() / spread:.2f}")
+            column = target.measure if target.measure in ("mean", "ratio") else "difference"
+            cells[column].append(f"{100 * np.mean((lower[given] <= true) & (true <= upper[given])):.1f}")
+            if column == "difference":
+                cells["bias"].append(f"{100 * np.nanmean(estimate - true):.2f}")
+                cells["error"].append(f"{100 * np.sqrt(np.nanmean((estimate - true) ** 2)):.2f}")
     held = [100 * np.mean(~np.any(misses, axis=0)) for misses in bands.values()]
     band = f"{min(held):.1f} to {max(held):.1f}" if held else ""
     return [*("; ".join(cells[column]) for column in COLUMNS), band, str(lacking.sum() or "")]
@@ -72,13 +74,15 @@ def main() -> None:
 
     # The processes share the cores, so each keeps to one thread.
     os.environ |= dict.fromkeys(("LTDSL_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
-    header = ["scenario", "difference", "means", "ratio", "other", "bands", "no interval"]
+    header = ["scenario", "method", "means", "difference", "ratio", "bias", "error", "bands", "no interval"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     with ProcessPoolExecutor(asked.processes, get_context("spawn")) as pool:
         for name in {name: None for pattern in asked.names for name in scenarios if fnmatch(name, pattern)}:
             truth = scenarios[name].truth()
-            runs = np.concatenate(list(pool.map(partial(simulate, name, settings, list(truth)), pieces)))
-            print(f"| {name} | {' | '.join(summarise(truth, runs))} |", flush=True)
+            parts = list(pool.map(partial(simulate, name, settings, list(truth)), pieces))
+            for method in parts[0]:
+                cells = summarise(truth, np.concatenate([part[method] for part in parts]))
+                print(f"| `{name}` | {method} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

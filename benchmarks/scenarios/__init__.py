@@ -20,8 +20,8 @@ class Target(NamedTuple):
 
 class Scenario(NamedTuple):
     name: str
-    spec: str  # with one method
-    draw: Callable[[int], pl.DataFrame]  # from a seed
+    spec: str
+    draw: Callable[[int], pl.DataFrame | dict[str, pl.DataFrame]]  # from a seed: `run`'s table, or its keywords
     truth: Callable[[], dict[Target, float]]
 
 

@@ -124,7 +124,7 @@ def _spec(world: World, settings: dict[str, str]) -> str:
 def _scenario(name: str, world: World, **settings: str) -> Scenario:
     def truth() -> dict[Target, float]:
         found = _truth(world)
-        return {one: found[one] for one in found if one.measure == "difference" or "targeting" not in settings}
+        return {row: found[row] for row in found if row.measure == "difference" or "targeting" not in settings}
 
     return Scenario(name, _spec(world, settings), partial(_draw, world), truth)
 
@@ -135,7 +135,7 @@ def _family(world: World) -> Scenario:
     def truth() -> dict[Target, float]:
         *risks, never = (_simulate(world._replace(n=1_000_000), 0, k + 1)["y"].mean() for k in range(world.times + 1))
         means = {Target("mean", f"start({k})"): risk for k, risk in enumerate(risks, 1)}
-        return means | {Target("difference", one.regime, "never"): risk - never for one, risk in means.items()}
+        return means | {Target("difference", mean.regime, "never"): risk - never for mean, risk in means.items()}
 
     spec = _spec(world, {}).replace("always: a = 1", f"start(k in 1..{world.times}): a = t >= k")
     return Scenario("family", spec.replace("always", "start"), partial(_draw, world), truth)

@@ -32,7 +32,7 @@ def prior_of(timeline: Timeline, plan: Sequence[Column], absences: int) -> Prior
         smallest, read = inf, 0
         for factor in term:
             smallest, read = min(smallest, alone[factor]), read | reads[factor]
-        # An interaction is expected to do less than its factors. The columns of a category or a spline share one term's.
+        # An interaction is expected to do less than its factors, and a category or a spline no more than a number.
         sd.append(smallest / len(term) / sqrt(widths[term]))
         nodes.append(read)
     groups = [len(nodes) + absences, *_connected(nodes), *range(len(nodes), len(nodes) + absences)]
