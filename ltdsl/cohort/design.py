@@ -67,8 +67,8 @@ class Design:
     def matrix(self) -> Floats:
         return np.asarray(self.x)
 
-    def prior(self) -> Prior:
-        return prior_of(self._cohort.program.timeline, self._plan, len(self._absences))
+    def prior(self, is_weak: bool) -> Prior:
+        return prior_of(self._cohort.program.timeline, self._plan, len(self._absences), is_weak)
 
     def reported(self, summary: Summary, fitted: Rows) -> Summary:
         """With the coefficients of the terms as they are written, where a flagged value is 0."""

@@ -19,14 +19,14 @@ ONE_TERM = 2.5  # log odds, over two standard deviations of its column (Gelman a
 ALL_TERMS = 7.0  # of one role and lag together
 
 
-def prior_of(timeline: Timeline, plan: Sequence[Column], absences: int) -> Prior:
-    """For the intercept, these columns, and a pooled fit's indicators of absence."""
+def prior_of(timeline: Timeline, plan: Sequence[Column], absences: int, is_weak: bool) -> Prior:
+    """For the intercept, these columns, and a pooled fit's indicators of absence. A weak one has all terms alike."""
     terms = [tuple([factor for factor, _ in column]) for column in plan]
     # The nodes that each factor reads; in a pooled fit, at its last time. The time itself counts as a node.
     reads = {
         factor: factor.factors[max(factor.factors)].value.inputs or timeline.future for term in terms for factor in term
     }
-    alone, widths = _main_effects(timeline, reads), Counter(terms)
+    alone, widths = dict.fromkeys(reads, ONE_TERM) if is_weak else _main_effects(timeline, reads), Counter(terms)
     sd, nodes = [], []
     for term in terms:
         smallest, read = inf, 0

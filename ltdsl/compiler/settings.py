@@ -23,6 +23,9 @@ class Settings(NamedTuple):
     past: str = "observed"
     targeting: str = "weighted"
     fit_on: str = "all"
+    prior: str = "gaussian"
+    ipw: str = "product_limit"
+    curve: str = "unconstrained"
     folds: int | None = None  # None depends on the learners
     level: float = 0.95
     seed: int = 20240101
@@ -36,6 +39,9 @@ WORDS = {
     "past": ("observed", "regime"),
     "targeting": ("weighted", "covariate"),
     "fit_on": ("all", "followers"),
+    "prior": ("gaussian", "none"),
+    "ipw": ("product_limit", "ratio"),
+    "curve": ("unconstrained", "monotone"),
     "decimal": ("point", "comma"),
 }
 _LISTS = ("methods", "measures")

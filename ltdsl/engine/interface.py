@@ -10,7 +10,7 @@ from ltdsl.compiler.program import Fit, Named
 from ltdsl.compiler.terms import Term
 from ltdsl.compiler.values import Value
 from ltdsl.engine.sample import Sample
-from ltdsl.learners.interface import Change, Summary
+from ltdsl.learners.interface import Change, Prior, Summary
 from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
 
@@ -48,6 +48,8 @@ class DesignLike(Protocol):
 
     def reported(self, summary: Summary, fitted: Rows) -> Summary:
         """With the coefficients of the terms as they are written."""
+
+    def prior(self, is_weak: bool) -> Prior: ...
 
     def under(self, intervention: Intervention) -> Change: ...
 

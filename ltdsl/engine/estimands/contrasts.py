@@ -13,7 +13,7 @@ from ltdsl.engine.context import Context
 from ltdsl.engine.estimators.clever_covariate import clever_covariate_tmle
 from ltdsl.engine.findings import Log, Note
 from ltdsl.engine.inference.estimate import Estimate, Estimates
-from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, label_of, row_of, with_interval
+from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, label_of, row_of, sides_of, with_interval
 from ltdsl.engine.nuisance.batches import Batch, Support, caution, support_of
 from ltdsl.util.arrays import Floats
 
@@ -46,6 +46,8 @@ def compare(
     """At one horizon: each regime's row, and then the contrasts. A measure other than the mean lies in 0..`top`."""
     has_ratios = label.measure == "mean" and program.timeline.outcome.kind == "binary"
 
+    means: dict[Row, Row] = {}
+
     def finished(row: Row, estimate: Estimate, parts: Mapping[Regime, Estimate]) -> tuple[Row, Estimate]:
         value, variance, own = estimate.value, estimate.variance, [part.variance for part in parts.values()]
         supports = [support[regime] for regime in parts] if support else []
@@ -55,7 +57,9 @@ def compare(
             value, variance = _cautious(value, variance, own, supports, program.settings.variance == "robust")
         row = row._replace(caution=None if row.method == "gcomp" else caution(supports))
         bounds = (-top if row.reference else 0.0, top) if top else bounds_of(program, row)
-        return with_interval(row, value, variance, program.settings.level, bounds, estimate.df), estimate
+        sides = sides_of(row, means, (0.0, top) if top else bounds_of(program, label))
+        done = with_interval(row, value, variance, program.settings.level, bounds, estimate.df, sides)
+        return means.setdefault(label_of(row), done), estimate
 
     for regime in dict.fromkeys(regime for pair in pairs for regime in pair if regime):
         yield finished(label._replace(regime=regime.name), estimates[regime], {regime: estimates[regime]})
@@ -87,7 +91,7 @@ def mean_rows(
     support, horizons, answer = support_of(batches), batches[0].horizons, Answer({}, {}, [])
     time_of = context.program.timeline.time_of
     if context.program.timeline.outcome.role == "event":
-        means, notes = levelled(batches, method, means, contrasts)
+        means, notes = levelled(context, batches, method, means, contrasts)
         answer.findings.extend(notes)
     shown = [(h, horizon) for h, horizon in enumerate(horizons) if pairs_at(contrasts, horizon)]
     for h, horizon in shown:
@@ -101,16 +105,21 @@ def mean_rows(
 
 
 def levelled(
-    batches: Sequence[Batch], method: str, risks: Estimates, contrasts: Sequence[Contrast] | None
+    context: Context, batches: Sequence[Batch], method: str, risks: Estimates, contrasts: Sequence[Contrast] | None
 ) -> tuple[Estimates, list[Note]]:
-    """The nearest risk curves that never fall, by least squares: over the horizons asked for, or over all."""
+    """With `curve = monotone`, the nearest risk curves that never fall: over the horizons asked for, or over all."""
     values, horizons, notes = risks.values.copy(), batches[0].horizons, []
     for regime, curve in zip(support_of(batches), values.T, strict=True):
         asked = (
             {node for own in contrasts or () if regime in own[:2] for node in own.horizons} if contrasts else horizons
         )
         points = [h for h, horizon in enumerate(horizons) if horizon in asked and np.isfinite(curve[h])]
-        if (np.diff(before := curve[points]) < 0).any():
+        falls = np.flatnonzero(np.diff(before := curve[points]) < -1e-12)
+        if len(falls) and context.settings.curve != "monotone":
+            message = f"the {method} risk under `{regime.name}` is lower than before<when>, by chance"
+            note = Diagnostic("curve-falls", message, regime.span, "`set curve = monotone` levels it", "note")
+            notes.append(Note(note, [horizons[points[fall + 1]] for fall in falls]))
+        elif len(falls):
             from scipy.optimize import isotonic_regression
 
             curve[points] = isotonic_regression(before).x

@@ -46,10 +46,12 @@ def survival_rows(
         others = {}
         for event, own in competing.items():
             means, findings = estimate_means(context, own, method)
-            others[event], notes = levelled(own, method, means, None if "restricted_mean" in wanted else contrasts)
+            others[event], notes = levelled(
+                context, own, method, means, None if "restricted_mean" in wanted else contrasts
+            )
             answer.findings.extend(_about(event, [*findings, *notes]))
         if "restricted_mean" in wanted:  # Σ (1 − risk) × the period's length, over the periods up to each horizon
-            outcome, notes = levelled(batches, method, outcome, None)
+            outcome, notes = levelled(context, batches, method, outcome, None)
             answer.findings.extend(notes)
             any_event, lengths = _added([outcome, *others.values()]), _period_lengths(timeline)[: len(horizons)]
             areas = [list(accumulate((1 - any_event[h, r]) * span for h, span in enumerate(lengths))) for r in regimes]

@@ -24,8 +24,8 @@ from ltdsl.engine.estimators.sdr import Sdr
 from ltdsl.engine.estimators.tmle import Tmle
 from ltdsl.engine.findings import Log
 from ltdsl.engine.inference.estimate import Estimates
-from ltdsl.engine.inference.influence import InfluenceCurve, Update
-from ltdsl.engine.inference.robust import RobustInfluenceCurve
+from ltdsl.engine.inference.influence import Update
+from ltdsl.engine.inference.robust import influence_curve
 from ltdsl.engine.nuisance.batches import Batch, support_of
 from ltdsl.engine.nuisance.regressions import OutcomeRegressions, Prediction
 from ltdsl.util.arrays import Floats
@@ -44,10 +44,9 @@ def backward_pass(
 ) -> Pass:
     """`watch` sees each step that has followers. It may be called from several threads, for different regimes."""
     regressions = OutcomeRegressions(context, batch, method.name)
-    curve = RobustInfluenceCurve if context.settings.variance == "robust" else InfluenceCurve
-    influence = curve(context, batch, method.is_targeted) if method.has_influence else None
+    influence = influence_curve(context, batch, method.is_targeted) if method.has_influence else None
     # A step overwrites Z only for those still followed, so whoever had an event before it keeps their outcome.
-    z = np.empty((len(context.folds), len(batch.horizons), len(batch.regimes), context.sample.rows))
+    z = np.empty((len(context.folds), *batch.shape))
     z[:] = batch.outcomes[:, None]
 
     def target(predictions: list[Prediction]) -> None:

@@ -20,7 +20,7 @@ class GComputation:
 
     def regressands(self, context: Context, batch: Batch, step: Step, z: Floats) -> Iterator[Regressand]:
         """Z, for the horizons after the step."""
-        later = slice(sum(horizon.position < step.start for horizon in batch.horizons), len(batch.horizons))
+        later = batch.after(step)
         yield Regressand(step, later, batch.family.link, z[:, later, :, : context.sample.followed[step.start]])
 
     def target(self, predictions: Sequence[Prediction]) -> list[Update]:

@@ -1,25 +1,71 @@
-"""Inverse probability weighting, normalised: Σ W Y / Σ W (Hájek 1971). Its variance takes the weights as known."""
+"""Inverse probability weighting. Its variance takes the weights W as known."""
+
+from dataclasses import replace
 
 import numpy as np
 
+from ltdsl.compiler.interventions import step_interventions
 from ltdsl.engine.context import Context
+from ltdsl.engine.inference.dispersion import sums_of
 from ltdsl.engine.inference.estimate import Estimates
-from ltdsl.engine.inference.robust import robust_ipw
+from ltdsl.engine.inference.influence import Update
+from ltdsl.engine.inference.robust import influence_curve, robust_one_step
 from ltdsl.engine.inference.variance import check_mean_zero
 from ltdsl.engine.nuisance.batches import Batch
+from ltdsl.engine.nuisance.regressions import Prediction
 from ltdsl.engine.nuisance.weights import at_horizons
 
 
 def ipw(context: Context, batch: Batch) -> Estimates:
-    sample = context.sample
-    psi = np.zeros((len(batch.horizons), len(batch.regimes)))
-    influence = np.zeros((*psi.shape, sample.rows))
-    for r, weights in enumerate(batch.weights.values()):
-        for h, w in enumerate(at_horizons(context, weights, batch.horizons)):
-            if mean_weight := sample.mean(w):
-                psi[h, r] = sample.mean(w * batch.outcomes[h]) / mean_weight
-                influence[h, r] = sample.weighted(w * (batch.outcomes[h] - psi[h, r]) / mean_weight)
+    """Truncation trades variance for bias. So that the interval allows for both, it has the untruncated variance."""
+    is_robust, has_events = context.settings.variance == "robust", context.program.timeline.where("event", "competing")
+    # Without events the two give one estimate, and only the robust variance needs the steps.
+    estimator = product_limit if context.settings.ipw == "product_limit" and (has_events or is_robust) else ratio
+    if is_robust and any(len(step.truncated) for steps in batch.weights.values() for step in steps.values()):
+        values = estimator(context.with_settings(variance="influence"), batch).values
+        return replace(estimator(context, batch.untruncated(context)), values=values)
+    return estimator(context, batch)
+
+
+def product_limit(context: Context, batch: Batch) -> Estimates:
+    """The backward pass whose Q is the followers' weighted mean of Z.
+
+    For an event it is the weighted Kaplan–Meier estimate (Robins and Finkelstein, Biometrics 2000) or, with competing
+    events, Aalen and Johansen's.
+    """
+    context, sample, link = replace(context, folds=(None,)), context.sample, batch.family.link
+    influence, z = influence_curve(context, batch, is_targeted=True), np.empty(batch.shape)
+    z[:] = batch.outcomes[:, None]
+    for r, regime in enumerate(batch.regimes):
+        under = step_interventions(context.program, regime)
+        for step in reversed(batch.steps):
+            later, followers = batch.after(step), batch.weights[regime][step]
+            if not len(followers.people):
+                continue
+            own, w = z[later, r, : sample.followed[step.start]], followers.ip_weight * sample.mass[followers.rows]
+            mean = (own[:, followers.rows] @ w / w.sum())[:, None]
+            initial = link.apply(mean.clip(0, 1) if batch.family.bounds else mean).repeat(own.shape[1], axis=1)
+            q = Prediction(context, batch, step, regime, under[step], later, link, (), [initial], [own])
+            influence.add_residuals(Update(q, np.zeros(len(mean)), own[:, followers.rows] - mean))
+            own[:] = mean
+    psi = sample.mean(z)
+    z -= psi[..., None]
+    return influence.finish(psi, z, may_have_mean=False)
+
+
+def ratio(context: Context, batch: Batch) -> Estimates:
+    """Σ W Y / Σ W, with each person's W at the horizon or at their event (Hájek 1971)."""
+    sample, is_robust = context.sample, context.settings.variance == "robust"
+    psi, influence, df = np.zeros(batch.shape[:2]), np.zeros(batch.shape), np.full(batch.shape[:2], np.inf)
+    for r, regime in enumerate(batch.regimes):
+        weights = at_horizons(context, batch.weights[regime], batch.horizons)
+        for h, (w, y, support) in enumerate(zip(weights, batch.outcomes, batch.support[regime].values(), strict=True)):
+            if not (mean_weight := sample.mean(w)):
+                continue
+            psi[h, r], w = sample.mean(w * y) / mean_weight, sample.weighted(w / mean_weight)
+            influence[h, r] = w * (y - psi[h, r])
+            if is_robust and len(people := np.flatnonzero(w)):
+                sums = sums_of(y[None, people] - psi[h, r], np.ones((1, len(people))), sample.heads(people), w[people])
+                df[h, r] = robust_one_step(context, influence[h, r], np.zeros(sample.rows), sums, 1, [support])
     check_mean_zero(influence, sample)
-    if context.settings.variance == "robust":
-        return robust_ipw(context, batch, psi, influence)
-    return Estimates.of(psi, influence, sample)
+    return Estimates(psi, influence, df, sample, sample.max_df if is_robust else np.inf)

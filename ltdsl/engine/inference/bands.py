@@ -12,8 +12,9 @@ from statistics import NormalDist
 import numpy as np
 
 from ltdsl.compiler.program import Program
+from ltdsl.engine.family import family_of
 from ltdsl.engine.inference.estimate import Estimate, covariance_of
-from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, limits
+from ltdsl.engine.inference.rows import RATIOS, Row, bounds_of, label_of, limits, sides_of
 from ltdsl.util.arrays import Floats
 
 DRAWS = 10_000
@@ -31,13 +32,15 @@ def banded(program: Program, rows: Mapping[Row, Estimate | None]) -> list[Row]:
 def with_bands(program: Program, rows: Sequence[Row], covariance: Callable[[list[int]], Floats]) -> list[Row]:
     """`covariance` gives that of the rows with these numbers, on the scale of their standard errors."""
     banded, settings = list(rows), program.settings
+    by_label, bounds = {label_of(row): row for row in rows}, family_of(program.timeline.outcome).bounds
     for numbers in _sets(program, rows):
         critical = sidak(len(numbers), settings.level)
         if len(numbers) <= MOST_DRAWN:
             critical = critical_value(covariance(numbers), settings.level, settings.seed)
         for number in numbers:
-            lower, upper = limits(rows[number], critical, bounds_of(program, rows[number]))
-            banded[number] = rows[number]._replace(band_lower=lower, band_upper=upper)
+            row = rows[number]
+            lower, upper = limits(row, critical, bounds_of(program, row), sides_of(row, by_label, bounds))
+            banded[number] = row._replace(band_lower=lower, band_upper=upper)
     return banded
 
 

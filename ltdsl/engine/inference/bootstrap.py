@@ -14,7 +14,7 @@ from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context, Workers
 from ltdsl.engine.findings import Log, Note
 from ltdsl.engine.inference.bands import with_bands
-from ltdsl.engine.inference.rows import FEW_UNITS, ON_LOG_SCALE, Row, bounds_of, label_of, with_interval
+from ltdsl.engine.inference.rows import FEW_UNITS, ON_LOG_SCALE, Row, bounds_of, label_of, sides_of, with_interval
 from ltdsl.engine.nuisance.batches import Batch, support_of
 from ltdsl.engine.nuisance.choose import learners_of
 from ltdsl.engine.nuisance.folds import cut_folds
@@ -113,7 +113,7 @@ def _with_intervals(context: Context, plain: Sequence[Row], batches: Sequence[Ba
     is_ratio = [row.measure in ON_LOG_SCALE for row in plain]
     estimates[:, is_ratio] = np.log(estimates[:, is_ratio])
     deviations = np.zeros(estimates.shape)  # 0 where a replicate failed
-    rows = []
+    rows: dict[Row, Row] = {}
     for row, drawn, deviation in zip(plain, estimates.T, deviations.T, strict=True):
         found = np.isfinite(drawn)
         # The other methods have already judged whether the data can give an interval.
@@ -122,7 +122,7 @@ def _with_intervals(context: Context, plain: Sequence[Row], batches: Sequence[Ba
             is_supported = not unsupported & {(row.regime, row.time), (row.reference, row.time)}
             is_supported &= (row.reference is not None or np.ptp(drawn) != 0) and row.caution != FEW_UNITS
         if row.estimate is None or not is_supported or units < 2 or (kept := found.sum()) < max(2, len(drawn) / 2):
-            rows.append(label_of(row)._replace(estimate=row.estimate, caution=row.caution))
+            rows[label_of(row)] = label_of(row)._replace(estimate=row.estimate, caution=row.caution)
             continue
         deviation[found] = drawn[found] - drawn[found].mean()
         # Resampling n units understates a mean's variance by (n − 1) / n, which matters with few clusters.
@@ -130,8 +130,10 @@ def _with_intervals(context: Context, plain: Sequence[Row], batches: Sequence[Ba
         # The variance is uncertain twice over: from the units, and from the replicates.
         df = 1 / (1 / (units - 1) + 1 / (kept - 1))
         centre = log(row.estimate) if row.measure in ON_LOG_SCALE else row.estimate
-        rows.append(with_interval(row, centre, variance, program.settings.level, bounds_of(program, row), df))
-    return with_bands(program, rows, lambda numbers: deviations[:, numbers].T @ deviations[:, numbers])
+        bounds = bounds_of(program, row)
+        sides = sides_of(row, rows, bounds and context.family.bounds)
+        rows[label_of(row)] = with_interval(row, centre, variance, program.settings.level, bounds, df, sides)
+    return with_bands(program, [*rows.values()], lambda numbers: deviations[:, numbers].T @ deviations[:, numbers])
 
 
 def _failures(context: Context, replicates: list[Replicate]) -> Iterator[Note]:

@@ -24,7 +24,7 @@ class Update(NamedTuple):
 class InfluenceCurve:
     def __init__(self, context: Context, batch: Batch, is_targeted: bool) -> None:
         self.context, self.batch, self.sample, self._is_targeted = context, batch, context.sample, is_targeted
-        self.terms = np.zeros((len(batch.horizons), len(batch.regimes), context.sample.rows))
+        self.terms = np.zeros(batch.shape)
         # The mean of the terms that no ε brings to 0. It joins the estimate, as a one-step correction.
         self.correction = np.zeros(self.terms.shape[:2])
 

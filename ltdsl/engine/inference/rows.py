@@ -1,6 +1,7 @@
 """From an estimate to its row of the result: the interval, the test, and the scale on which each is worked out."""
 
-from math import asin, exp, inf, isfinite, isnan, log, nan, pi, sin, sqrt
+from collections.abc import Mapping
+from math import exp, inf, isfinite, isnan, log, nan, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from ltdsl.compiler.program import Program
 from ltdsl.engine.family import Bounds, family_of
 from ltdsl.engine.inference import student
 from ltdsl.engine.inference.estimate import Estimate
+from ltdsl.engine.inference.margins import Sides, logit_margins
 
 
 class Row(NamedTuple):
@@ -59,43 +61,48 @@ def row_of(program: Program, label: Row, estimate: Estimate) -> Row:
 
 
 def with_interval(
-    row: Row, estimate: float, variance: float, level: float, bounds: Bounds = None, df: float = inf
+    row: Row,
+    estimate: float,
+    variance: float,
+    level: float,
+    bounds: Bounds = None,
+    df: float = inf,
+    sides: Sides | None = None,
 ) -> Row:
     """NaN stands for no number. A ratio comes in as its logarithm."""
     se = sqrt(max(variance, 0)) if isfinite(variance) and isfinite(estimate) and not isnan(df) else nan
     row = row._replace(estimate=_shown(row, estimate, bounds), se=None, lower=None, upper=None)
     if isnan(se) or row.estimate is None:
         return row
-    is_tested = se > 0 and (row.reference is not None or row.measure == "coefficient")
-    p_value = student.p_value(estimate / se, df) if is_tested else None
-    row = row._replace(se=se, p_value=p_value, df=float(df) if isfinite(df) else None)
-    lower, upper = limits(row, NormalDist().inv_cdf((1 + level) / 2), bounds)
+    row = row._replace(se=se, df=float(df) if isfinite(df) else None)
+    if se > 0 and (row.reference is not None or row.measure == "coefficient"):
+        reach = sides.reach_to_zero(se) if sides and row.df else estimate
+        row = row._replace(p_value=student.p_value(reach / se, df))
+    lower, upper = limits(row, NormalDist().inv_cdf((1 + level) / 2), bounds, sides)
     return row._replace(lower=lower, upper=upper)
 
 
-def limits(row: Row, z: float, bounds: Bounds) -> tuple[float | None, float | None]:
-    """Of an interval or a band, from its normal critical value."""
+def limits(row: Row, z: float, bounds: Bounds, sides: Sides | None = None) -> tuple[float | None, float | None]:
+    """Of an interval or a band, from its normal critical value. Only the textbook one, without `df`, is always even."""
     assert row.estimate is not None and row.se is not None
     centre = log(row.estimate) if row.measure in ON_LOG_SCALE else row.estimate
-    reach = row.se * student.quantile(z, row.df or inf)
-    low, width = (bounds[0], bounds[1] - bounds[0]) if bounds else (nan, nan)
-    if row.reference is None and row.df and 0 < (share := (centre - low) / width) < 1:
-        around = _logit_limits if row.method == "ipw" else _arcsine_limits
-        lower, upper = (low + width * end for end in around(share, reach / width))
-        return _shown(row, lower, bounds), _shown(row, upper, bounds)
-    return _shown(row, centre - reach, bounds), _shown(row, centre + reach, bounds)
+    below = above = reach = row.se * student.quantile(z, row.df or inf)
+    if row.df and row.se and sides:
+        below, above = sides.margins(row.se, reach)
+    elif row.df and bounds and row.reference is None:
+        below, above = logit_margins(centre, reach, bounds)
+    return _shown(row, centre - below, bounds), _shown(row, centre + above, bounds)
 
 
-def _arcsine_limits(risk: float, reach: float) -> tuple[float, float]:
-    """A risk's standard error falls as it nears 0 or 1. On this scale it stays the same."""
-    angle, turn = asin(sqrt(risk)), reach / (2 * sqrt(risk * (1 - risk)))
-    return sin(max(angle - turn, 0)) ** 2, sin(min(angle + turn, pi / 2)) ** 2
-
-
-def _logit_limits(risk: float, reach: float) -> tuple[float, float]:
-    """With no outcome model to borrow from, it falls as fast as the risk does."""
-    stretch = exp(min(reach / (risk * (1 - risk)), 100))
-    return risk / (risk + (1 - risk) * stretch), risk / (risk + (1 - risk) / stretch)
+def sides_of(row: Row, rows: Mapping[Row, Row], bounds: Bounds) -> Sides | None:
+    """A difference's two means, which have these bounds, from the rows by their labels."""
+    if not (bounds and row.measure.endswith("difference")):
+        return None
+    label = label_of(row)._replace(measure=row.measure.rpartition("_")[0] or "mean", reference=None)
+    a, b = rows.get(label), rows.get(label._replace(regime=row.reference))
+    if not (a and b and a.se and b.se and a.estimate is not None and b.estimate is not None):
+        return None
+    return Sides(a.estimate, b.estimate, a.se**2 - b.se**2, bounds)
 
 
 def _shown(row: Row, number: float, bounds: Bounds) -> float | None:

@@ -52,6 +52,19 @@ class Batch(NamedTuple):
     support: Mapping[Regime, Mapping[Node, Support]]
     probabilities: Probabilities  # what `odds` tilts
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.horizons), len(self.regimes), self.outcomes.shape[1]
+
+    def after(self, step: Step) -> slice:
+        """Of the horizons."""
+        return slice(sum(horizon.position < step.start for horizon in self.horizons), len(self.horizons))
+
+    def untruncated(self, context: Context) -> "Batch":
+        weights = {r: {step: own.untruncated() for step, own in self.weights[r].items()} for r in self.regimes}
+        support = {r: dict(_support(context, weights[r], self.horizons, self.outcomes, self.family)) for r in weights}
+        return self._replace(weights=weights, support=support)
+
     def arriving(self, regime: Regime, step: Step) -> Followers:
         """Those who followed the regime up to a step. Some may have had an event since."""
         if place := self.steps.index(step):

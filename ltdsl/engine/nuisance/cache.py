@@ -23,6 +23,7 @@ class FitCache:
             _identity(choice),
             training.link,
             training.seed,
+            training.prior and training.prior().sd.tobytes(),
             len(probe),
             tuple(training.columns),
             training.centres.tobytes(),

@@ -1,6 +1,6 @@
 """Fit one model on one design, and note what went wrong. Every regression passes through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ltdsl.engine.findings import Fitted, Log, Note, Response
 from ltdsl.engine.interface import Block, DesignLike
 from ltdsl.engine.nuisance.aliasing import unidentified_columns
 from ltdsl.engine.nuisance.choose import choose
-from ltdsl.learners.interface import Learner, LearnerError, Model, Start, Training
+from ltdsl.learners.interface import Learner, LearnerError, Model, Prior, Start, Training
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.util.threads import parallel_map
@@ -96,7 +96,8 @@ def _regression(context: Context, job: _Job) -> Regression:
     x, y = design.x.on(rows), task.y[:, rows] if isinstance(rows, slice) else task.y.take(rows, 1)
     stacked = _stacked(context.sample.fit_weights, task.blocks), _stacked(context.unit, task.blocks)
     weights, units = (None if values is None else values[rows] for values in stacked)
-    training = Training(x, y, weights, task.link, design.columns, design.centres, units, context.settings.seed)
+    seed, prior = context.settings.seed, _prior(context, task, design)
+    training = Training(x, y, weights, task.link, design.columns, design.centres, units, seed, prior)
     learner = task.learner or choose(first.fit.learner)
     try:
         if context.cache:
@@ -104,6 +105,15 @@ def _regression(context: Context, job: _Job) -> Regression:
         return Regression(task, design, learner.fit(training, task.start), [])
     except LearnerError as error:
         raise _failure(context, task, error) from error
+
+
+def _prior(context: Context, task: Task, design: DesignLike) -> Callable[[], Prior] | None:
+    """For the mean of a probability, which that of `sdr`'s pseudo-outcome is too."""
+    method = task.responses[0].method
+    if context.settings.prior == "none" or (context.family.link if method else task.link) is not Link.LOGIT:
+        return None
+    # No targeting undoes the confounding that a stronger prior would leave in g-computation.
+    return partial(design.prior, is_weak=method == "gcomp")
 
 
 def _model(context: Context, job: _Job) -> Model:
@@ -182,6 +192,10 @@ def _troubles(context: Context, regression: Regression, rows: Rows, is_thin: boo
     if names := [summary.columns[column] for column in summary.aliased]:
         message = "leaves out <names><when>: constant there, or a combination of earlier terms"
         yield _note(task, "aliased-term", message, severity="note", names=names)
+    if summary.shrunk:
+        message = "has few events for its terms<when>, so the prior shrinks its coefficients"
+        hint = 'to see what that does to the estimates, add `variant "no prior" { set prior = none }`'
+        yield _note(task, "prior-matters", message, hint, "note")
     if summary.separated.any() and _spares_from_censoring(regression):
         message = "gives some people no chance of being lost<when>, since nobody like them was"
         yield _note(task, "separation", message, severity="note")

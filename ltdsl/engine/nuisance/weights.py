@@ -29,6 +29,12 @@ class Followers(NamedTuple):
     cap: float = np.inf  # where it was truncated
     truncated: Integers = np.zeros(0, int)  # which of `people` were above it
     alone: Followers | None = None  # for `sdr`: through this step alone, whatever went before; not truncated
+    excess: Floats = np.zeros(0)  # what each of the `truncated` lost, up to a weight as large as the study
+
+    def untruncated(self) -> Followers:
+        ip_weight = self.ip_weight.copy()
+        ip_weight[self.truncated] += self.excess
+        return Followers(self.people, ip_weight)
 
     @property
     def rows(self) -> Rows:
@@ -96,8 +102,9 @@ def follow_all(
                 keeping, own = walk.through(step, everyone, np.ones(len(everyone)))
                 alone = Followers(keeping, _inverse(own))
             truncated = np.flatnonzero(ip_weight > cap)
+            excess = (ip_weight[truncated].clip(max=context.sample.people) - cap).clip(0)
             ip_weight[truncated] = cap
-            weights[step] = Followers(people, ip_weight, cap, truncated, alone)
+            weights[step] = Followers(people, ip_weight, cap, truncated, alone, excess)
         return weights
 
     weights = parallel_map(follow, list(steps), worthwhile=context.sample.rows > 30_000)

@@ -24,7 +24,7 @@ from ltdsl.engine.estimands.msm.working import (
 )
 from ltdsl.engine.estimators.backward import METHODS, backward_pass
 from ltdsl.engine.estimators.fluctuation import fluctuate_along
-from ltdsl.engine.estimators.ipw import ipw
+from ltdsl.engine.estimators.ipw import ratio
 from ltdsl.engine.estimators.orthonormal import unidentified
 from ltdsl.engine.estimators.tmle import Tmle
 from ltdsl.engine.findings import Log, Note
@@ -137,7 +137,7 @@ class Projection:
         weight = self._weights(float)
         y = np.broadcast_to(self.batches[0].outcomes[:, None], weight.shape)
         model = self._fit(y, weight)
-        return model, self._influence(model, y, weight), [ipw(self.context, batch) for batch in self.batches], []
+        return model, self._influence(model, y, weight), [ratio(self.context, batch) for batch in self.batches], []
 
     def _by_regression(self, name: str) -> tuple[Working, Floats | None, list[Estimates], Log]:
         context, means, responses, findings = self.context, list[Estimates](), list[Floats](), Log()
