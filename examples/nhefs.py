@@ -28,6 +28,7 @@ estimate quit vs smoke
 
 set methods = tmle, ipw, gcomp
 set truncate = 0
+set prior = none  # as in the book
 """)
 result = study.run(nhefs.load_pandas().data)
 print(result)

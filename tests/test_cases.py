@@ -6,6 +6,7 @@ from polars.testing import assert_frame_equal
 
 import ltdsl
 from tests.reference.expected import CASES, expected
+from tests.reference.shipped import TEXTBOOK
 
 KEY = ["method", "measure", "regime", "reference", "term", "time"]
 each_case = pytest.mark.parametrize("case", sorted(path.name for path in CASES.iterdir()))
@@ -13,7 +14,7 @@ each_case = pytest.mark.parametrize("case", sorted(path.name for path in CASES.i
 
 @each_case
 def test_case_gives_its_expected_values(case):
-    estimates = ltdsl.load(CASES / case / "study.ltm").run().estimates
+    estimates = ltdsl.load(CASES / case / "study.ltm").with_settings(**TEXTBOOK).run().estimates
     got = {tuple(row[name] for name in KEY): row for row in estimates.to_dicts()}
     for want in pl.read_csv(CASES / case / "expected.csv").to_dicts():
         row = got[tuple(want[name] for name in KEY)]

@@ -32,7 +32,9 @@ def test_people_who_are_never_lost_are_a_note_and_those_who_always_are_a_warning
     study = ltdsl.compile("baseline x\ndecide art\ncensor lost\noutcome y: continuous\n" + REGIMES)
     table = pl.DataFrame({"x": [0] * 60 + [1] * 60, "art": [0, 1] * 60, "y": np.arange(120.0)})
     for among_the_first, severity in ((0, "note"), (1, "warning")):
-        result = study.run(table.with_columns(lost=pl.Series([among_the_first] * 60 + [1, 0, 0] * 20)))
+        result = study.with_settings(prior="none").run(
+            table.with_columns(lost=pl.Series([among_the_first] * 60 + [1, 0, 0] * 20))
+        )
         assert [one.severity for one in found(result, "separation")] == [severity]
 
 

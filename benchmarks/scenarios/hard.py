@@ -137,7 +137,11 @@ def _spec(study: Study) -> str:
         "cluster site" * bool(study.clusters),
     ]
     if study.dated:
-        lines += ["data by id", "table visits by id dated date", "table rx by id dated date lasting days"]
+        lines += [
+            "data by id",
+            "table visits by id dated date same_day after",
+            "table rx by id dated date lasting days",
+        ]
         lines += [f"clock every {PERIOD} days from 0"]
         block = ["measure lab = last(visits.lab)", "measure admitted = last(visits.admitted)"]
         block += ["decide a = covered(rx.date)", "censor lost on end when not failed", "event y on end when failed"]

@@ -13,8 +13,8 @@ def check(program: Program) -> Iterator[Diagnostic]:
     if "sdr" in settings.methods and settings.past == "regime":
         message = "`sdr` corrects every step on the observed history, so `past = regime` has no meaning for it"
         yield Diagnostic("setting", message, spans["past"], "use `set past = observed`, or leave out `sdr`")
-    if "gcomp" in settings.methods and (trees := _trees(program)):
-        message = f"`gcomp` cannot use `{trees}`: trees miss much of an effect, and only targeting restores it"
+    if "gcomp" in settings.methods and (learner := _shrinking_learner(program)):
+        message = f"`gcomp` cannot use `{learner}`, which shrinks away much of an effect: only targeting restores it"
         yield Diagnostic("setting", message, spans["methods"], "use `tmle` or `sdr`, or a `glm` for the outcome")
     if settings.measures and (reason := _why_no_measures(program)):
         yield Diagnostic("setting", reason[0], spans["measures"], reason[1])
@@ -23,11 +23,9 @@ def check(program: Program) -> Iterator[Diagnostic]:
             yield Diagnostic("setting", f"targeting on a clever covariate is for {need}", spans["targeting"], _WEIGHTED)
 
 
-def _trees(program: Program) -> str | None:
-    learners = (fit.learner for fit in program.regressions)
-    return next(
-        (own.name for own in learners if any(part.kind in ("forest", "boosting") for part in own.parts())), None
-    )
+def _shrinking_learner(program: Program) -> str | None:
+    learners = (part for fit in program.regressions for part in fit.learner.parts())
+    return next((part.kind for part in learners if part.kind in ("lasso", "ridge", "forest", "boosting")), None)
 
 
 def _needs_of_a_covariate(program: Program) -> Iterator[str]:

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import ltdsl
 from tests.reference.estimators import Denominator, Literal, standard_error
+from tests.reference.shipped import TEXTBOOK
 
 LINES = {
     **{"x": "measure x", "m": "measure m", "a": "decide a", "b": "decide b", "c": "censor c", "k": "censor k"},
@@ -159,7 +160,7 @@ def test_engine_gives_the_literal_estimates(name, options):
     statements += "\nregime start(v0 in 0, 1): a = a[t-1] or x > v0\nregime never: a = 0\nestimate start vs never"
     statements += "\nweight sw\ncluster clinic" * options.get("weighted", False)
     settings = {key: value for key, value in options.items() if key != "weighted"}
-    estimates = ltdsl.compile(spec(block, after, statements), settings).run(as_table(data, after)).estimates
+    estimates = ltdsl.compile(spec(block, after, statements), TEXTBOOK | settings).run(as_table(data, after)).estimates
     reference = literal(nodes, data, denominators, regression, **options)
     cluster = data["clinic"] if options.get("weighted") else None
     for regime, time in [("start(0)", 3)] + [("start(1)", 1 + len(options) % 2)] * (not after):
@@ -176,7 +177,9 @@ def test_two_decisions_in_one_step_with_a_rule_that_reads_the_first():
     )
     one = {"a": lambda d, t: d["x", t] > 0, "b": lambda d, t: 1 - d["a", t]}
     both = dict.fromkeys("ab", lambda d, t: 1)
-    assert_literal(ltdsl.compile(text).run(as_table(data, "y")).estimates, reference, {"one": one, "both": both}, 2)
+    assert_literal(
+        ltdsl.compile(text, TEXTBOOK).run(as_table(data, "y")).estimates, reference, {"one": one, "both": both}, 2
+    )
 
 
 STATIC = USUAL + "regime always: a = 1\nregime never: a = 0\nestimate always vs never"
@@ -185,7 +188,7 @@ STATIC = USUAL + "regime always: a = 1\nregime never: a = 0\nestimate always vs 
 def test_a_subgroup_is_the_study_of_its_own_people():
     nodes, data = simulate("xac", "y")
     text = spec("xac", "y", f"weight sw\nmodel y ~ w + x + a + a[t-1]\n{STATIC} by g")
-    estimates = ltdsl.compile(text).run(as_table(data, "y")).estimates
+    estimates = ltdsl.compile(text, TEXTBOOK).run(as_table(data, "y")).estimates
     for level in (0, 1):
         own = {key: values[data["g"] == level] for key, values in data.items()}
         rules = {name: {"a": RULES[name][1]} for name in ("always", "never")}

@@ -24,6 +24,7 @@ regime on: a = 1
 regime off: a = 0
 estimate on vs off
 set variance = influence
+set prior = none
 {more}
 """
 POINT = "data wide by id\nbaseline w\ndecide a_1\noutcome y: continuous\nregime on: a_1 = 1\nregime off: a_1 = 0\n"

@@ -90,13 +90,15 @@ def test_a_time_at_which_everyone_is_lost():
     assert risks(result)["estimate"].is_null().to_list() == [False, True, True]
 
 
-def test_a_falling_curve_is_levelled_and_the_run_says_so():
+def test_a_falling_curve_is_levelled_on_request_and_the_run_says_so():
     # Without events after the first time, the later risks differ from the first by noise alone.
     wide = as_wide(COHORT.filter(pl.col("death").filter(pl.col("visit") > 1).sum().over("id") == 0))
-    result = run(table=wide, timeline=WIDE, methods="ipw")
-    for regime in ("always", "never"):
-        assert risks(result, regime)["estimate"].is_sorted()
-    assert said(result, "curve-levelled")
+    free, levelled = (
+        run(table=wide, timeline=WIDE, methods="ipw", ipw="ratio", **curve) for curve in ({}, {"curve": "monotone"})
+    )
+    assert not all(risks(free, regime)["estimate"].is_sorted() for regime in ("always", "never"))
+    assert all(risks(levelled, regime)["estimate"].is_sorted() for regime in ("always", "never"))
+    assert said(free, "curve-falls") and said(levelled, "curve-levelled")
 
 
 @pytest.mark.parametrize("people", [1, 2, 3, 10])

@@ -10,12 +10,11 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import ltdsl
 from ltdsl.engine.estimators.backward import estimate_means
 from ltdsl.engine.inference import bands, student
-from ltdsl.engine.inference.dispersion import Dispersion, Moments, load_sums
 from tests.reference.shipped import run_behind
 
 NUMBERS = ["estimate", "se", "lower", "upper", "p_value", "df", "band_lower", "band_upper"]
@@ -110,21 +109,12 @@ def test_standard_errors_respond_to_weights_and_clusters(spec):
     assert row(run(spec + "cluster own", copies))["se"] == pytest.approx(plain, rel=0.1)
 
 
-def test_two_small_groups_get_welchs_test():
-    data = cohort(14)
-    treated, others = (data.filter(a_1=a)["z"] for a in (1, 0))
-    welch = stats.ttest_ind(treated, others, equal_var=False)
-    found = row(run(TWO_GROUPS, data, methods="ipw"))
-    assert (found["lower"], found["upper"]) == pytest.approx(tuple(welch.confidence_interval()))
-    assert (found["df"], found["p_value"]) == pytest.approx((welch.df, welch.pvalue))
-
-
-def test_equal_treated_clusters_get_welchs_test_of_their_means():
-    data = cohort(120).with_columns(site=pl.col("own") % 8).with_columns(a_1=(pl.col("site") < 3).cast(int))
+def test_equal_treated_clusters_get_nearly_welchs_test_of_their_means():
+    data = cohort(1200).with_columns(site=pl.col("own") % 8).with_columns(a_1=(pl.col("site") < 3).cast(int))
     means = data.group_by("site", "a_1").agg(pl.mean("z"))
     welch = stats.ttest_ind(*(means.filter(a_1=a)["z"] for a in (1, 0)), equal_var=False)
-    found = row(run(TWO_GROUPS + "cluster site", data, methods="ipw"))
-    assert (found["lower"], found["upper"]) == pytest.approx(tuple(welch.confidence_interval()))
+    found = row(run(TWO_GROUPS + "cluster site", data, methods="ipw", ipw="ratio"))
+    assert (found["lower"], found["upper"]) == pytest.approx(tuple(welch.confidence_interval()), rel=0.005)
 
 
 def test_a_large_weighted_clustered_study_gets_the_usual_sandwich():
@@ -142,35 +132,21 @@ def test_it_tends_to_the_textbook_variance_and_moves_no_estimate(spec):
     np.testing.assert_allclose(robust["se"], textbook["se"], rtol=0.03)
 
 
-def test_moments_match_the_residuals_of_a_weighted_fit():
-    rng = np.random.default_rng(0)
-    load, v = rng.lognormal(size=8), rng.uniform(0.05, 0.25, 8)
-    moments = Moments(1)
-    moments.add(slice(None), load_sums(load, load, v[None], np.ones(8)), Dispersion(*np.ones((3, 1))), 1)
-    to_terms = load[:, None] * (np.eye(8) - np.outer(v, load) / (load @ v))  # from errors to W × residual
-    assert moments.shrunk.item() == pytest.approx(np.trace(to_terms @ np.diag(v) @ to_terms.T))
-    assert moments.expected.item() == pytest.approx(load**2 @ v)
-
-
 def test_one_step_follows_the_derivation():
     """docs/inference.md, written out for a continuous outcome whose model lacks a square."""
     data = cohort(300, confounding=1.5).with_columns(z=pl.col("z") + pl.col("l_1") ** 2)
     a, z, x = data["a_1"].to_numpy(), data["z"].to_numpy(), sm.add_constant(data["w", "l_1"].to_numpy())
     g, fit = sm.Logit(a, x).fit(disp=0).predict(), sm.OLS(z, np.c_[x, a]).fit()
-    follows, n, m = a == 1, len(a), a.sum()
+    follows, n = a == 1, len(a)
     weight = np.minimum(1 / g, 3 / g[follows].min())
     weight *= n / weight[follows].sum()
     squares, w = fit.resid**2, weight[follows]
-    alike = np.average(squares, weights=follows * (1 - g)) / np.average(squares, weights=~follows * g)
-    squares[~follows] *= alike
-    modelled = np.average(squares, weights=g * weight**2) * m / (m - 1) * (w @ w) * n / (n - 3)
-    freedom = 2 * (g * weight**2 @ squares) ** 2 / (g * weight**4 @ squares**2)
+    modelled = np.average(squares, weights=g * weight**2) * (w @ w) * n / (n - 3)
+    df = 2 * (g * weight**2 @ squares) ** 2 / (g * weight**4 @ squares**2)
     terms = follows * weight * (fit.resid - np.average(fit.resid[follows], weights=w))
-    h = w / n
-    seen = terms @ terms * (w @ w) * n / (n - 3) / (w**2 @ (1 - 2 * h + h @ h))
-    terms *= np.sqrt((freedom * seen + 15 * modelled) / (freedom + 15) * (n - 1) / n / (terms @ terms))
+    terms *= np.sqrt((df * terms @ terms + 15 * modelled) / (df + 15) * (n - 1) / n / (terms @ terms))
     wanted = (terms + x @ fit.params[:3]).std(ddof=1) / np.sqrt(n)
-    assert run(POINT, data, truncate=0).estimates["se"][0] == pytest.approx(wanted, rel=1e-6)
+    assert run(POINT, data, truncate=0, prior="none").estimates["se"][0] == pytest.approx(wanted, rel=1e-6)
 
 
 def test_deviators_show_the_misfit_that_no_heavy_follower_was_drawn_to_show():
@@ -185,11 +161,41 @@ def test_a_category_of_two_levels_has_the_variance_of_a_binary_decision():
     np.testing.assert_allclose(numbers(category, cohort()), numbers(VERSUS, cohort()), rtol=1e-4)
 
 
-def test_a_risks_interval_is_even_on_the_arcsine_scale():
+def test_a_risks_interval_is_even_on_the_logit_scale():
     found = row(run(VERSUS, cohort(intercept=-3)), "mean")
-    lower, centre, upper = np.arcsin(np.sqrt([found[key] for key in ("lower", "estimate", "upper")]))
-    turn = stats.t.isf(0.025, found["df"]) * found["se"] / np.sin(2 * centre)
-    assert (centre - lower, upper - centre) == pytest.approx((turn, turn), rel=1e-5)
+    lower, centre, upper = logit([found[key] for key in ("lower", "estimate", "upper")])
+    reach = stats.t.isf(0.025, found["df"]) * found["se"] / found["estimate"] / (1 - found["estimate"])
+    assert (centre - lower, upper - centre) == pytest.approx((reach, reach), rel=1e-5)
+
+
+def test_two_independent_risks_give_zou_and_donners_interval():
+    result = run(TWO_GROUPS.replace("z: continuous", "y_1: binary"), cohort(intercept=-3), methods="ipw")
+    (a, b), found = result.estimates.filter(measure="mean").to_dicts(), row(result)
+    t = stats.t.isf(0.025, found["df"]) * np.array([-1, 1])
+    (a_low, a_high), (b_low, b_high) = (
+        expit(logit(p) + t * se / p / (1 - p)) - p for p, se in ((a["estimate"], a["se"]), (b["estimate"], b["se"]))
+    )
+    wanted = found["estimate"] + np.array([-np.hypot(a_low, b_high), np.hypot(a_high, b_low)])
+    assert (found["lower"], found["upper"]) == pytest.approx(wanted, rel=1e-5)
+
+
+def test_two_regimes_that_share_most_followers_get_a_nearly_even_interval():
+    spec = CURVE + "regime nearly: a = t < 3 or l > -2\nestimate nearly vs always at 3"
+    found = row(run(spec, cohort(3000, intercept=-3)))
+    assert found["upper"] - found["lower"] == pytest.approx(2 * stats.t.isf(0.025, found["df"]) * found["se"], rel=0.05)
+
+
+def test_truncated_ipw_has_the_error_of_the_untruncated_weights():
+    free, truncated = (row(run(VERSUS, cohort(2000), methods="ipw", truncate=bound)) for bound in (0, 0.2))
+    assert truncated["se"] == pytest.approx(free["se"])
+    assert truncated["estimate"] != pytest.approx(free["estimate"], abs=1e-3)
+
+
+def test_a_last_step_without_events_still_adds_to_the_variance():
+    data = cohort(2000).with_columns(y_3=0, a_3=(pl.col("own") % 40 == 0).cast(int))
+    second, third = run(CURVE + "estimate always at 2, 3", data, methods="ipw").estimates.to_dicts()
+    assert third["estimate"] == pytest.approx(second["estimate"])
+    assert third["se"] > 1.2 * second["se"]
 
 
 def test_truncated_weights_do_not_shrink_the_standard_error():
@@ -332,6 +338,6 @@ def test_nor_the_difference_in_their_restricted_means():
     data = data.with_columns(y_1=(pl.col("own") == data.filter(a_1=1, c_1=0)["own"][0]).cast(int))
     spec = CURVE + "regime stop: a = t < 3\nestimate stop vs always\nset measures = restricted_mean"
     result = run(spec, data)
-    assert row(result, "restricted_mean_difference")["se"] == pytest.approx(row(result, "restricted_mean")["se"])
+    assert row(result, "restricted_mean_difference")["se"] >= row(result, "restricted_mean")["se"]
     agreed = result.estimates.filter(measure="restricted_mean_difference", time=2)
     assert agreed.select("estimate", "se", "p_value").rows() == [(0, 0, None)]

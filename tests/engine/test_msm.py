@@ -12,6 +12,7 @@ from scipy.stats import ttest_ind
 
 import ltdsl
 from ltdsl.learners.glm.regression import Glm
+from tests.reference.shipped import TEXTBOOK
 
 TIMES = (1, 2, 3)
 
@@ -43,7 +44,7 @@ MODELS = "model a ~ v + l + a[t-1]\nset truncate = 0\n"
 def run(lines, rest, data=DATA, **settings):
     block = "".join(f"    {line}\n" for line in ["measure l", *lines.split("; ")])
     spec = f"baseline v, w\neach t in 1..3 {{\n{block}}}\n{rest}"
-    return ltdsl.compile(spec, {"variance": "influence"} | settings).run(data, progress=False)
+    return ltdsl.compile(spec, TEXTBOOK | {"variance": "influence"} | settings).run(data, progress=False)
 
 
 def numbers(result, **where):
@@ -215,7 +216,7 @@ def test_a_group_without_events_takes_only_its_own_coefficients_away(msm, spared
     data = DATA.with_columns(g=pl.col("site") % 3)
     data = data.with_columns(pl.col(f"e_{t}") * (pl.col("g") != spared) for t in TIMES)
     spec = "baseline g\neach t in 1..3 {\n decide a at 1\n event e\n}\nmodel a ~ 1 by g\nregime r(s in 0, 1): a = s\n"
-    study = ltdsl.compile(f"{spec}msm {msm}", {"methods": "tmle, ipw", "variance": "influence"})
+    study = ltdsl.compile(f"{spec}msm {msm}", TEXTBOOK | {"methods": "tmle, ipw", "variance": "influence"})
     result, rest = study.run(data), study.run(data.filter(pl.col("g") != spared))
     assert "factor(g)[2]" in codes(result)["separation"].message
     found = result.estimates.filter(measure="coefficient").drop_nulls("estimate")
@@ -372,7 +373,9 @@ NUMERATORS = [
 @pytest.mark.parametrize(("last", "terms"), [(1, "a[1]"), (2, "a[1] * I(if t == 3 then a[t-1] else a)")])
 def test_decisions_after_the_last_that_the_model_holds_take_their_natural_course(numerators, last, terms):
     regimes = f"regime r(s in 0, 1): a = if t <= {last} then s else natural\nregime always: a = 1\n"
-    result = ltdsl.compile(f"{EXACT}{regimes}{numerators}\nmsm hazard(e) ~ {terms} * factor(t)").run(POPULATION)
+    result = ltdsl.compile(f"{EXACT}{regimes}{numerators}\nmsm hazard(e) ~ {terms} * factor(t)", TEXTBOOK).run(
+        POPULATION
+    )
     for s in (0, 1):
         risks = 1 - np.cumprod(1 - true_hazards(*[s] * last, *[None] * (3 - last)))
         assert_allclose(numbers(result, measure="mean", regime=f"r({s})")[0], risks, atol=1e-7)
@@ -383,7 +386,9 @@ def test_decisions_after_the_last_that_the_model_holds_take_their_natural_course
 
 @pytest.mark.parametrize("numerators", ["", "numerator c ~ a"])
 def test_a_lagged_model_leaves_each_periods_own_decision_alone_and_weights_the_earlier_ones(numerators):
-    result = ltdsl.compile(f"{EXACT}{numerators}\nmsm hazard(e) ~ factor(t) + a[t-1]:I(t == 2) + a[t-1]:I(t == 3)")
+    result = ltdsl.compile(
+        f"{EXACT}{numerators}\nmsm hazard(e) ~ factor(t) + a[t-1]:I(t == 2) + a[t-1]:I(t == 3)", TEXTBOOK
+    )
     *_, second, third = numbers(result.run(POPULATION), measure="coefficient")[0]
     assert second == pytest.approx(logit(true_hazards(1, None)[1]) - logit(true_hazards(0, None)[1]))
     # The hazard reads only the previous decision, so the first does not matter here.
@@ -407,7 +412,7 @@ def test_the_origin_of_time_changes_no_estimate_or_error(msm, method):
         grid = f"{first}..{first + 4}"
         spec = f"baseline v\neach t in {grid} {{\n decide a\n event e\n}}\nmodel a ~ 1\nmodel e ~ v + a\nmsm {msm}\n"
         spec += f"regime r(s in {grid}): a = t >= s" * ("over" in msm)
-        rows = ltdsl.compile(spec, {"methods": method}).run(data).estimates
+        rows = ltdsl.compile(spec, TEXTBOOK | {"methods": method}).run(data).estimates
         rows = rows.filter((pl.col("method") == "msm") | pl.col("term").str.contains(r"^v$|a:I\(t\^3|^I\(s\^3"))
         found.append(rows.select("estimate", "se", "df").to_numpy())
     assert np.isfinite(found[0]).all()

@@ -16,6 +16,11 @@ WEIGHTS_RIGHT = (
 OUTCOME_RIGHT = "model a ~ 1\nmodel lost ~ 1\nmodel y ~ sick * a\nset methods = tmle, gcomp, sdr"
 
 
+def unpenalised(text, settings=None):
+    """The weights stand for a whole population, which needs no prior."""
+    return ltdsl.compile(text, {"prior": "none", **(settings or {})})
+
+
 def propensity(levels, sick, previous):
     return softmax([k * (0.8 * sick - 0.4) + 0.9 * (k == previous) for k in range(levels)])
 
@@ -128,7 +133,7 @@ def test_either_model_may_be_wrong(kind, levels, policies, models, settings):
         policies = policies | ODDS  # which is defined by the propensity, and needs it right
     if settings.get("past"):  # which sets the past by the rule, and so is for rules without memory
         policies = {rule: policy for rule, policy in policies.items() if "t-1" not in rule}
-    assert_exact(ltdsl.compile(spec(kind, policies, models), settings).run(table(levels)).estimates, levels, policies)
+    assert_exact(unpenalised(spec(kind, policies, models), settings).run(table(levels)).estimates, levels, policies)
 
 
 @pytest.mark.parametrize("fit_on", ["all", "followers"])
@@ -139,13 +144,13 @@ def test_a_clever_covariate_is_doubly_robust_where_the_regimes_overlap(rules, mo
     text = spec("binary", rules, models).replace("estimate r0\n", "").replace("estimate r1", "estimate r0 vs r1 at 1")
     settings = {"targeting": "covariate", "methods": "tmle", "fit_on": fit_on}
     a, b = (risks(2, policies[rule])[0] for rule in rules)
-    assert ltdsl.compile(text, settings).run(table(2)).estimates["estimate"].item() == pytest.approx(a - b, abs=1e-8)
+    assert unpenalised(text, settings).run(table(2)).estimates["estimate"].item() == pytest.approx(a - b, abs=1e-8)
 
 
 def test_a_clever_covariate_is_truncated_at_a_percentile_as_at_its_bound():
     def run(truncate):
         text = spec("binary", ["sick"], WEIGHTS_RIGHT).replace("estimate r0", "estimate r0 at 1")
-        return ltdsl.compile(text, {"targeting": "covariate", "methods": "tmle", "truncate": truncate}).run(table(2))
+        return unpenalised(text, {"targeting": "covariate", "methods": "tmle", "truncate": truncate}).run(table(2))
 
     capped = run("50%")
     assert capped.estimates["estimate"].item() != pytest.approx(run(0).estimates["estimate"].item())
@@ -155,7 +160,7 @@ def test_a_clever_covariate_is_truncated_at_a_percentile_as_at_its_bound():
 
 def test_gcomp_alone_fits_the_propensity_that_odds_needs():
     models = "model a ~ sick + a[t-1]\nmodel y ~ sick * a\nset methods = gcomp"
-    assert_exact(ltdsl.compile(spec("binary", ODDS | BINARY, models)).run(table(2)).estimates, 2, ODDS | BINARY)
+    assert_exact(unpenalised(spec("binary", ODDS | BINARY, models)).run(table(2)).estimates, 2, ODDS | BINARY)
 
 
 def test_levels_may_be_text_and_the_model_pooled_by_strata():
@@ -166,7 +171,7 @@ def test_levels_may_be_text_and_the_model_pooled_by_strata():
         'if natural == "high" then "low" else "none"': CATEGORY["max(natural - 1, 0)"],
     }
     models = WEIGHTS_RIGHT.replace("model a ~ sick + a[t-1]", "model a pooled ~ a[t-1] by sick")
-    assert_exact(ltdsl.compile(spec("category", policies, models)).run(frame).estimates, 3, policies)
+    assert_exact(unpenalised(spec("category", policies, models)).run(frame).estimates, 3, policies)
 
 
 DOSES = np.arange(-7, 9.0)  # on a lattice, a normal dose's density ratio is still log-linear
@@ -198,7 +203,7 @@ def test_a_continuous_decision_is_shifted_where_only_the_weights_are_right(model
 
     models = f"model a {model}\nmodel lost ~ sick + a\nmodel y ~ a\nset methods = tmle, ipw, sdr\n"
     text = spec("continuous", ["if sick then natural + 1 else natural"], models + "set measures = competing_risk")
-    found = ltdsl.compile(text.replace("1..3", "1..2")).run(frame()).estimates.filter(time=2)
+    found = unpenalised(text.replace("1..3", "1..2")).run(frame()).estimates.filter(time=2)
     for measure, name in (("mean", "y"), ("competing_risk", "died")):
         truth = frame(1).filter(pl.any_horizontal(pl.col(f"^{name}_.$") == 1))["share"].sum()
         assert found.filter(measure=measure)["estimate"].to_list() == pytest.approx([truth] * 3, abs=1e-6)
@@ -207,7 +212,7 @@ def test_a_continuous_decision_is_shifted_where_only_the_weights_are_right(model
 def test_a_continuous_decision_is_shifted_where_the_outcome_model_is_right():
     policies = {rule: policy for rule, policy in CATEGORY.items() if "natural" in rule}
     models = OUTCOME_RIGHT.replace("sick * a", "sick * poly(a, 2)")
-    assert_exact(ltdsl.compile(spec("continuous", policies, models)).run(table(3)).estimates, 3, policies)
+    assert_exact(unpenalised(spec("continuous", policies, models)).run(table(3)).estimates, 3, policies)
 
 
 def two_decisions():
@@ -252,13 +257,13 @@ def two_truths(p):
 @pytest.mark.parametrize("models", [SATURATED[0] + "model y ~ a + b", "model a ~ 1\nmodel b ~ w * a\n" + SATURATED[1]])
 def test_a_second_decision_answers_to_the_shifted_first(models):
     frame, shares = two_decisions()
-    for row in ltdsl.compile(TWO + models).run(frame).estimates.to_dicts():
+    for row in unpenalised(TWO + models).run(frame).estimates.to_dicts():
         assert row["estimate"] == pytest.approx(two_truths(shares)[row["regime"]], abs=1e-8), row
 
 
 def test_the_influence_curve_is_the_derivative_of_the_truth():
     frame, shares = two_decisions()
-    influence = ltdsl.compile(TWO + "".join(SATURATED)).run(frame).influence
+    influence = unpenalised(TWO + "".join(SATURATED)).run(frame).influence
     nudges = 1e-6 * (np.eye(shares.size).reshape(-1, *shares.shape) - shares)
     for (_, regime), rows in influence.group_by("method", "regime"):
         slopes = [(two_truths(shares + h)[regime] - two_truths(shares - h)[regime]) / 2e-6 for h in nudges]

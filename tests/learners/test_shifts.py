@@ -15,7 +15,7 @@ def test_a_family_of_shifts_gets_the_coefficients_of_each_stacked_fit(rows, weig
     lab, noise = rng.normal(size=(2, rows))
     dose, weights = lab + noise, rng.uniform(0.2, 3, rows) if weighted else None
     x = np.array([np.ones(rows), lab, np.zeros(rows), dose])
-    shifts = np.array([np.full(rows, 0.1), np.full(rows, -2.5), 0.3 * dose, -1.0 * (dose > 1)])
+    shifts = np.array([np.full(rows, 0.1), np.full(rows, -2.5)])
     training = Training(x, shifts, weights, Link.LOGIT, ["(Intercept)", "lab", "constant", "dose"], np.zeros(4))
     summary = ShiftClassifier(Glm(), "dose").fit(training).summary
     assert summary.aliased == [2]

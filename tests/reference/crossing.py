@@ -42,7 +42,7 @@ def cross(seed, executors, assess=True):
     spec = study.spec()
     try:
         try:
-            compiled = ltdsl.compile(spec, learners={"tree": DecisionTreeRegressor()})
+            compiled = ltdsl.compile(spec, {"prior": "none"}, learners={"tree": DecisionTreeRegressor()})
             run = partial(compiled.run, **study.tables(), progress=False)
             result = run(executor=executors[study.executor])
         except ltdsl.SpecError as error:

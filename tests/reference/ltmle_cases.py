@@ -7,6 +7,7 @@ import polars as pl
 from scipy.special import expit
 
 import ltdsl
+from tests.reference.shipped import TEXTBOOK
 
 LINES = {
     "L": "measure L",
@@ -72,7 +73,7 @@ def run(case, table):
     if "msm" not in case.spec:
         lines.append("estimate one vs zero at 2")
     methods = "gcomp, ipw" if "gcomp" in case.arguments else "tmle, ipw"
-    settings = {"past": "regime", "truncate": 0.01, "variance": "influence", "methods": methods}
+    settings = {"past": "regime", "truncate": 0.01, "variance": "influence", "methods": methods, **TEXTBOOK}
     found = ltdsl.compile("\n".join(lines), settings).run(table, progress=False).estimates
     found = found.filter(term="s") if "msm" in case.spec else found.filter(measure="difference")
     return *found.remove(method="ipw").select("estimate", "se").row(0), found.filter(method="ipw")["estimate"].item()

@@ -44,8 +44,9 @@ class RobustInfluenceCurve(InfluenceCurve):
         q = update.q
         r, s = self.batch.regimes.index(q.regime), self.batch.steps.index(q.step)
         self._sums[:, r, s, q.horizons], normaliser = of_step(q)
-        self._normalisers[r, s, q.horizons] = normaliser
-        self.terms[q.horizons, r, : self.sample.followed[q.step.start]] *= normaliser[:, None]
+        if self._is_targeted:
+            self._normalisers[r, s, q.horizons] = normaliser
+            self.terms[q.horizons, r, : self.sample.followed[q.step.start]] *= normaliser[:, None]
 
     def finish(self, psi: Floats, plug_in: Floats, may_have_mean: bool) -> Estimates:
         # Normalising leaves a mean of zero only in terms that were targeted.

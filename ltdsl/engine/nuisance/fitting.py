@@ -96,6 +96,9 @@ def _regression(context: Context, job: _Job) -> Regression:
     x, y = design.x.on(rows), task.y[:, rows] if isinstance(rows, slice) else task.y.take(rows, 1)
     stacked = _stacked(context.sample.fit_weights, task.blocks), _stacked(context.unit, task.blocks)
     weights, units = (None if values is None else values[rows] for values in stacked)
+    if weights is not None and context.sample.weight is not None:  # the prior weighs itself against a count of people
+        frequency = _stacked(context.sample.frequency, task.blocks)
+        weights = weights * ((len(weights) if frequency is None else frequency[rows].sum()) / weights.sum())
     seed, prior = context.settings.seed, _prior(context, task, design)
     training = Training(x, y, weights, task.link, design.columns, design.centres, units, seed, prior)
     learner = task.learner or choose(first.fit.learner)

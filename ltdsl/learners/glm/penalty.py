@@ -86,7 +86,7 @@ def _matrix(prior: Prior, design: Matrix, basis: Basis, weights: Floats | None) 
 
 def _triangle(design: Matrix, columns: Numbers, means: Floats, shares: Floats, is_sound: bool) -> Floats:
     """The Cholesky factor of these columns' covariance. Nearly collinear ones would lose it to rounding if squared."""
-    rising = np.sort(columns)
+    rising = np.sort([0, *columns])  # with the intercept, so that some column is dense
     own, centre, order = design.keeping(rising.tolist()), means[rising], rising.searchsorted(columns)
     if is_sound:
         return np.asarray(np.linalg.cholesky((own.gram(shares) - np.outer(centre, centre))[order[:, None], order]))
