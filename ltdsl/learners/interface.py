@@ -63,7 +63,7 @@ class Summary(NamedTuple):
     aliased: list[int]  # columns
     blend: Blend | None = None
     remarks: tuple[str, ...] = ()  # warnings, each to follow "the model for `y` "
-    shrunk: bool = False  # whether a prior had a noticeable share in the coefficients
+    shrunk: bool = False  # whether the coefficients rest much on a prior
 
 
 class LearnerError(Exception):

@@ -196,7 +196,7 @@ def _troubles(context: Context, regression: Regression, rows: Rows, is_thin: boo
         message = "leaves out <names><when>: constant there, or a combination of earlier terms"
         yield _note(task, "aliased-term", message, severity="note", names=names)
     if summary.shrunk:
-        message = "has few events for its terms<when>, so the prior shrinks its coefficients"
+        message = "has under two events for each term<when>, so the prior shrinks its coefficients"
         hint = 'to see what that does to the estimates, add `variant "no prior" { set prior = none }`'
         yield _note(task, "prior-matters", message, hint, "note")
     if summary.separated.any() and _spares_from_censoring(regression):

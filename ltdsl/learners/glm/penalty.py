@@ -17,7 +17,7 @@ from ltdsl.learners.matrix import Matrix
 from ltdsl.util.arrays import Floats, Numbers
 
 ENOUGH_EVENTS = 20  # for each slope (Ogundimu, Altman and Collins, J. Clin. Epidemiol. 2016)
-_NOTICEABLE = 0.1  # the prior's share in what is known of the average slope
+_FEW_EVENTS = 2  # for each slope. Below that, a fit without the prior is mostly noise
 
 
 class Penalty(NamedTuple):
@@ -26,7 +26,7 @@ class Penalty(NamedTuple):
     matters: bool = False
 
     def gradient(self, responses: list[int] | slice, beta: Floats) -> Floats:
-        return self.strength[responses, None] * beta.dot(self.matrix)
+        return self.strength[responses, None] * (beta @ self.matrix)
 
     def hessian(self, responses: list[int] | slice) -> Floats:
         return self.strength[responses, None, None] * self.matrix
@@ -59,12 +59,9 @@ def penalty_for(training: Training, basis: Basis) -> Penalty | None:
     used = 1 - np.minimum(events / enough, 1) ** 2  # of the prior's precision
     if not used.any():
         return None
-    prior = training.prior()
-    # What each slope's prior weighs against the data, if the columns were uncorrelated.
-    odds = (4 * used / (events * (1 - m))).max() / prior.sd[basis.kept[1:]] ** 2
     strength = dispersion * used / (1 if training.link is Link.LOGIT else m * (1 - m))
-    matrix = _matrix(prior, Matrix.of(training.x), basis, weights)
-    return Penalty(matrix, strength, bool((odds / (1 + odds)).sum() >= _NOTICEABLE * slopes))
+    matrix = _matrix(training.prior(), Matrix.of(training.x), basis, weights)
+    return Penalty(matrix, strength, bool(events.min() < _FEW_EVENTS * slopes))
 
 
 def _matrix(prior: Prior, design: Matrix, basis: Basis, weights: Floats | None) -> Floats:
@@ -81,7 +78,7 @@ def _matrix(prior: Prior, design: Matrix, basis: Basis, weights: Floats | None) 
     root *= 2 / sd
     if basis.mixing is not None:
         root = basis.mixing @ root
-    return root @ root.T
+    return np.asarray(root @ root.T)
 
 
 def _triangle(design: Matrix, columns: Numbers, means: Floats, shares: Floats, is_sound: bool) -> Floats:

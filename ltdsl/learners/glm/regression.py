@@ -80,7 +80,7 @@ def _least_squares(x: Matrix, training: Training) -> tuple[Basis, Floats, Penalt
         gram, weighted = basis.x.gram(weights), y * weights
     if penalty := penalty_for(training, basis):
         gram = gram + penalty.hessian(slice(None))
-        return basis, np.linalg.solve(gram, basis.x.projected(weighted)[..., None])[..., 0], penalty
+        return basis, np.asarray(np.linalg.solve(gram, basis.x.projected(weighted)[..., None])[..., 0]), penalty
     return basis, np.asarray(np.linalg.solve(gram, basis.x.projected(weighted).T).T), None
 
 
