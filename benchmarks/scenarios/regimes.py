@@ -15,7 +15,7 @@ from scenarios import Scenario, Target
 
 
 class Visit(NamedTuple):
-    """What a rule can read, in the world where it is followed."""
+    """What a rule can read, where it is followed."""
 
     natural: np.ndarray
     previous: np.ndarray
@@ -24,7 +24,7 @@ class Visit(NamedTuple):
     coin: Callable[[np.ndarray], np.ndarray]  # from log odds
 
 
-class World(NamedTuple):
+class Study(NamedTuple):
     kind: str  # of the decision
     rule: str
     policy: Callable[[Visit], np.ndarray]  # the same rule, for the simulation
@@ -33,54 +33,54 @@ class World(NamedTuple):
     event: bool = False  # with dropout; otherwise one binary outcome at the end
 
 
-def simulate(world: World, seed: int, intervene: bool = False, expected: bool = False) -> dict[str, np.ndarray]:
+def simulate(study: Study, seed: int, intervene: bool = False, expected: bool = False) -> dict[str, np.ndarray]:
     """With `expected`, each outcome is replaced by its expectation had nobody dropped out."""
-    rng, n = np.random.default_rng(seed), world.n
+    rng, n = np.random.default_rng(seed), study.n
 
     def coin(logit: np.ndarray) -> np.ndarray:
         return (rng.logistic(size=n) < logit).astype(np.int8)
 
     columns = {"w": (w := rng.normal(size=n))}
     lab, a, free, high_for = np.zeros(n), np.zeros(n), np.ones(n), np.full(n, -1)
-    for t in range(1, world.times + 1):
+    for t in range(1, study.times + 1):
         lab = 0.5 * lab + 0.3 * w - 0.3 * a + rng.normal(0, 0.8, n)
         high_for = high_for + ((high_for >= 0) | (lab > 0.5))
         drive = 0.6 * lab + 0.2 * w
         log_odds = drive - 1 + 2.5 * a
-        if world.kind == "continuous":
+        if study.kind == "continuous":
             natural = drive + 0.3 * a + rng.normal(size=n)
-        elif world.kind == "category":
+        elif study.kind == "category":
             levels = np.arange(3)[:, None]
             natural = (levels * (drive - 0.3) + (t > 1) * (levels == a) + rng.gumbel(size=(3, n))).argmax(axis=0)
         else:
             natural = coin(log_odds)
-        a = world.policy(Visit(natural, a, high_for, log_odds, coin)) if intervene else natural
+        a = study.policy(Visit(natural, a, high_for, log_odds, coin)) if intervene else natural
         columns |= {f"l_{t}": lab, f"a_{t}": a}
-        eta = -0.4 - 1.8 * world.event + 0.8 * lab + 0.3 * w - 0.5 * a
-        if world.event:
+        eta = -0.4 - 1.8 * study.event + 0.8 * lab + 0.3 * w - 0.5 * a
+        if study.event:
             free = free * expit(-eta)
             columns |= {f"c_{t}": coin(-3.2 + 0.3 * lab), f"y_{t}": 1 - free if expected else coin(eta)}
-    return columns if world.event else columns | {"y": expit(eta) if expected else coin(eta)}
+    return columns if study.event else columns | {"y": expit(eta) if expected else coin(eta)}
 
 
-def _truth(world: World) -> dict[Target, float]:
-    ruled, natural = (simulate(world._replace(n=1_000_000), 0, intervene, True) for intervene in (True, False))
-    time = world.times if world.event else None
+def _truth(study: Study) -> dict[Target, float]:
+    ruled, natural = (simulate(study._replace(n=1_000_000), 0, intervene, True) for intervene in (True, False))
+    time = study.times if study.event else None
     a, b = (columns[f"y_{time}" if time else "y"].mean() for columns in (ruled, natural))
     return {Target("mean", "ruled", time=time): a, Target("difference", "ruled", "observed", time=time): a - b}
 
 
-def _spec(world: World, method: str) -> str:
-    exits, end = ("censor c\nevent y\n", "model c ~ l") if world.event else ("", "outcome y: binary")
-    remembered = " + any(l[..t] > 0.5) + coalesce(since(l > 0.5), 0)" * ("since" in world.rule)
+def _spec(study: Study, method: str) -> str:
+    exits, end = ("censor c\nevent y\n", "model c ~ l") if study.event else ("", "outcome y: binary")
+    remembered = " + any(l[..t] > 0.5) + coalesce(since(l > 0.5), 0)" * ("since" in study.rule)
     return f"""baseline w
-each t in 1..{world.times} {{\nmeasure l\ndecide a: {world.kind}\n{exits}}}
+each t in 1..{study.times} {{\nmeasure l\ndecide a: {study.kind}\n{exits}}}
 {end}
 model a ~ w + l + a[t-1]
 model y ~ w + l + a{remembered}
-regime ruled: a = ({world.rule})
+regime ruled: a = ({study.rule})
 regime observed: natural
-estimate ruled vs observed{f" at {world.times}" * world.event}
+estimate ruled vs observed{f" at {study.times}" * study.event}
 set methods = {method}"""
 
 
@@ -88,18 +88,18 @@ def _grace(visit: Visit) -> np.ndarray:
     return np.select([visit.previous == 1, visit.high_for < 0, visit.high_for >= 2], [1, 0, 1], visit.natural)
 
 
-def _scenario(name: str, world: World, method: str) -> Scenario:
+def _scenario(name: str, study: Study, method: str) -> Scenario:
     name = name if method == "tmle" else f"{method}-{name}"
     return Scenario(
-        name, _spec(world, method), lambda seed: pl.DataFrame(simulate(world, seed)), partial(_truth, world)
+        name, _spec(study, method), lambda seed: pl.DataFrame(simulate(study, seed)), partial(_truth, study)
     )
 
 
 _GRACE = "if a[t-1] then 1 else if not any(l[..t] > 0.5) then 0 else if since(l > 0.5) >= 2 then 1 else natural"
-WORLDS = {
-    "grace-period": World("binary", _GRACE, _grace, event=True),
-    "dose-shift": World("continuous", "natural + 0.3", lambda visit: visit.natural + 0.3),
-    "odds": World("binary", "odds(2.5)", lambda visit: visit.coin(visit.log_odds + np.log(2.5))),
-    "level-down": World("category", "max(natural - 1, 0)", lambda visit: np.maximum(visit.natural - 1, 0), times=3),
+STUDIES = {
+    "grace-period": Study("binary", _GRACE, _grace, event=True),
+    "dose-shift": Study("continuous", "natural + 0.3", lambda visit: visit.natural + 0.3),
+    "odds": Study("binary", "odds(2.5)", lambda visit: visit.coin(visit.log_odds + np.log(2.5))),
+    "level-down": Study("category", "max(natural - 1, 0)", lambda visit: np.maximum(visit.natural - 1, 0), times=3),
 }
-SCENARIOS = [_scenario(name, world, method) for method in ("tmle", "sdr") for name, world in WORLDS.items()]
+SCENARIOS = [_scenario(name, study, method) for method in ("tmle", "sdr") for name, study in STUDIES.items()]
