@@ -42,6 +42,7 @@ nav:
       - files.md
       - audit.md
       - records.md
+      - codes.md
       - target-trial.md
   - Analysis:
       - estimators.md

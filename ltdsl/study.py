@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ltdsl.data.input_files import Given, InputFiles, located, named_files
+from ltdsl.data.input_files import Given, InputFiles, Inputs, code_files, located, named_files
 from ltdsl.diagnostics import Diagnostic, Source, SpecError, has_errors
 from ltdsl.lint.check import check
 from ltdsl.lint.refusals import nothing_to_estimate
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from ltdsl.data.binding import Binding
     from ltdsl.data.read import Table
     from ltdsl.result import Result
-    from ltdsl.syntax import nodes as n
 
 
 class Study:
@@ -138,9 +137,7 @@ class Study:
             frame.compute()
         return Binding(self._program, frame)
 
-    def _tables(
-        self, table: Table = None, tables: Mapping[str, Table] | None = None
-    ) -> dict[n.TableLine | None, Table]:
+    def _tables(self, table: Table = None, tables: Mapping[str, Table] | None = None) -> Inputs:
         given = table if isinstance(table, Given) else {None: table}
         return located(self._program, self._folder, Given([*given.items(), *(tables or {}).items()]))
 
@@ -172,7 +169,8 @@ def check_runnable(study: Study) -> None:
 
 def input_files(study: Study, table: Table, tables: Mapping[str, Table] | None = None) -> InputFiles:
     spec = study._folder / Path(study._program.source.name).name
-    return InputFiles([spec, *named_files(study._program, study._folder)], study._tables(table, tables).values())
+    named, lists = (files(study._program, study._folder) for files in (named_files, code_files))
+    return InputFiles([spec, *named], study._tables(table, tables).values(), lists)
 
 
 def load(

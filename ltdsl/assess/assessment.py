@@ -23,6 +23,7 @@ from ltdsl.assess.full_history_refit import Refit, full_history_refit
 from ltdsl.assess.run import Run
 from ltdsl.assess.targeting import TargetingStep, targeting
 from ltdsl.cohort.outcomes import Outcomes
+from ltdsl.data.codes import CodeCount
 from ltdsl.data.types import time_type
 from ltdsl.util.threads import single_threaded_blas
 
@@ -78,6 +79,11 @@ class Assessment:
     def outcomes(self) -> pl.DataFrame:
         """The outcomes in the data: how many count, and why each of the others does not."""
         return self._table(Outcomes, self._cohort.follow_up.outcomes)
+
+    @cached_property
+    def code_lists(self) -> pl.DataFrame:
+        """How many records each code list matches in a whole table, and of how many people."""
+        return self._table(CodeCount, self._cohort.columns.translator.binding.code_counts)
 
     @cached_property
     def baseline(self) -> pl.DataFrame:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import platform
 import sys
+from collections import Counter
 from io import BytesIO
+from pathlib import Path
 
 import polars as pl
 
@@ -47,12 +49,20 @@ def _versions(program: Program) -> list[str]:
 
 def _data_hashes(cohort: Cohort, input_files: InputFiles) -> dict[str, str]:
     """A file's own hash, unless it has changed since the run. Otherwise that of the values that were read."""
-    files = input_files.unchanged_files()
-    hashes = {}
-    for path in files:
-        with path.open("rb") as file:
-            hashes[f"SHA-256 of {path.name}"] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashes or {"SHA-256 of the columns read, as CSV": _hash_of(cohort.columns.translator.binding.frame.lazy())}
+    tables = input_files.unchanged_files()
+    files = dict.fromkeys(tables, True) | input_files.code_files()
+    names, hashes = Counter(path.name for path in files), {}
+    if not tables:
+        hashes["SHA-256 of the columns read, as CSV"] = _hash_of(cohort.columns.translator.binding.frame.lazy())
+    for path, is_unchanged in files.items():
+        name = path.name if names[path.name] == 1 else f"{path.parent.name}/{path.name}"
+        hashes[f"SHA-256 of {name}"] = _file_hash(path) if is_unchanged else "unknown: it has changed since it was read"
+    return hashes
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hash_of(table: pl.LazyFrame) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-CONDITIONS = (*COMPARISONS, "and", "or", "not", "in", "starts with")
+CONDITIONS = (*COMPARISONS, "and", "or", "not", "in", "starts with", "listed")
 SUMMARIES = ("sum", "mean", "min", "max", "first", "last", "any", "all", "count")
 SINCE = ("since", "since_last")
 ENCODINGS = ("factor", "poly", "ns")
@@ -67,7 +67,7 @@ def gives_text(op: str, operands: Sequence[bool | None]) -> bool | None:
 
     Raises TypeError where text and numbers meet.
     """
-    if op == "missing":
+    if op in ("missing", "listed"):
         return False
     if op == "starts with":
         if False in operands:

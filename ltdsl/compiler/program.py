@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ltdsl.compiler.availability import Leak
+from ltdsl.compiler.dated.codes import CodeList
 from ltdsl.compiler.dated.model import Records
 from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.compiler.resolver import Resolver
@@ -183,6 +184,10 @@ class Program:
         """The variables, less those that only carry the eligibility of dated records."""
         made = set(self.records.columns) if self.records else set()
         return [variable for variable in self.timeline.variables.values() if variable.name not in made]
+
+    @property
+    def code_lists(self) -> list[CodeList]:
+        return self.records.code_lists if self.records else []
 
     @property
     def with_variants(self) -> list[Program]:

@@ -1,6 +1,7 @@
 """Turn an expression, read at one time, into a value."""
 
 from bisect import bisect_right
+from collections.abc import Hashable, Mapping
 
 from ltdsl.compiler.declarations import Groups
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse, unknown
@@ -28,6 +29,7 @@ class Resolver(WindowResolver):
     ) -> None:
         super().__init__(timeline, findings)
         self.features, self.groups = features, groups
+        self.code_lists: Mapping[str, Hashable] | None = None  # only within one record
         self._features: dict[tuple[str, Scope], Value] = {}
         self._initial: dict[str, bool] = {}
         self._within: list[str] = []  # the features being written out
@@ -62,11 +64,34 @@ class Resolver(WindowResolver):
             raise refuse("type", "a span of time is not a value", expression.span, hint)
         if isinstance(expression, n.Call):
             return self._call(expression, scope)
+        if isinstance(expression, n.Operation) and (listed := self._listed(expression, scope)):
+            return listed
         if isinstance(expression, n.Operation):
             return self._operation(expression.operator, [self.resolve(x, scope) for x in expression.operands], scope)
         if isinstance(expression, n.Name) and (special := self._special(expression, scope)):
             return special
         return self.named(n.name_of(expression), self.index_of(expression, scope), scope)
+
+    def _listed(self, test: n.Operation, scope: Scope) -> Value | None:
+        """`x in NAME`, or `x in (…)` where some of the choices are code lists."""
+        if test.operator not in ("in", "listed"):
+            return None
+        (subject, *choices), lists, values = test.operands, self.code_lists or {}, self.values
+        named = {
+            choice: lists[choice.name] for choice in choices if isinstance(choice, n.Name) and choice.name in lists
+        }
+        if test.operator == "in" and not named:
+            return None
+        if self.code_lists is None or not isinstance(subject, n.Name):
+            hint = "write it as in `any(dx.code in ckd)`, or after `on DATE when`; other choices stand in brackets"
+            raise refuse("code-list", "a code list tests a column of dated records", test.span, hint)
+        if not named:
+            assert isinstance(choices[0], n.Name)
+            raise unknown(choices[0], "a code list", lists, "declare it on a `codes` line")
+        code = self.resolve(subject, scope)
+        tests = [values.apply("listed", code, values.leaf("codes", listed)) for listed in named.values()]
+        tests += [values.apply("==", code, self.resolve(choice, scope)) for choice in choices if choice not in named]
+        return values.apply("or", *tests)
 
     def _operation(self, operator: str, operands: list[Value], scope: Scope) -> Value:
         values = self.values

@@ -1,7 +1,7 @@
 """Match the columns that a spec reads to those that the table has. Numbers need only the header."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -10,6 +10,7 @@ from ltdsl.compiler.program import Program
 from ltdsl.compiler.sources import ColumnRead, SourceColumn, early_readers
 from ltdsl.compiler.timeline import COVARIATES, Node, Variable
 from ltdsl.compiler.values import Value, leaves
+from ltdsl.data.codes import CodeCount
 from ltdsl.data.comparisons import column_tests
 from ltdsl.data.errors import examples
 from ltdsl.data.frame import Frame
@@ -42,6 +43,7 @@ class Recorded(NamedTuple):
 
 class Binding:
     recorded: Recorded | None = None  # where the table that is bound no longer shows them all
+    code_counts: Sequence[CodeCount] = ()
 
     def __init__(self, program: Program, frame: Frame) -> None:
         self.program, self.frame = program, frame

@@ -19,7 +19,11 @@ class Given(dict[str | None, "Table"]):
     """Tables in place of the files that a spec names: the people's under None, and dated ones by their names."""
 
 
-def located(program: Program, folder: Path, given: Given) -> dict[n.TableLine | None, Table]:
+class Inputs(dict[n.TableLine | None, "Table"]):
+    folder = Path()  # where the code lists' files are sought
+
+
+def located(program: Program, folder: Path, given: Given) -> Inputs:
     """The people's table under None, and each dated one that is read: as given, or else the spec's file."""
     records, layout = program.records, program.layout
     declared = records.tables if records else {}
@@ -33,7 +37,8 @@ def located(program: Program, folder: Path, given: Given) -> dict[n.TableLine | 
     def either(name: str | None, path: str | None) -> Table:
         return folder / (path or "") if given.get(name) is None else given[name]
 
-    found: dict[n.TableLine | None, Table] = {None: either(None, layout.path)}
+    found = Inputs({None: either(None, layout.path)})
+    found.folder = folder
     for line in dict.fromkeys(selection.table for selection in records.selections) if records else ():
         name = line.name.name
         if given.get(name) is None and line.path is None:
@@ -46,7 +51,14 @@ def located(program: Program, folder: Path, given: Given) -> dict[n.TableLine | 
 def named_files(program: Program, folder: Path) -> list[Path]:
     """Every file that the spec names, though another may take its place or no line read it."""
     lines = program.records.tables.values() if program.records else ()
-    return [folder / path for path in (program.layout.path, *(line.path for line in lines)) if path]
+    listed = (part.path for part in n.walk(program.statements) if isinstance(part, n.CodeFile | n.Vocabulary))
+    paths = (program.layout.path, *(line.path for line in lines), *listed)
+    return [folder / path for path in dict.fromkeys(paths) if path]
+
+
+def code_files(program: Program, folder: Path) -> list[Path]:
+    lists = (codes for study in program.with_variants for codes in study.code_lists)
+    return list(dict.fromkeys(folder / path for codes in lists for path in codes.files))
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -54,11 +66,16 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 class InputFiles:
-    def __init__(self, named: Iterable[Path] = (), tables: Iterable[object] = ()) -> None:
+    def __init__(self, named: Iterable[Path] = (), tables: Iterable[object] = (), lists: Iterable[Path] = ()) -> None:
         files = [Path(table).absolute() if isinstance(table, str | os.PathLike) else None for table in tables]
         self._stamps = {path: _stamp(path) for path in files if path}
         self._all_files = all(files)
-        self.paths = [*(path.absolute() for path in named), *self._stamps]
+        self._lists = {path.absolute(): _stamp(path) for path in lists}
+        self.paths = [*(path.absolute() for path in named), *self._stamps, *self._lists]
+
+    def code_files(self) -> dict[Path, bool]:
+        """Each with whether it is still as it was read."""
+        return {path: _stamp(path) == stamp for path, stamp in self._lists.items()}
 
     def unchanged_files(self) -> list[Path]:
         """The tables' files; none, unless every table is a file that is still as it was read."""

@@ -31,6 +31,8 @@ def _declarations(parts: list[n.Located]) -> Iterator[tuple[n.Name, n.Located]]:
     for part in parts:
         if isinstance(part, n.GroupLine | n.FeatureLine | n.RegimeLine | n.LearnerLine | n.TableLine | n.Each):
             yield part.name, part
+        if isinstance(part, n.CodesLine):
+            yield part.name, part
         if isinstance(part, n.RegimeLine):
             yield from ((name, part) for name, _ in part.parameters)
     groups = {part.name.name: part.members for part in parts if isinstance(part, n.GroupLine)}
@@ -50,11 +52,19 @@ def declaration_at(source: Source, offset: int) -> tuple[n.Name, n.Name, n.Locat
     members = (member for part in ("regimes", "references", "over") for member in getattr(statement, part, ()))
     means_regime = any(member in around for member in members)
 
+    tests = (part for part in around if isinstance(part, n.Operation) and part.operator in ("in", "listed"))
+    means_list = isinstance(statement, n.CodesLine) or any(used in test.operands[1:] for test in tests)
+
     def rank(declared: n.Name, by: n.Located) -> tuple[bool, ...]:
         """One word may name a regime, a parameter and a variable, and a variant may declare it again."""
         is_regime = isinstance(by, n.RegimeLine) and by.name is declared
         is_near = any(isinstance(part, n.Variant) and by in part.statements for part in around)
-        return declared is used, is_regime == means_regime, by is statement or is_near
+        return (
+            declared is used,
+            is_regime == means_regime,
+            isinstance(by, n.CodesLine) == means_list,
+            by is statement or is_near,
+        )
 
     found = [
         (declared, by)

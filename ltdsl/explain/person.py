@@ -1,6 +1,5 @@
 """`ltdsl explain --person`: one person's records, the cuts, and which records gave each value."""
 
-from collections.abc import Mapping
 from textwrap import indent
 
 import polars as pl
@@ -8,21 +7,20 @@ import polars as pl
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.program import Program
 from ltdsl.data.errors import refuse
-from ltdsl.data.read import Table
+from ltdsl.data.input_files import Inputs
 from ltdsl.diagnostics import listing, literal, printable
 from ltdsl.records.calendar import ROOM
 from ltdsl.records.checks import people_ids
 from ltdsl.records.cutting import Cutting
 from ltdsl.records.matching import PERSON, flag_name, matched_records
 from ltdsl.records.readings import ORIGIN
-from ltdsl.records.rows import InputTable
 from ltdsl.records.tables import Tables
 from ltdsl.report.table import NamedRow, TextTable
 from ltdsl.report.terminal import table_text
 from ltdsl.syntax import nodes as n
 
 
-def explain_person(program: Program, given: Mapping[InputTable, Table], person: object) -> str:
+def explain_person(program: Program, given: Inputs, person: object) -> str:
     """Everyone is cut, as the cuts of those who kept their treatment are drawn from those who changed it."""
     cutting = Cutting(Tables(program, given), eager=True)
     ids = people_ids(cutting)

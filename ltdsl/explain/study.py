@@ -19,6 +19,7 @@ def explain(program: Program) -> str:
     sections = {
         "Timeline": _timeline(program),
         "Cuts": map(_wrapped, cuts(program.records)) if program.records else (),
+        "Code lists": (_wrapped(codes.line.span.one_line) for codes in program.code_lists),
         "Features": (_wrapped(" ".join(line.span.text.split()[1:])) for line in program.resolver.features.values()),
         "Known at each decision and censoring line": _availability(program),
         "Denominators": _fits(program, program.denominator_at.values()),

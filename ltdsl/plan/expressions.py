@@ -57,7 +57,7 @@ _COMPARISONS: dict[str, Callable[..., pl.Expr]] = {
     ">=": pl.Expr.ge,
     "starts with": lambda text, prefix: text.str.starts_with(prefix),
 }
-_BOOLEAN = (*_LOGIC, *_COMPARISONS, "missing", "present")
+_BOOLEAN = (*_LOGIC, *_COMPARISONS, "missing", "present", "listed")
 STORED = ("cell", "read", "present")
 
 

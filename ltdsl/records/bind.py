@@ -1,39 +1,37 @@
 """From the user's tables to a binding of the person-time table."""
 
-from collections.abc import Mapping
-
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.program import Program
 from ltdsl.data.binding import Binding, Placed, Recorded
 from ltdsl.data.frame import Frame
-from ltdsl.data.read import Table
+from ltdsl.data.input_files import Inputs
 from ltdsl.diagnostics import DataError, Diagnostic, has_errors
 from ltdsl.records import checks, hindsight, same_day, silence, timing
 from ltdsl.records.calendar import ROOM, date_of
 from ltdsl.records.cutting import EXIT, PERIOD, ZERO, Cutting
+from ltdsl.records.listed import list_findings
 from ltdsl.records.matching import PERSON
 from ltdsl.records.readings import KEY
-from ltdsl.records.rows import InputTable
 from ltdsl.records.tables import Tables
 
 
-def bind_lazily(program: Program, given: Mapping[InputTable, Table]) -> Binding:
+def bind_lazily(program: Program, given: Inputs) -> Binding:
     """The cutting is part of the plan, and nothing is checked but the tables' headers and dates."""
     cutting = Cutting(Tables(program, given), eager=False)
     rows = cutting.rows.select(cutting.columns()).cache()
     return Binding(program, Frame(rows, rows.collect_schema().names(), _name(cutting), False, cutting.tables.labels))
 
 
-def bind(program: Program, given: Mapping[InputTable, Table]) -> Binding:
+def bind(program: Program, given: Inputs) -> Binding:
     return _CutBinding(program, _Cut(program, given))
 
 
 class _Cut:
     """The records, cut and checked. Only what concerns people is kept, until it is known who is eligible."""
 
-    def __init__(self, program: Program, given: Mapping[InputTable, Table]) -> None:
+    def __init__(self, program: Program, given: Inputs) -> None:
         cutting = Cutting(Tables(program, given), eager=True)
         self.program, self.given, self.carried = program, given, cutting.tables.carried
         self.ids, tables = checks.people_ids(cutting), [table for table in given if table]
@@ -41,6 +39,7 @@ class _Cut:
         self.notes += [found for table in tables for found in checks.left_out_records(cutting, table)]
         self.notes += [found for table in tables for found in checks.dates_as_lengths(cutting, table)]
         self.notes += [found for source in given for found in checks.unmatched_text(cutting, source)]
+        self.notes += list_findings(cutting.tables.listed.values())
         self.notes += [*hindsight.later_starts(cutting), *hindsight.own_rows(cutting)]
         if has_errors(self.notes):
             raise DataError(*self.notes)
@@ -63,7 +62,7 @@ class _Cut:
         ]
         self.silences = silence.Silences(cutting, traced)
         self.outcomes = traced.filter("#outcome").select(PERSON, "#changed").collect()
-        self.recorded = _recorded(cutting)
+        self.recorded, self.code_counts = _recorded(cutting), cutting.tables.code_counts()
 
     def serves(self, variant: Program) -> bool:
         """Whether cutting the records for a variant would give this table again."""
@@ -78,7 +77,7 @@ class _Cut:
 class _CutBinding(Binding):
     def __init__(self, program: Program, cut: _Cut) -> None:
         super().__init__(program, cut.frame)
-        self._cut, self.recorded = cut, cut.recorded
+        self._cut, self.recorded, self.code_counts = cut, cut.recorded, cut.code_counts
 
     def varied(self, variant: Program) -> Binding:
         return _CutBinding(variant, self._cut) if self._cut.serves(variant) else bind(variant, self._cut.given)

@@ -15,6 +15,7 @@ from ltdsl.data.uses import Demand, Need, needs_of_fields
 from ltdsl.data.words import read_words
 from ltdsl.diagnostics import Span, listing
 from ltdsl.plan.expressions import Expressions
+from ltdsl.records.listed import ListedColumn
 from ltdsl.syntax import nodes as n
 
 InputTable = n.TableLine | None  # None is the people's table
@@ -54,11 +55,15 @@ def conformed(frame: Frame, demands: list[Demand], spans: Mapping[str, Span]) ->
 
 
 class RowTranslator(Expressions):
-    def __init__(self, frame: Frame, spans: Mapping[str, Span], dates: Mapping[str, pl.Expr]) -> None:
+    def __init__(
+        self, frame: Frame, spans: Mapping[str, Span], dates: Mapping[str, pl.Expr], listed: Mapping[str, ListedColumn]
+    ) -> None:
         super().__init__()
-        self._frame, self._spans, self._dates = frame, spans, dates
+        self._frame, self._spans, self._dates, self._listed = frame, spans, dates, listed
 
     def operand(self, value: Value) -> pl.Expr:
+        if value.op == "listed":
+            return self._listed[value.operands[0].leaf].holds(value.operands[1].leaf)
         if value.op != "field":
             return self.expression(value)
         if value.leaf in self._dates:

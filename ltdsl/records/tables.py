@@ -9,14 +9,17 @@ from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.values import Value
+from ltdsl.data.codes import CodeCount, CodeFiles
 from ltdsl.data.errors import examples, refuse
 from ltdsl.data.frame import Frame, Labels
+from ltdsl.data.input_files import Inputs
 from ltdsl.data.read import Table, open_frame
 from ltdsl.data.text import Use
 from ltdsl.data.uses import Need, needs_of_fields, wanted_columns
 from ltdsl.diagnostics import DataError, Span
 from ltdsl.records.dates import Place, read_date_columns
 from ltdsl.records.keys import keyed_by_person
+from ltdsl.records.listed import ListedColumn, lists_by_column
 from ltdsl.records.rows import InputTable, RowTranslator, conformed, demands_on, id_of
 from ltdsl.syntax import nodes as n
 
@@ -25,7 +28,7 @@ _SAMPLE = 200
 
 
 class Tables:
-    def __init__(self, program: Program, given: Mapping[InputTable, Table]) -> None:
+    def __init__(self, program: Program, given: Inputs) -> None:
         assert program.records
         self.program, self.records = program, program.records
         made = set(self.records.columns)
@@ -37,12 +40,16 @@ class Tables:
         self._dated: dict[Place, Span] = {(None, name): span for name, span in self.records.date_columns.items()}
         self._dated |= {(t, date.name): date.span for t in given if t for date in (t.dated, t.until) if date}
         self._texts: dict[m.Aggregate, bool] = {}
+        self.listed: dict[Place, ListedColumn] = {}
+        self._files = CodeFiles(self.records.code_lists, given.folder)
         self.frames = {source: self._open(source, table) for source, table in given.items()}
         for source in filter(None, given):
             self.frames[source] = keyed_by_person(program, source, self.frames[source], self.frames[None], given[None])
         self.calendar, self.dates = read_date_columns(self.records, self.frames, self._dated)
         self.translators = {
-            source: RowTranslator(frame, _of(source, self.records.fields), _of(source, self.dates))
+            source: RowTranslator(
+                frame, _of(source, self.records.fields), _of(source, self.dates), _of(source, self.listed)
+            )
             for source, frame in self.frames.items()
         }
         self._check_values()
@@ -50,6 +57,11 @@ class Tables:
     def ids(self, source: InputTable) -> pl.Expr:
         key = id_of(self.records, source)
         return self.frames[source].ids(key.name if key else None)
+
+    def code_counts(self) -> list[CodeCount]:
+        order = [listed.name for listed in self.records.code_lists]
+        counts = (count for own in self.listed.values() for count in own.counts())
+        return sorted(counts, key=lambda count: order.index(count.name))
 
     @property
     def labels(self) -> Labels:
@@ -76,6 +88,7 @@ class Tables:
                 case m.Aggregate(selection=selection, value=Value(op="field", leaf=name)) if selection.table is source:
                     uses[name] = self._use_of(derived.name) if uses[name] == "any" else uses[name]
         uses |= {name: "text" for name, need in needs_of_fields(demands).items() if Need.TEXT in need}
+        uses |= dict.fromkeys(lists := lists_by_column(demands), "text")
         uses |= dict.fromkeys(_of(source, self._dated), "any" if records.clock.unit else "date")
         if source and isinstance(source.lasting, n.Name):
             spans[source.lasting.name], uses[source.lasting.name] = source.lasting.span, "any"
@@ -88,6 +101,10 @@ class Tables:
         errors = [frame.lacks((name,), span) for name, span in spans.items() if name not in frame.schema]
         if errors := errors + [doubt._replace(span=spans[name]) for name, doubt in frame.doubts.items()]:
             raise DataError(*errors)
+        for name in lists:  # before anything reads its codes as numbers
+            written = f"{source.name.name}.{name}" if source else name
+            own = ListedColumn(frame, name, frame.ids(key.name if key else None), written, lists[name], self._files)
+            self.listed[source, name], frame = own, own.frame
         fields = {name: span for name, span in _of(source, records.fields).items() if (source, name) not in self._dated}
         return conformed(frame, demands, {name: span for name, span in fields.items() if uses[name] != "id"})
 

@@ -185,6 +185,8 @@ class _Gate:
         count, few = col(column), col("_few") | (name not in _DESCRIPTIVE)
         if name == "baseline" and column == "count":  # nor may an arm's count be told from its size
             count = pl.when(~few | self._small(count.first().over("variable", "level"))).then(count)
+        elif name == "code_lists" and column == "records":  # a few people may have many
+            count = pl.when(~col("_few")).then(count)
         elif name == "baseline":
             few = self._small(count.first().over("variable"))
         return pl.when(few & (count == 0)).then(SMALL).otherwise(_rounded(count, self._threshold)).cast(pl.Int64)

@@ -14,6 +14,7 @@ _TARGETING = "subgroup regime time step horizon followers epsilon before after"
 ASSESSMENTS = {
     "flow": "stage name people",
     "outcomes": "stage name outcomes",
+    "code_lists": "+name +variable +records +people",
     "baseline": "arm variable level people missing count mean sd p25 median p75 _fewest",
     "at_risk": "time at_risk events competing censored",
     "following": "subgroup regime time following events",
@@ -67,7 +68,7 @@ _TEXT = (
 _WHOLE = (
     "fold rows replicate position people missing count at_risk events competing censored following followers excluded"
     " remaining clusters outside near_zero near_one surprises group unlikely times extreme impossible beyond_followers"
-    " beyond_data rank outcomes _fewest"
+    " beyond_data rank outcomes records _fewest"
 )
 _TYPES: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(_TEXT.split(), pl.String),

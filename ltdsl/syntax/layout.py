@@ -16,7 +16,7 @@ _MOST_PADDING = 16  # one long line does not push its neighbours far to the righ
 _FURTHEST_INDENT = 60
 _FOLLOW_UP = ("measure", "decide", "censor", "competing", "event", "outcome")
 # Neighbouring statements of one kind line up at the first of these tokens, or just after a regime's colon.
-_LINED_UP_AT = {"model": "~", "numerator": "~", "feature": "=", "group": "=", "learner": "=", "table": "="}
+_LINED_UP_AT = {"model": "~", "numerator": "~", **dict.fromkeys(("feature", "group", "learner", "table", "codes"), "=")}
 
 
 @dataclass

@@ -84,7 +84,7 @@ class Call(Located):
 
 
 class Operation(Located):
-    """An operator, `if`, `in` or `starts with`. A chain such as `a + b + c` is one operation."""
+    """An operator, `if`, `in`, `starts with` or `listed` (`x in NAME`). A chain, as `a + b + c`, is one operation."""
 
     operator: str
     operands: tuple[Expression, ...]
@@ -155,6 +155,35 @@ class TableLine(Statement):
     lasting: Name | Duration | None = None
     until: Name | None = None
     same_day: str | None = None  # whether its records come `before` or `after` a decision of the same day
+
+
+class Code(Located):
+    text: str  # as written, even if it is a number
+
+
+class CodeFile(Located):
+    path: str
+    column: Name
+    key: Name | None  # only the rows where this column has this value
+    value: Code | None
+
+
+class Descendants(Located):
+    concepts: tuple[Code, ...]
+
+
+CodeSource = Code | CodeFile | Descendants | Name
+
+
+class CodesLine(Statement):
+    name: Name
+    included: tuple[CodeSource, ...]
+    excepted: tuple[CodeSource, ...]
+    ignores_dots: bool
+
+
+class Vocabulary(Statement):
+    path: str
 
 
 class Clock(Statement):

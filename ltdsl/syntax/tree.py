@@ -139,8 +139,26 @@ def _name_range(span: Span, token: Token) -> n.NameRange:
 
 
 def _membership(span: Span, item: n.Expression, negated: Token | None, choices: Any) -> n.Operation:
-    among = n.Operation(span, "in", (item, *choices))
+    is_list = isinstance(choices, n.Name)
+    among = n.Operation(span, "listed", (item, choices)) if is_list else n.Operation(span, "in", (item, *choices))
     return n.Operation(span, "not", (among,)) if negated else among
+
+
+def _code_file(
+    span: Span, path: n.Constant, column: n.Name, key: n.Name | None, test: Token | None, value: n.Code | None
+) -> n.CodeFile:
+    if test not in (None, "=="):
+        raise SpecError(
+            Diagnostic("syntax", "a file's rows are chosen by `==`", span, "leave others out with `except`")
+        )
+    return n.CodeFile(span, _path(path) or "", column, key, value)
+
+
+def _descendants(span: Span, function: n.Name, *concepts: n.Code) -> n.Descendants:
+    if function.name != "descendants":
+        hint = "a code list's only function is `descendants`"
+        raise SpecError(Diagnostic("syntax", f"unexpected `{function.name}`", function.span, hint, fix="descendants"))
+    return n.Descendants(span, concepts)
 
 
 def _call(span: Span, function: n.Name, *arguments: Any) -> n.Call:
@@ -178,7 +196,7 @@ _BUILDERS: dict[str, Any] = {
     "bracketed": lambda span, inner: inner,
     "unary": lambda span, operator, x: n.Operation(span, "not" if operator == "not" else "negate", (x,)),
     "conditional": lambda span, *parts: n.Operation(span, "if", parts),
-    "membership": _membership,
+    **dict.fromkeys(("membership", "listed"), _membership),
     "prefixed": _prefixed,
     "duration": lambda span, digits, unit: n.Duration(span, float(_number(span, digits).value), _time_unit(unit)),
     "times": lambda span, *parts: n.Times(span, parts),
@@ -199,6 +217,11 @@ _BUILDERS: dict[str, Any] = {
         span, _path(path), layout == "long", keys or (), **_fields(clauses)
     ),
     "table": lambda span, name, path, key, *clauses: n.TableLine(span, name, _path(path), key, **_fields(clauses)),
+    "codes": lambda span, name, included, excepted, dots: n.CodesLine(span, name, included, excepted or (), bool(dots)),
+    "code": lambda span, token: n.Code(span, token[1:-1].strip() if token.type == "TEXT" else str(token)),
+    "code_file": _code_file,
+    "descendants": _descendants,
+    "vocabulary": lambda span, path: n.Vocabulary(span, _path(path) or ""),
     "clock": lambda span, every, zero, unit: n.Clock(span, every, zero, unit and _time_unit(unit)),
     "unit": lambda span, role, name: n.Unit(span, str(role), name),
     "item": lambda span, names, *clauses: n.Item(span, _spread(names), **_fields(clauses)),

@@ -20,6 +20,7 @@ def check_undated(spec: Spec, lines: list[n.Line]) -> None:
     dated: list[n.Located] = [*spec.all(n.TableLine), *(item.on for line in lines for item in line.items if item.on)]
     dated += [line for line in spec.all(n.Data) if line.same_day]
     dated += [line for line in spec.all(n.Assume) if line.claim in _SUBJECTS]
+    dated += [*spec.all(n.CodesLine), *spec.all(n.Vocabulary)]
     if dated:
         hint = "add a line such as `clock every 3 months from entry_date`"
         raise refuse("records", "dated records need a clock", dated[0].span, hint)

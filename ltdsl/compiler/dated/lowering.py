@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.dated.codes import read_code_lists
 from ltdsl.compiler.dated.layout import check_layout, check_undated
 from ltdsl.compiler.dated.reader import RecordReader, length
 from ltdsl.compiler.findings import refuse
@@ -22,7 +23,9 @@ from ltdsl.syntax import nodes as n
 
 S = TypeVar("S", bound=n.Syntax)
 _TIES = ("event", "competing", "censor")
-_CUTTING = n.Data | n.TableLine | n.Clock | n.Line | n.Each | n.Include | n.GroupLine | n.Unit
+_CUTTING = (
+    n.Data | n.TableLine | n.Clock | n.Line | n.Each | n.Include | n.GroupLine | n.Unit | n.CodesLine | n.Vocabulary
+)
 
 
 def _with(node: S, **changes: Any) -> S:
@@ -51,7 +54,7 @@ class _Lowering:
         self.spec, self.block, self.grid = spec, block, grid_of(block.times)
         self.data = spec.single(n.Data, "data") or n.Data(clock.span, None, False, ())
         tables = spec.named(n.TableLine, lambda table: table.name.name)
-        self.reader = reader = RecordReader(tables, spec.findings)
+        self.reader = reader = RecordReader(tables, read_code_lists(spec), spec.findings)
         zero: m.Date = m.FixedDate(0.0)
         with spec.findings.collect():
             zero = reader.date(clock.zero)

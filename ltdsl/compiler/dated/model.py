@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ltdsl.compiler.values import Value
+from ltdsl.compiler.dated.codes import CodeList
+from ltdsl.compiler.values import Value, leaves
 from ltdsl.diagnostics import Span
 from ltdsl.syntax import nodes as n
 
@@ -233,6 +234,13 @@ class Records:
         """The columns that the cutting makes."""
         exits = [name for exit in self.exits for name in (exit.column, exit.late) if name]
         return [HAS_ZERO, FOLLOWED, *(derived.name for derived in self.derived), *exits]
+
+    @property
+    def code_lists(self) -> list[CodeList]:
+        """Those that some line reads, itself or through another, in the spec's order."""
+        values = [part.condition for part in (*self.selections, *self.dates) if isinstance(part, Selection | Provided)]
+        used = {part for leaf in leaves(Value("all", tuple(values)), "codes") for part in leaf.leaf.nested}
+        return sorted(used, key=lambda listed: listed.line.span.start)
 
     @property
     def date_columns(self) -> dict[str, Span]:

@@ -55,6 +55,9 @@ def _exclusive(first: Value, second: Value) -> bool:
     both = Value("and", (first, second))
     cases: dict[Value, list[Any]] = {}
     for test in _atoms(both):
+        if codes := _written_codes(test):
+            cases.setdefault(test.operands[0], []).extend(v for code in codes for v in _around(code.removesuffix("*")))
+            continue
         subject = test.operands[0] if _is_comparison(test) else test
         cases.setdefault(subject, []).extend(_around(test.operands[1].leaf) if subject is not test else [False, True])
     return any(
@@ -71,6 +74,10 @@ def _is_comparison(test: Value) -> bool:
     return test.op in _TESTS and test.operands[1].is_constant and test.operands[1].leaf is not None
 
 
+def _written_codes(test: Value) -> list[str] | None:
+    return test.operands[1].leaf.written if test.op == "listed" else None
+
+
 def _around(constant: float | str) -> list[float] | list[str]:
     """Values that between them meet and fail every comparison with a constant."""
     if isinstance(constant, str):
@@ -84,6 +91,8 @@ def _holds(condition: Value, subject: Value, value: Any) -> bool | None:
         return bool(value)
     if _is_comparison(condition) and condition.operands[0] is subject:
         return bool(ON_CONSTANTS[condition.op](value, condition.operands[1].leaf))
+    if _written_codes(condition) and condition.operands[0] is subject:
+        return bool(condition.operands[1].leaf.holds(value))
     if condition.op not in _LOGIC:
         return None
     found = {_holds(part, subject, value) for part in condition.operands}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.dated.codes import CodeList
 from ltdsl.compiler.findings import Findings, refuse, unknown
 from ltdsl.compiler.operators import CONDITIONS, OF_RECORDS, SUMMARIES
 from ltdsl.compiler.resolver import Resolver
@@ -44,7 +45,10 @@ def _ties(call: n.Call) -> str | None:
 
 
 def _names(expression: n.Expression) -> Iterator[n.Name]:
-    return (n.name_of(reference) for reference in n.references(expression))
+    """But for those of code lists, which alone stand without a table among the choices of `in`."""
+    tests = (part for part in n.walk(expression) if isinstance(part, n.Operation) and part.operator in ("in", "listed"))
+    lists = {choice for test in tests for choice in test.operands[1:] if "." not in getattr(choice, "name", ".")}
+    return (n.name_of(reference) for reference in n.references(expression) if reference not in lists)
 
 
 def _is_end_of(table: n.TableLine, expression: n.Expression) -> bool:
@@ -53,7 +57,7 @@ def _is_end_of(table: n.TableLine, expression: n.Expression) -> bool:
 
 
 class RecordReader:
-    def __init__(self, tables: dict[str, n.TableLine], findings: Findings) -> None:
+    def __init__(self, tables: dict[str, n.TableLine], lists: dict[str, CodeList], findings: Findings) -> None:
         self.tables = tables
         self.role = ""  # of the line that is being read
         self.dates: dict[m.Date, Span] = {}
@@ -61,7 +65,7 @@ class RecordReader:
         self.fields: dict[tuple[n.TableLine | None, str], Span] = {}
         # Within one record there is no time, no variable and no feature.
         self._resolver = Resolver(Timeline((0.0,), False, "t", {}, []), {}, {}, findings)
-        self._values = self._resolver.values
+        self._resolver.code_lists, self._values = lists, self._resolver.values
 
     def table_of(self, name: n.Name) -> n.TableLine | None:
         matches = [table for table in self.tables if name.name.startswith(f"{table}.")]
@@ -93,6 +97,8 @@ class RecordReader:
         if table is None and self.table_of(name):
             hint = "choose among records with `where`, inside `first(…)`"
             raise refuse("records", "this condition is on the person's own columns", name.span, hint)
+        if table and not self.table_of(name):
+            raise unknown(name, "a code list", self._resolver.code_lists or (), "text stands in quotes")
         column = name.name.removeprefix(f"{table.name.name}.") if table else name.name
         self.fields.setdefault((table, column), name.span)
         return self._values.leaf("field", column)

@@ -70,7 +70,9 @@ def undated_uses(records: m.Records, timeline: Timeline, sources: Sources) -> It
 
 def _ever_treated(date: m.Provided, span: Span) -> Iterator[Diagnostic]:
     """A column of which a decision asks only whether it is filled in is, as a rule, the day of a later start."""
-    compared = {field for test in leaves(date.condition, *COMPARISONS, "starts with") for field in test.operands}
+    compared = {
+        field for test in leaves(date.condition, *COMPARISONS, "starts with", "listed") for field in test.operands
+    }
     for test in leaves(date.condition, "missing"):
         if fields := [field.leaf for field in leaves(test, "field") if field not in compared]:
             name = spelled(fields[0])
