@@ -61,6 +61,8 @@ class _Story:
         sections = {"Dates": _text(["column", "date"], dates)} if dates else {}
         sections |= {f"Records of {table.name.name}": self._table(table) for table in self.tables}
         if first[m.HAS_ZERO]:
+            if isinstance(zero := self.records.zero, m.FirstEligible):
+                sections["Days tried as time zero"] = self._tries(zero, first["#person"])
             baseline = [derived for derived in self.records.derived if self.cutting.is_baseline(derived)]
             sections[f"Time zero: {self.show(first['#zero'])}"] = self._values(first, baseline)
             for row in self.periods:
@@ -76,6 +78,13 @@ class _Story:
             return "none"
         rows = [[str(row["#row"] + 1), self._date(row["#date"]), *map(_cell, row["#fields"].values())] for row in own]
         return _text(["row", table.dated.name, *own[0]["#fields"]], rows)
+
+    def _tries(self, zero: m.FirstEligible, number: int) -> str:
+        tries = self.cutting.tries(zero).filter(number == PERSON).select(self.cutting.date(zero), "#fails").collect()
+        last = tries["#fails"].index_of(None)
+        tried = tries.rows() if last is None else tries.rows()[: last + 1]
+        rows = [[self.show(day), f"fails: {fails}" if fails else "eligible"] for day, fails in tried]
+        return _text(["day", "verdict"], rows)
 
     def _date(self, date: int | None) -> str:
         return "missing" if date is None else self.show(date)
@@ -96,6 +105,9 @@ class _Story:
                 name: row[self.cutting.of(derived, name).meta.output_name()] for name in ("cut", "earliest", "latest")
             }
             cut = f"{'through' if self.records.sees_its_day(derived) else 'before'} {self.show(part['cut'])}"
+            if isinstance(reading := derived.reading, m.Aggregate) and reading.before:
+                end = pl.select(self.cutting.calendar.back(pl.lit(part["cut"], pl.Int64), reading.before)).item()
+                cut = f"before {self.show(end)}, counted back from {self.show(part['cut'])}"
             if derived.cut.before and row[self._changed[derived.cut.before]] is not None:
                 cut += ", when treatment changed"
             elif derived.cut.before and part["cut"] != row["#opens"]:
@@ -103,6 +115,8 @@ class _Story:
             variable = self.cutting.tables.program.timeline.variables.get(derived.owner)
             is_whole = variable and isinstance(variable.item.definition, n.Name)
             source = self._source(derived.reading, part["earliest"], part["latest"])
+            if isinstance(reading, m.Covered) and reading.stockpile and part["latest"] is not None:
+                source += ", stockpiled"
             rows.append([derived.owner if is_whole else derived.name, _cell(row[derived.name]), cut, source])
         return _text(["name", "value", "cut", "from"], rows) if rows else ""
 

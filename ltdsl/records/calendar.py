@@ -60,6 +60,14 @@ class Calendar(NamedTuple):
             return (date + width).clip(-NEVER, NEVER)
         return from_dates(_as_dates(date).dt.offset_by(f"{length.months}mo"))
 
+    def back(self, date: pl.Expr, length: Length) -> pl.Expr:
+        return self.shift(date, length.times(-1))
+
+    def reaching(self, date: pl.Expr, length: Length) -> pl.Expr:
+        """The first date from which going `back` by the length falls on this one or later."""
+        later = self.shift(date, length)
+        return later if self._width(length) is not None else later + (self.back(later, length) < date) * DAY
+
     def block(self, date: pl.Expr, length: Length) -> pl.Expr:
         """Numbers the stretches of this length, so that a date less the length is in the one before."""
         if (width := self._width(length)) is not None:

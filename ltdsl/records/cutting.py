@@ -9,7 +9,8 @@ from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.dated.reader import length
 from ltdsl.data.frame import column
 from ltdsl.data.types import time_type
-from ltdsl.records.calendar import NEVER, date_of
+from ltdsl.records.calendar import NEVER, ROOM, date_of
+from ltdsl.records.criteria import failing, read_by_criteria
 from ltdsl.records.draws import uniform
 from ltdsl.records.matching import (
     DATE,
@@ -31,6 +32,7 @@ from ltdsl.records.readings import (
     CutReader,
     first_date,
     spells,
+    stockpiled,
     with_spell,
 )
 from ltdsl.records.tables import Tables
@@ -87,10 +89,11 @@ class Cutting:
             ends.append(date + pl.col("#lasting"))
         return pl.coalesce(ends) if ends else self.calendar.end_of(date)
 
-    def selected(self, reading: m.Aggregate | m.Covered | m.FirstRecord | m.Lapse | m.EndOf) -> pl.LazyFrame:
+    def selected(self, reading: m.Aggregate | m.Supply | m.FirstRecord) -> pl.LazyFrame:
         rows = self.sorted(reading.selection.table).filter(self.flag(reading.selection))
-        if isinstance(reading, m.Covered | m.Lapse | m.EndOf):
-            return rows.select(KEY, self.end(reading.selection.table).alias("#end"))
+        if isinstance(reading, m.Supply):
+            rows = rows.select(KEY, self.end(reading.selection.table).alias("#end"))
+            return stockpiled(self.calendar, rows, reading.stockpile) if reading.stockpile else rows
         if isinstance(reading, m.FirstRecord) or not reading.value:
             return rows.select(KEY)
         name = value_name(self.records, reading) + " text" * self.tables.gives_text(reading)
@@ -115,7 +118,11 @@ class Cutting:
     def _with_dates(self, people: pl.LazyFrame, dates: Iterable[m.Date]) -> pl.LazyFrame:
         for date in dates:
             name = self._date_name(date)
-            if isinstance(date, m.FirstRecord):
+            if isinstance(date, m.FirstEligible):
+                day = pl.coalesce(pl.col(name).filter(pl.col("#fails").is_null()).min(), pl.col(name).min())
+                chosen = self.tries(date).group_by(PERSON).agg(day)
+                people = people.join(chosen, on="#person", how="left", maintain_order="left")
+            elif isinstance(date, m.FirstRecord):
                 people = first_date(people, self.selected(date), ZERO + 1 if date.after_zero else pl.lit(-NEVER), name)
                 if date.takes_zero:
                     people = first_date(people, self.others_than_zero(date.selection), ZERO, "#other")
@@ -159,9 +166,28 @@ class Cutting:
     @cached_property
     def people(self) -> pl.LazyFrame:
         """One row a person: every date, the exit and its cause, and what is cut at time zero."""
-        records, first = self.records, dict.fromkeys(m.parts(self.records.zero))
-        zero = self.date(records.zero)
-        people = self._with_dates(self.numbered, first)
+        people = self._from_zero(self._with_dates(self.numbered, dict.fromkeys(m.parts(self.records.zero))))
+        for derived in filter(self.is_baseline, self.records.derived):
+            people = self._with_reading(people, derived, ZERO)
+        return self._shared(people)
+
+    def tries(self, zero: m.FirstEligible) -> pl.LazyFrame:
+        """A row for each day that may be time zero, and the first criterion that it #fails, if any."""
+        records, name = self.records, self._date_name(zero)
+        days = self.selected(zero).filter(KEY.ne_missing(KEY.shift()))
+        days = days.select((KEY // ROOM).cast(pl.UInt32).alias("#person"), date_of(KEY).alias(name))
+        tries = self._from_zero(days.join(self.numbered, on="#person", maintain_order="left"))
+        asked = read_by_criteria(self.tables.program)
+        for derived in (derived for derived in records.derived if derived.name in asked):
+            tries = self._with_reading(tries, derived, ZERO)
+        tries = self._shared(tries)
+        read = (value.alias(name) for name, value in self._values(tries).items() if name in asked)
+        fails = failing(self.tables, tries.select(read), self.eager)
+        return pl.concat([tries.select(PERSON, name), fails], how="horizontal")
+
+    def _from_zero(self, people: pl.LazyFrame) -> pl.LazyFrame:
+        """With the other dates, and the exit and its cause."""
+        records, first, zero = self.records, set(m.parts(self.records.zero)), self.date(self.records.zero)
         people = people.with_columns(zero.fill_null(0).alias("#zero"), zero.is_not_null().alias(m.HAS_ZERO))
         people = self._with_dates(people, (date for date in records.dates if date not in first))
 
@@ -172,10 +198,7 @@ class Cutting:
             pl.any_horizontal(*gone, False).fill_null(False).not_().alias(m.FOLLOWED),
         )
         causes = (pl.when(date == EXIT).then(number) for number, date in enumerate(dates))
-        people = people.with_columns(pl.coalesce(*causes, -1).cast(pl.Int16).alias("#cause"))
-        for derived in filter(self.is_baseline, records.derived):
-            people = self._with_reading(people, derived, ZERO)
-        return self._shared(people)
+        return people.with_columns(pl.coalesce(*causes, -1).cast(pl.Int16).alias("#cause"))
 
     def is_baseline(self, derived: m.Derived) -> bool:
         return derived.cut.once and derived.cut.at != "close"
@@ -282,14 +305,20 @@ class Cutting:
 
     def columns(self) -> list[pl.Expr]:
         """The person-time table, from `rows`."""
-        layout, schema = self.tables.program.layout, self.rows.collect_schema()
+        layout = self.tables.program.layout
         assert layout.id and layout.time
         times = pl.Series(self.times).cast(time_type(self.times))
         columns = {layout.id.name: ID, layout.time.name: pl.lit(times).gather(PERIOD)}
-        columns |= {name: column(f"#carried {name}#") for name in self.tables.carried if name not in columns}
-        flags = {name: pl.col(name) for name in (m.HAS_ZERO, m.FOLLOWED)} | self._exits()
-        columns |= {name: flag.fill_null(False).cast(pl.Int8) for name, flag in flags.items()}
-        for derived in self.records.derived:
-            value = self.of(derived)
-            columns[derived.name] = value.cast(pl.Int8) if schema[value.meta.output_name()] == pl.Boolean else value
+        columns |= {name: value for name, value in self._values(self.rows).items() if name not in columns}
+        columns |= {name: flag.fill_null(False).cast(pl.Int8) for name, flag in self._exits().items()}
         return [expression.alias(name) for name, expression in columns.items()]
+
+    def _values(self, rows: pl.LazyFrame) -> dict[str, pl.Expr]:
+        """The people's own columns, and the readings that these rows hold."""
+        schema = rows.collect_schema()
+        values = {name: column(f"#carried {name}#") for name in self.tables.carried}
+        values |= {name: pl.col(name).cast(pl.Int8) for name in (m.HAS_ZERO, m.FOLLOWED)}
+        for derived in self.records.derived:
+            if dtype := schema.get((value := self.of(derived)).meta.output_name()):
+                values[derived.name] = value.cast(pl.Int8) if dtype == pl.Boolean else value
+        return values

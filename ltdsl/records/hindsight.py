@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.dated.own_records import BEFORE_THE_DAY
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.values import leaves
 from ltdsl.diagnostics import Diagnostic, Label
@@ -58,8 +59,5 @@ def own_rows(cutting: Cutting) -> Iterator[Diagnostic]:
                 if due >= _BEYOND_CHANCE and 2 * int(others["read"].sum()) < due:
                     message = f"`{covariate.owner}` reads the record that makes `{decision.owner}` at time zero, "
                     message += "and most other people have none of that day"
-                    hint = (
-                        "leave the decision's records out with `where`, or write `same_day after` on its `table` line"
-                    )
                     related = (Label(decision.span, "decided here"),)
-                    yield Diagnostic("look-ahead", message, covariate.span, hint, related=related)
+                    yield Diagnostic("look-ahead", message, covariate.span, BEFORE_THE_DAY, related=related)

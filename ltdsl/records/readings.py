@@ -51,8 +51,15 @@ class CutReader(NamedTuple):
             value = divided(self.cut - found.latest, unit) if unit else self.calendar.year(found.latest)
             return found._replace(value=value, changes=None)
         if isinstance(reading, m.Covered):
+            if reading.throughout:
+                return self._throughout(rows, self.selected(reading), reading.gap, reading.throughout)
             return self._covered(rows, self.selected(reading), reading.gap)
-        found = self._aggregate(rows, reading)
+        earlier = (
+            self._replace(cut=self.calendar.back(self.cut, reading.before), sees_its_day=False)
+            if reading.before
+            else self
+        )
+        found = earlier._aggregate(rows, reading)
         return self._with_changes(found, reading) if with_changes else found
 
     def _covered(self, rows: pl.LazyFrame, records: pl.LazyFrame, gap: m.Length) -> Found:
@@ -63,6 +70,18 @@ class CutReader(NamedTuple):
         changes = pl.when(covered).then(end).when(start <= NEVER).then(start)
         return Found(rows, covered, pl.when(covered).then(start), pl.when(covered).then(self.through), changes)
 
+    def _throughout(self, rows: pl.LazyFrame, records: pl.LazyFrame, gap: m.Length, span: m.Length) -> Found:
+        start = pl.col("start")
+        since = start - date_of(start) + self.calendar.reaching(date_of(start), span)
+        long = spells(self.calendar, records, gap).with_columns(since=since)
+        rows, since = (
+            with_spell(rows, long.filter(pl.col("since") + self.sees_its_day <= KEY), self.through),
+            pl.col("spell since") - ORIGIN,
+        )
+        covered = (since <= self.cut).fill_null(False)
+        changes = pl.when(covered).then(SPELL_REACH).when(since <= NEVER).then(since)
+        return Found(rows, covered, pl.when(covered).then(SPELL_START), pl.when(covered).then(self.through), changes)
+
     def _aggregate(self, rows: pl.LazyFrame, reading: m.Aggregate) -> Found:
         function, within, calendar = reading.function, reading.within, self.calendar
         records = self.selected(reading)
@@ -70,9 +89,7 @@ class CutReader(NamedTuple):
             records = records.with_row_index("place")
         if function in _RUNNING:
             records = self._running(records, function, within)
-        rows = rows.with_columns(
-            (calendar.shift(self.cut, within.times(-1)) if within else pl.lit(-NEVER)).alias("#start")
-        )
+        rows = rows.with_columns((calendar.back(self.cut, within) if within else pl.lit(-NEVER)).alias("#start"))
         start, dates = pl.col("#start"), {}
         for side in [function] if function in ("first", "last") else ["first", "last"]:
             at = ORIGIN + (start if side == "first" else self.through)
@@ -114,18 +131,43 @@ class CutReader(NamedTuple):
         return records.with_columns(**running).drop("#place", "#value")
 
     def _with_changes(self, found: Found, reading: m.Aggregate) -> Found:
+        calendar, before = self.calendar, reading.before
+
         def leaving(date: pl.Expr) -> pl.Expr:
             if reading.within is None:
                 return pl.lit(NEVER, pl.Int64)
-            return self.calendar.shift(date, reading.within) + self.calendar.step
+            return calendar.reaching(calendar.reaching(date + calendar.step, reading.within), before or m.NO_TIME)
 
-        records = self.selected(reading).select(KEY)
+        date = date_of(KEY)
+        enters = KEY - date + calendar.reaching(date + calendar.step, before) if before else KEY
+        records = self.selected(reading).select(enters, leaving(date).alias("#end"))
         if reading.function in ("any", "none"):
-            cover = self._covered(found.rows, records.with_columns(leaving(date_of(KEY)).alias("#end")), m.Length())
+            cover = self._covered(found.rows, records, m.NO_TIME)
             return found._replace(rows=cover.rows, changes=cover.changes)
-        rows = _nearest(found.rows, records, ORIGIN + self.cut + 1, "forward", "next")
+        rows = _nearest(found.rows, records.select(KEY), ORIGIN + self.cut + 1, "forward", "next")
         entering = pl.col("next #key") - ORIGIN
         return found._replace(rows=rows, changes=pl.min_horizontal(entering, leaving(found.earliest), NEVER))
+
+
+def stockpiled(calendar: Calendar, records: pl.LazyFrame, most: m.Length) -> pl.LazyFrame:
+    """Each supply starts when the one before it ends, but not before its own date, nor more than `most` after."""
+    date = date_of(KEY)
+    supplied = (END - date).cum_sum()
+    earlier = supplied.shift(fill_value=0)
+    # Less all that was supplied earlier, each start is the one before, clipped to its own bounds.
+    bounds = pl.struct(low=KEY - earlier, high=KEY - date + calendar.shift(date, most) - earlier)
+    end = bounds.map_batches(_running_clip, pl.Int64) + supplied - (KEY - date)
+    return records.filter(date <= END).sort(KEY, END).select(KEY, end.alias("#end"))
+
+
+def _running_clip(bounds: pl.Series) -> pl.Series:
+    """Two clips make one, so each pass doubles the records that a row has taken in, until none has any room left."""
+    low, high = bounds.struct.unnest()
+    high, reach = pl.concat([low[:1], high[1:]]), 1
+    while (low != high).any():
+        low, high = (side.shift(reach).fill_null(side).clip(low, high) for side in (low, high))
+        reach *= 2
+    return low
 
 
 def spells(calendar: Calendar, records: pl.LazyFrame, gap: m.Length, joins_touching: bool = True) -> pl.LazyFrame:

@@ -75,12 +75,19 @@ class Window(Located):
     end: Expression | None
 
 
+class Within(Located):
+    """The days whose records count: a span that ends at the cut, or another span `before` it."""
+
+    length: Duration | None
+    before: Duration | None
+
+
 class Call(Located):
     function: Name
     arguments: tuple[Expression, ...]
     keywords: tuple[tuple[Name, Expression], ...]
     where: Expression | None = None
-    within: Duration | None = None
+    within: Within | None = None
 
 
 class Operation(Located):

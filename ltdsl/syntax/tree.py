@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lark import Token, Tree
@@ -11,7 +12,7 @@ from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
 
 _CHAINED = ("+", "and", "or")
-_OF_RECORDS = ("on", "where", "within", "lasting", "until")
+_OF_RECORDS = ("on", "where", "lasting", "until")
 _NESTS = n.Operation | n.Call | n.Subscript | n.Window | n.Each | n.Variant
 _FORMULA_LEVEL = {"+": 0, "-": 0, "*": 1, ":": 2, "^": 3}
 
@@ -193,6 +194,7 @@ _BUILDERS: dict[str, Any] = {
     "subscript": n.Subscript,
     "window": n.Window,
     "call": _call,
+    "eligible": lambda span, call: replace(call, span=span, function=n.Name(span, "first eligible")),
     "bracketed": lambda span, inner: inner,
     "unary": lambda span, operator, x: n.Operation(span, "not" if operator == "not" else "negate", (x,)),
     "conditional": lambda span, *parts: n.Operation(span, "if", parts),
@@ -206,6 +208,8 @@ _BUILDERS: dict[str, Any] = {
     "kind": lambda span, name, low, high: Clause(span, "kind", n.Kind(span, name, low and (low.value, high.value))),
     **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "pooled")},
     "same_day": lambda span, order: Clause(span, "same_day", str(order)),
+    "within": lambda span, length, _, before: Clause(span, "within", n.Within(span, length, before)),
+    "earlier": lambda span, _, before: Clause(span, "within", n.Within(span, None, before)),
     "after": lambda span, _, name: Clause(span, "after", name),
     **{
         field: lambda span, value, field=field: Clause(span, field, value)

@@ -29,7 +29,9 @@ each t in 1..5 {{
     measure tests = count(labs.value within {within}), normal = all(labs.value < 8 within {within})
     measure coded = any(dx.code starts with ("E1", "N") within {within}), stale = days_since(last(labs.date))
     measure other = covered(rx.drug == "b", gap = 3 days)
-    decide  drug = covered(rx.drug == "a", gap = {gap} days)
+    measure steady = covered(rx.drug == "b", gap = {gap} days, throughout = {within}{stockpile})
+    measure lagged = sum(labs.value within {within} before {before}), old = any(dx.code == "N18" before {before})
+    decide  drug = {drug}
     decide  stent on stent_date
     measure after = max(labs.value within {within})
     censor  left on {leaving}
@@ -46,11 +48,21 @@ assume stroke complete
 """
 LEAVING = {
     "column": "left_date",
-    "lapse": 'lapse(rx.drug == "b", gap = {gap} days)',
+    "lapse": 'lapse(rx.drug == "b", gap = {gap} days{stockpile})',
     "silence": "lapse(labs.date, gap = {gap} days)",
     "spell": "end_of(rx, gap = {gap} days)",
     "next": 'next(dx.date where dx.code != "I639")',
 }
+DRUG = {
+    "covered": 'covered(rx.drug == "a", gap = {gap} days{stockpile})',
+    "throughout": 'covered(rx.drug == "a", gap = {gap} days, throughout = 1 month{stockpile})',
+    "lagged": 'any(rx.drug == "a" within {within} before {before})',
+}
+ELIGIBLE = 'first eligible(dx.date where dx.code starts with "E1")'
+CRITERIA = """
+include when before == 0 and days_since(born) > 21800
+include when coalesce(newest, 0) < 5 or covered(rx.drug == "b", throughout = 2 days)
+"""
 OF_ONE_DAY = {"mean": fmean, "min": min, "max": max}
 CUT_EARLY = [
     "newest",
@@ -66,11 +78,16 @@ CUT_EARLY = [
     "coded",
     "stale",
     "other",
+    "steady",
+    "lagged",
+    "old",
 ]
 
 
 def spec(options):
-    return SPEC.format(**options | {"leaving": LEAVING[options["leaving"]].format(**options)})
+    options = options | {"stockpile": f", stockpile = {options['stockpile']}" * bool(options["stockpile"])}
+    forms = {"leaving": LEAVING[options["leaving"]].format(**options), "drug": DRUG[options["drug"]].format(**options)}
+    return SPEC.format(**options | forms) + CRITERIA * (options["zero"] == ELIGIBLE)
 
 
 def shift(date, span, times=1):
@@ -136,8 +153,24 @@ class Person:
             for name in ("labs", "rx", "dx")
         )
         self.zero = row["entry"] if options["zero"] == "entry" else self.first("E1")
-        died = row["end_date"] if row["status"] == "dead" else None
-        self.exits = [
+        self.supplied = {drug: self.days_supplied(drug) for drug in "ab"}
+        if options["zero"] == ELIGIBLE:
+            tries = [r["date"] for r in self.dx if r["code"].startswith("E1")]
+            self.zero = next(filter(self.is_eligible, tries), self.first("E1"))
+        self.exits = self.exits_from_zero()
+
+    def is_eligible(self, day):
+        self.zero = day
+        washed_out = not any(r["drug"] == "a" for r in self.window(self.rx, day))
+        is_well = (self.covariates(day)["newest"] or 0) < 5 or all(
+            any(r["drug"] == "b" and r["date"] <= day - k * DAY <= self.last_day(r) for r in self.rx) for k in (1, 2)
+        )
+        is_gone = any(date < day for date, _, _ in self.exits_from_zero())
+        return washed_out and (day - self.row["born"]).days > 21800 and is_well and not is_gone
+
+    def exits_from_zero(self):
+        died = self.row["end_date"] if self.row["status"] == "dead" else None
+        return [
             (date, tie, name)
             for tie, (name, date) in enumerate(
                 [("stroke", self.first("I63")), ("died", died), ("left", self.zero and self.leaving())]
@@ -152,14 +185,33 @@ class Person:
         stated = "until" in self.options["length"] and fill["stop"]
         return stated or fill["date"] + (fill["days"] - 1) * DAY
 
-    def covered(self, day, drugs, gap):
-        return any(r["drug"] in drugs and r["date"] <= day <= self.last_day(r) + gap * DAY for r in self.rx)
+    def days_supplied(self, drug):
+        """Tablets are counted day by day. Of a day's fills, the smallest is put away first."""
+        days, most, left = set(), self.options["stockpile"], 0
+        fills = [r for r in self.rx if r["drug"] == drug]
+        span = (fills[-1]["date"] - fills[0]["date"]).days + 1 if fills else 0
+        for day in (fills[0]["date"] + k * DAY for k in range(span)):
+            for tablets in sorted((self.last_day(r) - day).days + 1 for r in fills if r["date"] == day):
+                left = tablets + (min(left, (shift(day, most) - day).days) if most else 0)
+                days |= {day + k * DAY for k in range(left + self.options["gap"])}
+            left = max(left - 1, 0)
+        return days
+
+    def covered(self, day, drug):
+        return day in self.supplied[drug]
+
+    def throughout(self, drug, start, stop):
+        return all(self.covered(start + k * DAY, drug) for k in range((stop - start).days))
+
+    def earlier(self, records, cut, within=True):
+        end = shift(cut, self.options["before"], -1)
+        return [r for r in self.window(records, end, within) if r["date"] < end]
 
     def leaving(self):
         form, gap = self.options["leaving"], self.options["gap"]
         days = [self.zero + k * DAY for k in range(1, 700)]
         if form == "lapse":
-            return next((d for d in days if self.covered(d - DAY, "b", gap) and not self.covered(d, "b", gap)), None)
+            return next((d for d in days if self.covered(d - DAY, "b") and not self.covered(d, "b")), None)
         if form == "silence":
             seen = [self.zero, *(r["date"] for r in self.labs)]
             return next(d for d in days if not any(d - gap * DAY <= visit <= d for visit in seen))
@@ -192,7 +244,11 @@ class Person:
         return [r for r in records if start <= r["date"] < cut or (same_day and r["date"] == cut)]
 
     def state(self, day):
-        drug = self.covered(day, "a", self.options["gap"])
+        drug = {
+            "covered": self.covered(day, "a"),
+            "throughout": self.throughout("a", shift(day, "1 month", -1), day + DAY),
+            "lagged": any(r["drug"] == "a" for r in self.earlier(self.rx, day)),
+        }[self.options["drug"]]
         return drug, bool(self.row["stent_date"] and self.row["stent_date"] <= day)
 
     def change(self, period):
@@ -234,6 +290,9 @@ class Person:
             "coded": any(r["code"].startswith(("E1", "N")) for r in self.window(self.dx, cut)),
             "stale": (cut - known[-1]["date"]).days if known else None,
             "other": any(r["drug"] == "b" and r["date"] < cut <= self.last_day(r) + 3 * DAY for r in self.rx),
+            "steady": self.throughout("b", shift(cut, self.options["within"], -1), cut),
+            "lagged": math.fsum(r["value"] or 0 for r in self.earlier(self.labs, cut)),
+            "old": any(r["code"] == "N18" for r in self.earlier(self.dx, cut, within=False)),
         }
 
     def period(self, period, cut):

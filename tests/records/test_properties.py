@@ -15,13 +15,16 @@ from ltdsl.lint.check import check
 from ltdsl.records import calendar
 from ltdsl.records.cutting import Cutting
 from ltdsl.records.tables import Tables
-from tests.records.literal import CUT_EARLY, DAY, LEAVING, Person, frames, register, spec
+from tests.records.literal import CUT_EARLY, DAY, DRUG, ELIGIBLE, LEAVING, Person, frames, register, spec
 
 OPTIONS = st.fixed_dictionaries(
     {
         "every": st.sampled_from(["1 month", "2 months", "30 days"]),
         "within": st.sampled_from(["1 month", "3 months", "1 year", "31 days", "1 days"]),
-        "zero": st.sampled_from(["entry", 'first(dx.date where dx.code starts with "E1")']),
+        "zero": st.sampled_from(["entry", 'first(dx.date where dx.code starts with "E1")', ELIGIBLE]),
+        "drug": st.sampled_from(list(DRUG)),
+        "stockpile": st.sampled_from(["10 days", "1 month", "1 year", None]),
+        "before": st.sampled_from(["1 month", "0 days", "14 days"]),
         "same_day": st.sampled_from(["after", "before"]),
         "length": st.sampled_from(["lasting days", "until stop lasting days"]),
         "ties": st.sampled_from(["order", "mean", "min", "max"]),
@@ -30,6 +33,7 @@ OPTIONS = st.fixed_dictionaries(
 )
 PLAIN = {"every": "1 month", "within": "3 months", "zero": "entry", "same_day": "after", "gap": 1}
 PLAIN |= {"length": "lasting days", "ties": "order", "leaving": "column"}
+PLAIN |= {"drug": "covered", "stockpile": None, "before": "14 days"}
 SEEDS = st.integers(0, 2**32)
 
 
@@ -114,6 +118,7 @@ OF_PRESCRIPTIONS = {
     'count(rx.date where rx.drug != "a")': False,
     'max(rx.days where rx.drug in ("b", "c") and rx.days > 1)': False,
     'covered(not rx.drug == "a")': False,
+    "count(rx.date within 1 month before 0 days)": False,
 }
 
 
@@ -151,7 +156,8 @@ def example(**options):
 
 @pytest.mark.parametrize(("engine", "leaving"), [("streaming", "spell"), ("in-memory", "lapse")])
 def test_the_lazy_plan_gives_the_checked_features(engine, leaving):
-    study, tables = example(leaving=leaving, ties="mean", length="until stop lasting days")
+    others = {"zero": ELIGIBLE, "stockpile": "1 month"}
+    study, tables = example(leaving=leaving, ties="mean", length="until stop lasting days", **others)
     plan = study.plan(**{name: table.lazy() for name, table in tables.items()})
     assert "ASOF" in plan.explain(optimized=False)
     assert_frame_equal(plan.collect(engine=engine), study.features(**tables))

@@ -60,7 +60,8 @@ class _Lowering:
             zero = reader.date(clock.zero)
         person = self.data.keys[0] if self.data.keys else None
         stated = [line for line in spec.all(n.Assume) if line.claim != "ignores"]
-        lines = (*(line for line in spec.statements if isinstance(line, _CUTTING)), *stated)
+        cutting = _CUTTING | n.FeatureLine if isinstance(zero, m.FirstEligible) else _CUTTING
+        lines = (*(line for line in spec.statements if isinstance(line, cutting)), *stated)
         self.records = m.Records(clock, length(clock.every), zero, person, tables, self.data, lines, stated)
         self.records.dates, self.records.selections = reader.dates, reader.selections
         self.records.fields = reader.fields

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from ltdsl.compiler.dated.codes import CodeList
 from ltdsl.compiler.values import Value, leaves
-from ltdsl.diagnostics import Span
+from ltdsl.diagnostics import Span, counted
 from ltdsl.syntax import nodes as n
 
 HAS_ZERO, FOLLOWED = "has a time zero", "is followed at time zero"
@@ -26,9 +26,21 @@ class Length(NamedTuple):
     def times(self, factor: int) -> Length:
         return Length(self.days * factor, self.months * factor)
 
+    def __str__(self) -> str:
+        if self.months:
+            return (
+                counted(self.months, "month", "months")
+                if self.months % 12
+                else counted(self.months // 12, "year", "years")
+            )
+        return counted(self.days, "day", "days")
+
     @property
     def in_days(self) -> float:
         return self.days + self.months * 365.25 / 12
+
+
+NO_TIME = Length()
 
 
 @dataclass(frozen=True)
@@ -65,18 +77,30 @@ class FirstRecord:
 
 
 @dataclass(frozen=True)
-class Lapse:
+class FirstEligible(FirstRecord):
+    """Each record's date is tried as time zero. Whoever is never eligible keeps the first, and is left out by it."""
+
+    meaning = "the first such day on which every criterion holds; the flow counts the others by their first try"
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The days that records cover."""
+
     selection: Selection
-    gap: Length
+    gap: Length = NO_TIME
+    stockpile: Length | None = None  # the longest that a refill waits for the supply before it to end
+
+
+@dataclass(frozen=True)
+class Lapse(Supply):
     meaning = "the first day after time zero on which cover has run out"
 
 
 @dataclass(frozen=True)
-class EndOf:
+class EndOf(Supply):
     """It alone looks ahead, by its gap, so it can only censor."""
 
-    selection: Selection
-    gap: Length
     meaning = "the last day of the spell that holds time zero, which is known only once any gap has passed"
 
 
@@ -123,12 +147,12 @@ class Aggregate:
     value: Value | None  # None is the record's date
     within: Length | None
     ties: str | None = None  # one of TIES; or `tied`, which asks whether that day's records disagree
+    before: Length | None = None  # how long before the cut the window ends
 
 
 @dataclass(frozen=True)
-class Covered:
-    selection: Selection
-    gap: Length
+class Covered(Supply):
+    throughout: Length | None = None  # on every day that `within` would see
 
 
 @dataclass(frozen=True)
@@ -147,17 +171,32 @@ class Since:
 Reading = Aggregate | Covered | Happened | Since
 
 
+def in_words(reading: Reading) -> str:
+    """What its options mean, where they are not plain."""
+    words = []
+    if isinstance(reading, Covered) and reading.throughout:
+        gaps = f", but for gaps of up to {reading.gap}" * (reading.gap != NO_TIME)
+        words.append(f"covered on every day for {reading.throughout} up to the cut{gaps}")
+    if isinstance(reading, Covered) and reading.stockpile:
+        words.append(f"an early refill waits for the supply before it to end, for at most {reading.stockpile}")
+    if isinstance(reading, Aggregate) and reading.before:
+        words.append(f"its window ends {reading.before} before the cut, and leaves that day out")
+    return "; ".join(words)
+
+
 def selections(reading: Reading) -> list[Selection]:
     """The records that a reading looks at."""
     source = reading.date if isinstance(reading, Happened | Since) else reading
     if isinstance(source, Aggregate | Covered):
         return [source.selection]
-    return [part.selection for part in parts(source) if isinstance(part, FirstRecord | Lapse | EndOf)]
+    return [part.selection for part in parts(source) if isinstance(part, FirstRecord | Supply)]
 
 
 def dated_by(reading: Reading) -> list[Selection | ColumnDate]:
     """What can change a reading on the very day on which it is dated."""
     source = reading.date if isinstance(reading, Happened | Since) else reading
+    if isinstance(source, Aggregate) and source.before:
+        return []
     if isinstance(source, Aggregate | Covered | FirstRecord):
         return [source.selection]
     if isinstance(source, Extreme | Provided):

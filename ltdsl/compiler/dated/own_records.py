@@ -9,6 +9,7 @@ from ltdsl.compiler.operators import COMPARISONS, ON_CONSTANTS
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.diagnostics import Diagnostic, Label
 
+BEFORE_THE_DAY = "write `same_day after` on its `table` line, or end this window a day sooner, with `before 0 days`"
 _LOGIC = ("and", "or", "not")
 _TESTS = (*COMPARISONS, "starts with")
 
@@ -18,10 +19,13 @@ def own_record_leaks(records: m.Records) -> Iterator[Diagnostic]:
         for decision in records.precedes(covariate):
             if any(reveals(covariate.reading, own) for own in m.selections(decision.reading)):
                 message = f"`{covariate.owner}` can read the record of the same day that makes `{decision.owner}`"
-                hint = "leave the decision's records out with `where`, or write `same_day after` on its `table` line; "
-                hint += "two such lines may name one file"
                 related = (Label(decision.span, "decided here"),)
-                yield Diagnostic("look-ahead", message, covariate.span, hint, related=related)
+                code = "same-day" if is_washout(covariate) else "look-ahead"
+                yield Diagnostic(code, message, covariate.span, BEFORE_THE_DAY, related=related)
+
+
+def is_washout(derived: m.Derived) -> bool:
+    return derived.cut.once and getattr(derived.reading, "function", "") in ("any", "none")
 
 
 def reveals(reading: m.Reading, own: m.Selection) -> bool:
@@ -30,6 +34,8 @@ def reveals(reading: m.Reading, own: m.Selection) -> bool:
     A visit's row may hold a test beside the treatment, in other columns. A supply, which has a length, is the
     treatment through and through, and a count or a sum grows by the record whatever its column.
     """
+    if not m.dated_by(reading):
+        return False
     always = own.table.lasting or own.table.until or getattr(reading, "function", "") in ("count", "sum")
     for read in m.selections(reading):
         if m.same_records(read.table, own.table) and not _exclusive(read.condition, own.condition):

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.dated.codes import CodeList
@@ -13,12 +14,16 @@ from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.timeline import Timeline
 from ltdsl.compiler.values import INVALID, Value, leaves
 from ltdsl.compiler.windows import Scope
-from ltdsl.diagnostics import Span, SpecError
+from ltdsl.diagnostics import Span, SpecError, listing
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
 
+S = TypeVar("S", bound=m.Supply)
 _LENGTHS = {"day": m.Length(days=1), "week": m.Length(days=7), "month": m.Length(months=1), "year": m.Length(months=12)}
 _TAKE_ZERO = ("decide", "censor", "competing")  # on these lines, `next` can take the day of time zero
+_LOOK_BACK = ("include", "baseline")
+_OF_COVER = {"covered": ("gap", "stockpile", "throughout"), "lapse": ("gap", "stockpile"), "end_of": ("gap",)}
+_BY_WINDOW = "choose records by `within 1 year`, or `within 1 year before 30 days`"
 _DATE_FORMS = (
     'a date is a column, a constant such as "2015-01-01", `time_zero`, `first(table.date where …)`, '
     "`next(table.date where …)`, `lapse(…)`, `end_of(…)`, `min` or `max` of dates, or a date plus a span"
@@ -32,6 +37,12 @@ def length(duration: n.Duration) -> m.Length:
     if abs(days + months - round(days + months)) > 1e-9:
         raise refuse("records", "a span is a whole number of days or months", duration.span, "use a smaller unit")
     return m.Length(round(days), round(months))
+
+
+def _some_days(duration: n.Duration) -> m.Length:
+    if (span := length(duration)) == m.NO_TIME:
+        raise refuse("records", "this span holds no day", duration.span, "lengthen it")
+    return span
 
 
 def _ties(call: n.Call) -> str | None:
@@ -87,6 +98,7 @@ class RecordReader:
                 if "." in name.name and name.span.text == name.name:
                     raise unknown(stem, "a table", self.tables, "declare it on a `table` line")
                 hint = "within a reading of records, every name is written `table.column`"
+                hint = _BY_WINDOW if name.name == "time_zero" else hint
                 raise refuse("records", f"`{name.name}` is not a column of a table", name.span, hint)
             if self.table_of(name) is not first:
                 raise refuse("records", "one reading covers one table", name.span, "read each table apart")
@@ -104,9 +116,12 @@ class RecordReader:
         return self._values.leaf("field", column)
 
     def _refuse_date(self, table: n.TableLine, expression: n.Expression) -> None:
-        if self._is_date_of(table, expression) or _is_end_of(table, expression):
-            hint = "choose records by `within`; `days_since(last(table.date …))` gives a record's age"
-            raise refuse("look-ahead", "a date column is used as a value", expression.span, hint)
+        if _is_end_of(table, expression):
+            hint = "it may lie in the future; `covered` reads it safely"
+            raise refuse("look-ahead", "a record's last day is used as a value", expression.span, hint)
+        if self._is_date_of(table, expression):
+            hint = f"{_BY_WINDOW}; `days_since(last(table.date …))` gives a record's age"
+            raise refuse("records", "a record's date is not a value", expression.span, hint)
         match expression:
             case n.Call(function=n.Name(name="missing"), arguments=[n.Name()]):
                 return
@@ -167,7 +182,7 @@ class RecordReader:
             hint = "`where` and `within` belong in a summary, such as `any` or `last`"
             raise refuse("records", f"`{function}` takes no such clause", call.span, hint)
         if function == "covered":
-            return m.Covered(*self._cover(call))
+            return self._supply(m.Covered, call)
         if function == "tied":
             return self._tied(call)
         if function == "happened":
@@ -180,28 +195,28 @@ class RecordReader:
     def _aggregate(self, call: n.Call, as_date: bool) -> m.Aggregate:
         function, (argument,) = call.function.name, call.arguments
         table, values = self._table_in(call), self._values
-        within = length(call.within) if call.within else None
-        if call.within and within == m.Length():
-            raise refuse("records", "this span holds no day", call.within.span, "lengthen it")
+        window = call.within or n.Within(call.span, None, None)
+        within, before = window.length and _some_days(window.length), window.before and length(window.before)
+        aggregate = partial(m.Aggregate, within=within, before=before)
         for name in (name for part in (argument, call.where) if part for name in _names(part)):
             if _is_end_of(table, name):
                 hint = "even whether it is missing may lie in the future; `covered` reads it safely"
                 raise refuse("look-ahead", "a record's last day is used as a value", name.span, hint)
         if as_date:
-            return m.Aggregate(function, self._dated(call), None, within)
+            return aggregate(function, self._dated(call), None)
         if function in ("any", "count") and self._is_date_of(table, argument):
-            return m.Aggregate(function, self._select(call, table), None, within)
+            return aggregate(function, self._select(call, table), None)
         value = self.value(table, argument)
         if function == "count" and isinstance(argument, n.Operation) and argument.operator in CONDITIONS:
             hint = f"write `count({table.name.name}.{table.dated.name} where {argument.span.text})`"
             raise refuse("records", "this would count the records that fail the condition too", call.span, hint)
         if function == "any":
-            return m.Aggregate("any", self._select(call, table, value), None, within)
+            return aggregate("any", self._select(call, table, value), None)
         if function == "all":
             fails = self.value(table, n.Operation(argument.span, "not", (argument,)))
-            return m.Aggregate("none", self._select(call, table, fails), None, within)
+            return aggregate("none", self._select(call, table, fails), None)
         present = self._select(call, table, values.apply("not", values.apply("missing", value)))
-        return m.Aggregate(function, present, None if function == "count" else value, within, _ties(call))
+        return aggregate(function, present, None if function == "count" else value, ties=_ties(call))
 
     def _tied(self, call: n.Call) -> m.Aggregate:
         match call.arguments[0]:
@@ -209,24 +224,23 @@ class RecordReader:
                 return replace(self._aggregate(inner, as_date=False), ties="tied")
         raise refuse("type", "`tied` takes a `first` or a `last`", call.span, "write `tied(first(rx.drug))`")
 
-    def _cover(self, call: n.Call) -> tuple[m.Selection, m.Length]:
-        """The records and the gap of `covered`, `lapse` or `end_of`. A table's name stands for all its records."""
+    def _supply(self, kind: type[S], call: n.Call) -> S:
+        """`covered`, `lapse` or `end_of`. A table's name stands for all its records."""
         function, (argument,) = call.function.name, call.arguments
         if isinstance(argument, n.Name) and (named := self.tables.get(argument.name)):
             argument = n.Name(argument.span, f"{argument.name}.{named.dated.name}")
         table = self._table_in(replace(call, arguments=(argument,)))
-        if not (table.lasting or table.until or (function == "lapse" and call.keywords)):
+        spans, known = {}, _OF_COVER[function]
+        for name, duration in call.keywords:
+            if name.name not in known or name.name in spans or not isinstance(duration, n.Duration):
+                message = f"`{function}` takes a condition, and a span for {listing(known)}"
+                raise refuse("type", message, name.span, "write each once, as in `gap = 30 days`")
+            spans[name.name] = (_some_days if name.name == "throughout" else length)(duration)
+        if not (table.lasting or table.until or (function == "lapse" and spans.keys() == {"gap"})):
             hint = "add `lasting days_supply`, `lasting 30 days` or `until end_date` to its `table` line"
             raise refuse("records", f"the records of `{table.name.name}` have no length", call.span, hint)
-        match call.keywords:
-            case []:
-                gap = m.Length()
-            case [(n.Name(name="gap"), n.Duration() as duration)]:
-                gap = length(duration)
-            case _:
-                raise refuse("type", f"`{function}` takes a condition and a gap", call.span, "write `gap = 30 days`")
         conditions = [] if self._is_date_of(table, argument) else [self.value(table, argument)]
-        return self._select(call, table, *conditions), gap
+        return kind(self._select(call, table, *conditions), **spans)
 
     # Dates
 
@@ -264,6 +278,9 @@ class RecordReader:
             case n.Operation(operator="+", operands=[*sooner, n.Duration() as duration]):
                 start = sooner[0] if len(sooner) == 1 else n.Operation(span, "+", tuple(sooner))
                 return m.Later(self.date(start), length(duration))
+            case n.Operation(operator="-", operands=[n.Name(name="time_zero"), n.Duration()]):
+                hint = "to look back, write `any(… within SPAN)`, or `years_since(DATE) >= 1`"
+                raise refuse("records", "a span can only be added to a date", span, hint)
             case n.Operation(operator="-", operands=[_, n.Duration()]):
                 hint = "nobody knows on that day what is to come; a span can only be added"
                 raise refuse("look-ahead", "this date is counted back from a later one", span, hint)
@@ -271,13 +288,18 @@ class RecordReader:
                 selection, is_next = self._dated(expression), expression.function.name == "next"
                 takes_zero = is_next and self.role in _TAKE_ZERO and selection.table.same_day == "after"
                 return m.FirstRecord(selection, is_next, takes_zero)
+            case n.Call(function=n.Name(name="first eligible"), arguments=[_], keywords=[], within=None):
+                return m.FirstEligible(self._dated(expression), after_zero=False)
             case n.Call(function=n.Name(name="lapse"), arguments=[_], within=None):
-                return m.Lapse(*self._cover(expression))
+                return self._supply(m.Lapse, expression)
             case n.Call(function=n.Name(name="end_of"), arguments=[_], within=None):
                 if self.role != "censor":
                     hint = "only a `censor` line may use it; `lapse` knows no future"
                     raise refuse("look-ahead", "only the days after it show that a spell has ended", span, hint)
-                return m.EndOf(*self._cover(expression))
+                return self._supply(m.EndOf, expression)
+            case n.Call(function=n.Name(name="last" | "max"), arguments=[_]) if self.role in _LOOK_BACK:
+                hint = "write `any(… within SPAN)`, or `days_since(last(…))`"
+                raise refuse("records", "the last record so far is not a fixed date", span, hint)
             case n.Call(function=n.Name(name="last" | "max"), arguments=[_]):
                 hint = "use `first` or `next`; to end follow-up after a silence, write `on lapse(…, gap = SPAN)`"
                 raise refuse("look-ahead", "only the future shows that a record is the last", span, hint)
