@@ -55,10 +55,9 @@ class _Lowering:
         self.data = spec.single(n.Data, "data") or n.Data(clock.span, None, False, ())
         tables = spec.named(n.TableLine, lambda table: table.name.name)
         self.reader = reader = RecordReader(tables, read_code_lists(spec), spec.findings)
-        zero: m.Date = m.FixedDate(0.0)
         with spec.findings.collect():
-            zero = reader.date(clock.zero)
-        person = self.data.keys[0] if self.data.keys else None
+            reader.zero = reader.date(clock.zero)
+        zero, person = reader.zero, self.data.keys[0] if self.data.keys else None
         stated = [line for line in spec.all(n.Assume) if line.claim != "ignores"]
         cutting = _CUTTING | n.FeatureLine if isinstance(zero, m.FirstEligible) else _CUTTING
         lines = (*(line for line in spec.statements if isinstance(line, cutting)), *stated)

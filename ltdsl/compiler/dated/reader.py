@@ -71,6 +71,7 @@ class RecordReader:
     def __init__(self, tables: dict[str, n.TableLine], lists: dict[str, CodeList], findings: Findings) -> None:
         self.tables = tables
         self.role = ""  # of the line that is being read
+        self.zero: m.Date = m.FixedDate(0.0)  # until the clock is read
         self.dates: dict[m.Date, Span] = {}
         self.selections: dict[m.Selection, Span] = {}
         self.fields: dict[tuple[n.TableLine | None, str], Span] = {}
@@ -196,8 +197,8 @@ class RecordReader:
         function, (argument,) = call.function.name, call.arguments
         table, values = self._table_in(call), self._values
         window = call.within or n.Within(call.span, None, None)
-        within, before = window.length and _some_days(window.length), window.before and length(window.before)
-        aggregate = partial(m.Aggregate, within=within, before=before)
+        within = _some_days(window.length) if window.length else None
+        aggregate = partial(m.Aggregate, within=within, before=length(window.before) if window.before else None)
         for name in (name for part in (argument, call.where) if part for name in _names(part)):
             if _is_end_of(table, name):
                 hint = "even whether it is missing may lie in the future; `covered` reads it safely"
@@ -222,7 +223,16 @@ class RecordReader:
         match call.arguments[0]:
             case n.Call(function=n.Name(name="first" | "last"), arguments=[_], keywords=[]) as inner:
                 return replace(self._aggregate(inner, as_date=False), ties="tied")
-        raise refuse("type", "`tied` takes a `first` or a `last`", call.span, "write `tied(first(rx.drug))`")
+        zero, is_criterion = self.zero, self.role == "include"
+        if not (is_criterion and isinstance(zero, m.FirstRecord) and zero.selection.table is self._table_in(call)):
+            message = "`tied` takes a `first` or a `last`; in a criterion, a value of time zero's own records too"
+            raise refuse("type", message, call.span, "write `tied(first(rx.drug))`")
+        table, values = zero.selection.table, self._values
+        value = self.value(table, call.arguments[0])
+        present = self._select(
+            call, table, zero.selection.condition, values.apply("not", values.apply("missing", value))
+        )
+        return m.Aggregate("last", present, value, None, "tied")
 
     def _supply(self, kind: type[S], call: n.Call) -> S:
         """`covered`, `lapse` or `end_of`. A table's name stands for all its records."""
