@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import platform
 import sys
-from collections import Counter
 from io import BytesIO
 from pathlib import Path
 
@@ -15,7 +15,9 @@ from ltdsl.assess.description import written_settings
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.program import Program
 from ltdsl.data.input_files import InputFiles
+from ltdsl.diagnostics import counted
 from ltdsl.engine.nuisance.choose import LIBRARIES, learners_of
+from ltdsl.util.paths import is_parted, parts_of, root_of
 from ltdsl.util.version import __version__
 
 
@@ -51,16 +53,21 @@ def _data_hashes(cohort: Cohort, input_files: InputFiles) -> dict[str, str]:
     """A file's own hash, unless it has changed since the run. Otherwise that of the values that were read."""
     tables = input_files.unchanged_files()
     files = dict.fromkeys(tables, True) | input_files.code_files()
-    names, hashes = Counter(path.name for path in files), {}
+    hashes = {}
     if not tables:
         hashes["SHA-256 of the columns read, as CSV"] = _hash_of(cohort.columns.translator.binding.frame.lazy())
     for path, is_unchanged in files.items():
-        name = path.name if names[path.name] == 1 else f"{path.parent.name}/{path.name}"
+        alike = [root_of(other).parent for other in files if other.name == path.name]
+        name = path.relative_to(os.path.commonpath(alike)).as_posix()
         hashes[f"SHA-256 of {name}"] = _file_hash(path) if is_unchanged else "unknown: it has changed since it was read"
     return hashes
 
 
 def _file_hash(path: Path) -> str:
+    """Of many files, that of their own hashes and names, as `sha256sum` lists them."""
+    if is_parted(path):
+        lines = [f"{_file_hash(part)}  {part.relative_to(root_of(path)).as_posix()}\n" for part in parts_of(path)]
+        return f"{hashlib.sha256(os.fsencode(''.join(lines))).hexdigest()} ({counted(len(lines), 'file', 'files')})"
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

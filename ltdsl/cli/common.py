@@ -7,9 +7,15 @@ import click
 
 from ltdsl.data.input_files import Given
 from ltdsl.diagnostics import Diagnostic, printable
+from ltdsl.util.paths import is_parted
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 spec_argument = click.argument("spec", type=FILE)
+
+
+def table_path(value: str, option: click.Parameter | None, context: click.Context | None) -> Path:
+    """A file, a folder or a pattern."""
+    return Path(value if is_parted(Path(value)) else str(FILE.convert(value, option, context)))
 
 
 def _tables(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Given:
@@ -21,7 +27,7 @@ def _tables(context: click.Context, option: click.Parameter, values: tuple[str, 
             raise click.BadParameter(
                 f"{f'`{key}`' if key else 'the table'} is given twice; name a dated one, as in labs=FILE"
             )
-        given[key] = FILE.convert(path if key else value, option, context)
+        given[key] = table_path(path if key else value, option, context)
     return given
 
 

@@ -106,7 +106,7 @@ class Frame:
         new.blanked = {**self.blanked, name: found}
         return new
 
-    def lacks(self, candidates: tuple[str, ...], span: Span) -> Diagnostic:
+    def lacks(self, candidates: tuple[str, ...], span: Span | None) -> Diagnostic:
         close = suggestion(candidates[0], self.header)
         hint = f"did you mean `{close}`?" if close else f"its columns are {listing(self.header, 12)}"
         names = " or ".join(f"`{name}`" for name in candidates)

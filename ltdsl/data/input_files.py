@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import DataError, Diagnostic, listing
 from ltdsl.syntax import nodes as n
+from ltdsl.util.paths import parts_of
 
 if TYPE_CHECKING:
     from ltdsl.data.read import Table
@@ -61,8 +62,8 @@ def code_files(program: Program, folder: Path) -> list[Path]:
     return list(dict.fromkeys(folder / path for codes in lists for path in codes.files))
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else None
+def _stamp(path: Path) -> list[tuple[Path, int, int]]:
+    return [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in parts_of(path) if file.is_file()]
 
 
 class InputFiles:
@@ -71,7 +72,8 @@ class InputFiles:
         self._stamps = {path: _stamp(path) for path in files if path}
         self._all_files = all(files)
         self._lists = {path.absolute(): _stamp(path) for path in lists}
-        self.paths = [*(path.absolute() for path in named), *self._stamps, *self._lists]
+        every = (*(path.absolute() for path in named), *self._stamps, *self._lists)
+        self.paths = [file for path in dict.fromkeys(every) for file in parts_of(path)]
 
     def code_files(self) -> dict[Path, bool]:
         """Each with whether it is still as it was read."""

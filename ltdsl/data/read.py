@@ -6,13 +6,15 @@ import os
 import re
 import zlib
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from ltdsl.data.errors import refuse
-from ltdsl.data.files.delimited import read_delimited
+from ltdsl.data.files.delimited import read_as_text, read_delimited
+from ltdsl.data.files.parts import read_parts
 from ltdsl.data.files.statistical import READERS, read_statistical
 from ltdsl.data.files.workbooks import read_workbook
 from ltdsl.data.frame import Frame, reading
@@ -22,9 +24,12 @@ from ltdsl.data.marks import Marks
 from ltdsl.data.text import Use, with_types
 from ltdsl.diagnostics import literal
 from ltdsl.util.extras import extra
+from ltdsl.util.paths import is_parted
 
-Table = Any  # a path; a Polars DataFrame or LazyFrame; a pandas DataFrame; an Arrow table
+Table = Any  # a file, folder or pattern; a Polars DataFrame or LazyFrame; a pandas DataFrame; an Arrow table
 
+_FAILURES = (EOFError, RuntimeError, UnicodeError, csv.Error, zlib.error)
+_PARQUET, _ARROW = (".parquet", ".pq"), (".arrow", ".feather", ".ipc", ".arrows")
 _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Polars cannot open a table with a time zone such as +05:30. This finds one in an Arrow schema's bytes.
 _ODD_OFFSET = re.compile(rb"\x06\0\0\0[-+]\d\d:(?!00)\d\d\0")
@@ -38,7 +43,7 @@ def open_frame(
     if wanted is not None:
         uses = wanted if isinstance(wanted, Mapping) else dict.fromkeys(sorted(wanted), "any")
     if isinstance(table, str | os.PathLike):
-        with reading(str(table), EOFError, RuntimeError, UnicodeError, csv.Error, zlib.error):
+        with reading(str(table), *_FAILURES):
             frame = _open_file(Path(table), uses, decimal)
     else:
         with reading("the table", RuntimeError):
@@ -63,17 +68,32 @@ def _open_table(table: Table, uses: Mapping[str, Use] | None) -> Frame:
     return _from_polars(table, uses, "the table", stable=False)
 
 
-def _open_file(path: Path, uses: Mapping[str, Use] | None, decimal: str | None) -> Frame:
-    name, kind = str(path), path.suffix.lower()
-    if path.is_dir() or not path.exists():
+def _open_part(path: Path, uses: Mapping[str, Use] | None, decimal: str | None) -> tuple[Frame, Marks | None]:
+    with reading(str(path), *_FAILURES):
+        with path.open("rb") as file:  # Hive and Athena give their parts no ending
+            kind = ".parquet" if file.read(4) == b"PAR1" else path.suffix.lower()
+        if kind in (*_PARQUET, *_ARROW):
+            return _open_file(path, uses, decimal, kind), None
+        if kind in (*_EXCEL, *READERS):
+            hint = 'save them so, or name one file, or choose among them with a pattern such as "rx/*.csv"'
+            raise refuse("unreadable", f"a table's parts are Parquet, Arrow or text, unlike {path}", None, hint)
+        table, header, marks = read_as_text(path, uses, decimal)
+        return Frame(table, header, str(path), True), marks
+
+
+def _open_file(path: Path, uses: Mapping[str, Use] | None, decimal: str | None, kind: str = "") -> Frame:
+    name, kind = str(path), kind or path.suffix.lower()
+    if is_parted(path):
+        return read_parts(path, uses, partial(_open_part, uses=uses, decimal=decimal))
+    if not path.exists():
         raise refuse("unreadable", f"there is no file `{path}`", None, "a path in a spec is relative to the spec")
-    if kind in (".parquet", ".pq"):
+    if kind in _PARQUET:
         with path.open("rb") as file:
             schema = base64.b64decode(pl.read_parquet_metadata(file).get("ARROW:schema", ""))
         if _ODD_OFFSET.search(schema):
             return _from_arrow(_arrow("pyarrow.parquet").read_table(path), uses, name)
         return _from_polars(pl.scan_parquet(path, glob=False), uses, name, stable=True)
-    if kind in (".arrow", ".feather", ".ipc", ".arrows"):
+    if kind in _ARROW:
         with path.open("rb") as file:
             start = file.read(2**20)
         is_stream = not start.startswith(b"ARROW1")

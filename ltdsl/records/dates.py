@@ -10,6 +10,7 @@ from ltdsl.compiler.dated import model as m
 from ltdsl.data.dates import UnreadableDatesError, read_dates
 from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.frame import Frame, column
+from ltdsl.data.text import NO_NUMBER
 from ltdsl.diagnostics import Span, counted
 from ltdsl.records.calendar import LATEST, UNITS, Calendar, from_dates
 from ltdsl.records.rows import InputTable, id_of
@@ -36,6 +37,24 @@ def read_date_columns(
         return calendar.from_numbers(dates.values) if calendar.unit else from_dates(dates.values.dt.date())
 
     return calendar, {place: ticks(dates) for place, dates in columns.items()}
+
+
+def with_date_from_parts(frame: Frame, date: m.ColumnDate, records: m.Records) -> Frame:
+    """Without a year there is no date. Any other part is filled only as the spec says."""
+    parts = []
+    for name, otherwise in date.parts:
+        own = frame.plain(name).cast(pl.String) if name else pl.lit(None, pl.String)
+        own = pl.when(~own.str.contains(NO_NUMBER)).then(own).fill_null(pl.lit(otherwise).cast(pl.String))
+        parts.append(own.str.strip_suffix(".0"))
+    text = pl.concat_str((part.fill_null("?") for part in parts), separator="-")
+    dates = pl.when(parts[0].str.len_chars() == 4).then(text.str.to_date("%Y-%m-%d", strict=False))
+    ids = frame.ids(records.id.name if records.id else None)
+    rows = frame.lazy().select(ids, text.alias("#text"), (parts[0].is_not_null() & dates.is_null()).alias("#wrong"))
+    if len(wrong := rows.filter("#wrong").collect()):
+        message = f"this is no date for {who(wrong.to_series().unique())}: {examples(wrong['#text'])}"
+        hint = "correct the parts, and say what stands in for a missing one, as in `coalesce(month_of_birth, 7)`"
+        raise refuse("wrong-date", message, records.dates[date], hint)
+    return frame.changed({date.name: dates}, {})
 
 
 def _read(records: m.Records, frame: Frame, place: Place, span: Span) -> _Column:

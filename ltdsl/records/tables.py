@@ -17,7 +17,7 @@ from ltdsl.data.read import Table, open_frame
 from ltdsl.data.text import Use
 from ltdsl.data.uses import Need, needs_of_fields, wanted_columns
 from ltdsl.diagnostics import DataError, Span
-from ltdsl.records.dates import Place, read_date_columns
+from ltdsl.records.dates import Place, read_date_columns, with_date_from_parts
 from ltdsl.records.keys import keyed_by_person
 from ltdsl.records.listed import ListedColumn, lists_by_column
 from ltdsl.records.rows import InputTable, RowTranslator, conformed, demands_on, id_of
@@ -92,6 +92,11 @@ class Tables:
         uses |= dict.fromkeys(_of(source, self._dated), "any" if records.clock.unit else "date")
         if source and isinstance(source.lasting, n.Name):
             spans[source.lasting.name], uses[source.lasting.name] = source.lasting.span, "any"
+        made = [date for date in records.dates if isinstance(date, m.ColumnDate) and date.parts and not source]
+        for date in made:
+            del uses[date.name], spans[date.name]
+            for name in (name for name, _ in date.parts if name and name not in spans):
+                spans[name], uses[name] = records.dates[date], "any"
         if key := id_of(records, source):
             spans[key.name], uses[key.name] = key.span, "id"
 
@@ -101,6 +106,8 @@ class Tables:
         errors = [frame.lacks((name,), span) for name, span in spans.items() if name not in frame.schema]
         if errors := errors + [doubt._replace(span=spans[name]) for name, doubt in frame.doubts.items()]:
             raise DataError(*errors)
+        for date in made:
+            frame = with_date_from_parts(frame, date, records)
         for name in lists:  # before anything reads its codes as numbers
             written = f"{source.name.name}.{name}" if source else name
             own = ListedColumn(frame, name, frame.ids(key.name if key else None), written, lists[name], self._files)

@@ -185,3 +185,23 @@ def test_a_refill_on_the_day_of_the_cut_covers_it_for_a_decision_alone(files):
     spec += "assume statin prevalent"
     rows = ltdsl.compile(spec).features(**files(rx="2,2020-01-05,statin,10\n2,2020-01-15,statin,10"))
     assert rows.filter(id=2, t=1).select("supplied", "statin").row(0) == (0, 1)
+
+
+def test_a_date_in_parts():
+    spec = """data by id
+    clock every 1 year from "2020-03-01"
+    baseline days = days_since(date(y, coalesce(m, 7), d))
+    each t in 1..2 {
+        decide a on time_zero when id == 1 at 1
+        event  died on date(last, 6, 30)
+    }"""
+    people = pl.DataFrame({"id": [1, 2], "y": [2020.0, 2019.0], "m": ["02", "NULL"], "d": 29, "last": [2021, None]})
+    rows = ltdsl.compile(spec).features(people).sort("id", "t")
+    assert rows["days"].to_list() == [1, 1, 216, 216]
+    assert rows["died"].to_list() == [0, 1, 0, 0]
+    for text, table in [(spec.replace("coalesce(m, 7)", "m"), people), (spec, people.with_columns(d=30))]:
+        with pytest.raises(ltdsl.DataError, match="no date for 1 person"):
+            ltdsl.compile(text).features(table)
+    for old, new, said in [("days =", "last, days =", "used as a value"), ("6, 30", "6 + 1, 30", "takes a year")]:
+        with pytest.raises(ltdsl.SpecError, match=said):
+            ltdsl.compile(spec.replace(old, new))

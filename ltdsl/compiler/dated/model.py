@@ -57,6 +57,7 @@ class Selection:
 @dataclass(frozen=True)
 class ColumnDate:
     name: str
+    parts: tuple[tuple[str | None, float | None], ...] = ()  # year, month and day: a column, and what stands in for it
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ _LOOK_BACK = ("include", "baseline")
 _OF_COVER = {"covered": ("gap", "stockpile", "throughout"), "lapse": ("gap", "stockpile"), "end_of": ("gap",)}
 _BY_WINDOW = "choose records by `within 1 year`, or `within 1 year before 30 days`"
 _DATE_FORMS = (
-    'a date is a column, a constant such as "2015-01-01", `time_zero`, `first(table.date where …)`, '
+    'a date is a column, a constant such as "2015-01-01", `time_zero`, `date(year, month, day)`, '
+    "`first(table.date where …)`, "
     "`next(table.date where …)`, `lapse(…)`, `end_of(…)`, `min` or `max` of dates, or a date plus a span"
 )
 
@@ -269,6 +270,24 @@ class RecordReader:
             self.dates.setdefault(date, condition.span)
         return date
 
+    def _date_in_parts(self, call: n.Call) -> m.ColumnDate:
+        parts: list[tuple[str | None, float | None]] = []
+        for part in call.arguments:
+            match part:
+                case n.Constant(value=float(number)):
+                    parts.append((None, number))
+                case n.Name(name=name):
+                    parts.append((name, None))
+                case n.Call(
+                    function=n.Name(name="coalesce"), arguments=[n.Name(name=name), n.Constant(value=float(x))]
+                ):
+                    parts.append((name, x))
+        is_own = {self.table_of(name) for name in _names(call)} == {None}
+        if call.keywords or not (is_own and len(parts) == len(call.arguments) == 3):
+            hint = "each is a column of the people's table, a number, or the like of `coalesce(month_of_birth, 7)`"
+            raise refuse("records", "`date` takes a year, a month and a day", call.span, hint)
+        return m.ColumnDate(call.span.one_line, tuple(parts))
+
     def _date(self, expression: n.Expression) -> m.Date:
         span = expression.span
         match expression:
@@ -285,6 +304,8 @@ class RecordReader:
                 return m.TimeZero()
             case n.Name(name=name) if not self.table_of(expression):
                 return m.ColumnDate(name)
+            case n.Call(function=n.Name(name="date"), where=None, within=None):
+                return self._date_in_parts(expression)
             case n.Operation(operator="+", operands=[*sooner, n.Duration() as duration]):
                 start = sooner[0] if len(sooner) == 1 else n.Operation(span, "+", tuple(sooner))
                 return m.Later(self.date(start), length(duration))

@@ -25,6 +25,10 @@ _DATED_FORMS = {
 
 def undated_uses(records: m.Records, timeline: Timeline, sources: Sources) -> Iterator[Diagnostic]:
     made, dates = set(records.columns), records.date_columns
+    # The year of a birth may serve as a value too, but not that of a treatment or an exit.
+    for reading in (*(d.reading for d in records.decisions), *(m.Happened(exit.date) for exit in records.exits)):
+        for part in m.parts(reading.date) if isinstance(reading, m.Happened) else ():
+            dates |= {name: records.dates[part] for name, _ in getattr(part, "parts", ()) if name}
     # What a `when` reads is known only on its line's date, and an exit's is the latest.
     conditions = {date: span for date, span in records.dates.items() if isinstance(date, m.Provided)}
     exits, zero = {exit.date for exit in records.exits}, (m.TimeZero(), records.zero)

@@ -40,6 +40,20 @@ def read_delimited(
     path: Path, uses: Mapping[str, Use] | None, stated: str | None
 ) -> tuple[pl.DataFrame, list[str], Doubts]:
     """The wanted columns under the spec's names, the whole header, and the columns whose scale is in doubt."""
+    layout, places, body = _opened(path, uses)
+    return _read(body, layout, places, uses, _marks(layout, stated), path)
+
+
+def read_as_text(
+    path: Path, uses: Mapping[str, Use] | None, stated: str | None
+) -> tuple[pl.DataFrame, list[str], Marks]:
+    """The same for one part of a table, with what it shows of its decimal mark."""
+    layout, places, body = _opened(path, uses)
+    marks = _marks(layout, stated)
+    return *_read(body, layout, places, dict.fromkeys(places, "text"), marks, path)[:2], marks
+
+
+def _opened(path: Path, uses: Mapping[str, Use] | None) -> tuple[_Layout, dict[str, int], bytes]:
     raw = as_utf8(gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes())
     if b"\0" in raw[:4096]:
         hint = "save text as UTF-8; any other table's name ends as its format does, such as .parquet, .xlsx or .dta"
@@ -49,13 +63,17 @@ def read_delimited(
     if b"\n" not in raw[:-1][:1_000_000]:
         raw = raw.replace(b"\r", b"\n")  # Excel for Mac
     layout = _find_layout(raw, uses, path)
-    places = match_columns(layout.header, uses, str(path))
-    if not places:
-        return pl.DataFrame(), layout.header, {}
     tail = raw[-10_000:]
     body = raw[layout.start : len(raw) - len(tail) + len(tail.rstrip(b"\r\n\x1a"))]
-    del raw
-    parse = partial(_parse, layout=layout, places=places, uses=uses, marks=_marks(layout, stated))
+    return layout, match_columns(layout.header, uses, str(path)), body
+
+
+def _read(
+    body: bytes, layout: _Layout, places: Mapping[str, int], uses: Mapping[str, Use] | None, marks: Marks, path: Path
+) -> tuple[pl.DataFrame, list[str], Doubts]:
+    if not places:
+        return pl.DataFrame(), layout.header, {}
+    parse = partial(_parse, layout=layout, places=places, uses=uses, marks=marks)
     table, doubts = parse(body) if _is_regular(body, layout) else (None, {})
     if table is None or _has_empty_row(table):
         table, doubts = parse(_made_regular(body, layout, path))
