@@ -22,7 +22,7 @@ def people(origin):
 
 @pytest.mark.parametrize("terms", ["year + a", "year * a", "year * bmi * a", "a + g + g:year"])
 def test_a_penalised_fit_ignores_a_flagged_covariates_origin(terms):
-    study = ltdsl.compile(POINT + f"model y ~ {terms} using ridge(penalty = 0.1)", {"methods": "gcomp", "folds": 1})
+    study = ltdsl.compile(POINT + f"model y ~ {terms} using ridge(penalty = 0.1)", {"folds": 1})
     near, far = (study.run(people(origin)).estimates["estimate"][0] for origin in (0, 2010))
     assert near == pytest.approx(far, abs=1e-7)
 

@@ -112,7 +112,7 @@ def test_a_feature_that_picks_a_numbered_level_is_a_category(picked):
 
 def test_a_subgroup_does_not_report_that_its_own_variable_is_constant():
     study = ltdsl.compile(TIMELINE + REGIMES.replace("vs never", "vs never by sex"))
-    assert [found for found in study.run(COHORT).diagnostics if "`sex" in found.message] == []
+    assert [found for found in study.run(COHORT).diagnostics if found.code == "aliased-term"] == []
 
 
 def test_subgroups_that_share_a_trouble_report_it_once():
