@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -11,12 +12,15 @@ from ltdsl.cohort.arrange import arranged
 from ltdsl.cohort.assemble import assemble
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.data.binding import Binding
-from ltdsl.diagnostics import DataError
+from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import Request, analyse, requests_of, rows_of
 from ltdsl.engine.context import Context, Progress, Workers
+from ltdsl.engine.estimands.subgroups import Subgroup, between_subgroups
 from ltdsl.engine.inference.bootstrap import bootstrap
 from ltdsl.engine.nuisance.cache import FitCache
 from ltdsl.engine.nuisance.folds import cut_folds, splits_people
+from ltdsl.engine.nuisance.population import population_of
+from ltdsl.results.record import AMONG
 from ltdsl.util.arrays import keep_freed_memory
 from ltdsl.util.threads import single_threaded_blas
 
@@ -26,9 +30,11 @@ def run(binding: Binding, progress: Progress, executor: object = None) -> Run:
 
     def parts(everyone: Cohort) -> Iterator[Part]:
         for request in requests_of(everyone.program):
-            for subgroup, cohort in everyone.subgroups(request.by) if request.by else [(None, everyone)]:
+            own = []
+            for subgroup, context in _contexts(everyone, request, progress):
                 with _within(subgroup and f"subgroup {subgroup}"):
-                    yield _part(subgroup, cohort, request, progress, executor, cache)
+                    own.append(_part(subgroup, context, request, executor, cache))
+            yield from _compared(own) if request.by else own
 
     keep_freed_memory()
     with single_threaded_blas():
@@ -45,14 +51,36 @@ def run(binding: Binding, progress: Progress, executor: object = None) -> Run:
     return Run(cohort, own, variants)
 
 
-def _part(
-    subgroup: str | None, cohort: Cohort, request: Request, progress: Progress, executor: object, cache: FitCache | None
-) -> Part:
-    """The executor gets the bootstrap's replicates or else the folds, so that the data travel once."""
-    program, unit, is_bootstrapped = cohort.program, None, cohort.program.settings.variance == "bootstrap"
-    if splits_people(program) or is_bootstrapped:
-        cohort, unit = arranged(cohort, one_row_each=splits_people(program))
-    context = Context(program, cohort, progress, unit=unit)
+def _contexts(everyone: Cohort, request: Request, progress: Progress) -> Iterator[tuple[str | None, Context]]:
+    """Of everyone, or of each subgroup that holds any of the target population."""
+    program, among, is_empty = everyone.program, request.among, True
+    clusters = everyone.clusters_spanning(request.by)
+    for subgroup, cohort in everyone.subgroups(request.by) if request.by else [(None, everyone)]:
+        unit = None
+        if splits_people(program) or program.settings.variance == "bootstrap":
+            cohort, unit = arranged(cohort, one_row_each=splits_people(program))
+        if among:
+            population, cohort = population_of(Context(program, cohort), among), copy(cohort)
+            cohort.sample = cohort.sample._replace(population=population)
+            subgroup = ", ".join(filter(None, (AMONG + among.name, subgroup)))
+        if cohort.sample.population_share:
+            shared = clusters and clusters._replace(of_person=clusters.of_person[cohort.order])
+            yield subgroup, Context(program, cohort, progress, unit=unit, study_clusters=shared)
+            is_empty = False
+    if among and is_empty:
+        message, hint = f"nobody who is eligible has `{among.name}`", "correct the condition"
+        raise DataError(Diagnostic("target-population", message, among.span, hint))
+
+
+def _compared(parts: list[Part]) -> list[Part]:
+    subgroups = [Subgroup(str(part.subgroup), part.analysis, part.replicates) for part in parts]
+    return [part._replace(against_first=rows) for part, rows in zip(parts, between_subgroups(subgroups), strict=True)]
+
+
+def _part(subgroup: str | None, context: Context, request: Request, executor: object, cache: FitCache | None) -> Part:
+    """`analyse` does the estimating. The executor gets the replicates or else the folds, so the data travel once."""
+    program, cohort, is_bootstrapped = context.program, context.cohort, context.settings.variance == "bootstrap"
+    assert isinstance(cohort, Cohort)
     folds, findings = cut_folds(context, program.settings.seed)
     context = replace(context, folds=folds)
     with _workers(executor if len(folds) > 1 and not is_bootstrapped else None, context) as workers:

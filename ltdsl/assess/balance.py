@@ -73,17 +73,17 @@ def _differences(arms: _Arms, partners: dict[str, str]) -> Iterator[Balance]:
 
 
 def _of_regimes(evidence: Evidence) -> Iterator[Balance]:
-    """Followers must stand for everyone in what is known at baseline, and at each step for all who arrive there."""
+    """Followers stand for the target population in what is known at baseline, and at each step for all who arrive."""
     covariates, everyone = evidence.covariates, slice(0, evidence.sample.rows)
     arms: _Arms = {}
     for number, (regime, by_step) in enumerate(evidence.analysis.weights.items()):
         if not number:
             fixed = _Compared(evidence, [c for c in covariates.at(next(iter(by_step))) if c.is_baseline], everyone)
         for step, after in evidence.cumulative(regime):
-            arms |= fixed.arms(regime.name, step, 1.0, after)
-    for regime, step, people, before, after in evidence.stages():
+            arms |= fixed.arms(regime.name, step, 1.0, after, evidence.sample.members)
+    for regime, step, people, before, after, counted in evidence.stages():
         changing = [covariate for covariate in covariates.at(step) if not covariate.is_baseline]
-        arms |= _Compared(evidence, changing, people).arms(regime.name, step, before, after)
+        arms |= _Compared(evidence, changing, people).arms(regime.name, step, before, after, counted)
     pairs = [
         (asked.regime.name, asked.reference.name) for asked in evidence.analysis.request.contrasts if asked.reference
     ]

@@ -83,8 +83,10 @@ def _estimand(program: Program) -> str:
         what = f"the cumulative risk of {outcome.name}" + " by each time" * outcome.repeated
     elif outcome.repeated:
         what += " at each time"
-    said = f"Estimated: {what}, if everyone followed the regime" + " and nobody was censored" * bool(
-        timeline.where("censor")
+    populations = [f"those with {asked.among.name}" if asked.among else "everyone" for asked in program.contrasts]
+    said = (
+        f"Estimated: {what}, if {' or '.join(dict.fromkeys(populations))} followed the regime"
+        + " and nobody was censored" * bool(timeline.where("censor"))
     )
     competing = list({node.name: None for node in timeline.where("competing")})
     said += f", with {' and '.join(competing)} still able to prevent it." if competing else "."

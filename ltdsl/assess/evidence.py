@@ -30,6 +30,7 @@ class Stage(NamedTuple):
     people: Integers
     before: Floats  # (people,): their weights on arriving
     after: Floats  # (people,): 0 for whoever leaves the regime here
+    counted: Floats  # (people,): 1 for those whom the followers stand for; at the first step, the target population
 
 
 class Evidence:
@@ -116,16 +117,18 @@ class Evidence:
 
     def stages(self) -> Iterator[Stage]:
         for regime, weights in self.analysis.weights.items():
-            people: Integers = np.flatnonzero(self.mass)
-            before = np.ones(len(people))
+            concerned = self.mass * self.sample.members
+            concerned[next(iter(weights.values())).people] = 1
+            people: Integers = np.flatnonzero(concerned)
+            before, counted = np.ones(len(people)), self.sample.members[people]
             for step, followers in weights.items():
                 still = np.searchsorted(people, self.sample.followed[step.start])
                 if not still:
                     break
                 after = np.zeros(self.sample.rows)
                 after[followers.people] = followers.ip_weight
-                yield Stage(regime, step, people[:still], before[:still], after[people[:still]])
-                people, before = followers.people, followers.ip_weight
+                yield Stage(regime, step, people[:still], before[:still], after[people[:still]], counted[:still])
+                people, before, counted = followers.people, followers.ip_weight, np.ones(len(followers.people))
 
     def cumulative(
         self, regime: Regime, steps: slice = slice(None), marked: bool = False

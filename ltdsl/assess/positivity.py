@@ -14,6 +14,7 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.engine.estimands.msm.weights import HistoryWeights
 from ltdsl.engine.nuisance.denominators import of_each_level
 from ltdsl.engine.nuisance.draws import Rule
+from ltdsl.engine.nuisance.population import chance_of_membership
 from ltdsl.results.record import HISTORY
 from ltdsl.util.arrays import Flags, Floats, Rows, count
 
@@ -44,7 +45,9 @@ def _of_regimes(evidence: Evidence) -> Iterator[PositivityCount]:
         for node in (node for node in step.nodes if node in regime.rules and node.variable.kind != "continuous"):
             if len(people := people[people < evidence.sample.followed[node.position]]):
                 wanted = Rule(context, regime, node, fitted).chances(people)
-                yield _chances(evidence, regime.name, node, people, wanted)
+                is_first = node is evidence.timeline.first_decision
+                needed = chance_of_membership(context, regime, fitted)[people] if is_first else 1.0
+                yield _chances(evidence, regime.name, node, people, wanted, needed)
                 taken = np.equal.outer(context.levels(node.variable), context.observed(node)[people])
                 people = people[(wanted * taken).sum(axis=0) > 0]
 
@@ -62,11 +65,13 @@ def _of_history(evidence: Evidence, history: HistoryWeights) -> Iterator[Positiv
             yield _chances(evidence, HISTORY, node, people, wanted)
 
 
-def _chances(evidence: Evidence, name: str, node: Node, people: Rows, wanted: Floats) -> PositivityCount:
-    """`wanted` is (levels, people): the chance that each is given each level."""
+def _chances(
+    evidence: Evidence, name: str, node: Node, people: Rows, wanted: Floats, needed: Floats | float = 1.0
+) -> PositivityCount:
+    """`wanted` is (levels, people): the chance that each is given each level. `needed` is that of being a member."""
     own, heads = of_each_level(evidence.analysis.probabilities[node][..., people]), evidence.heads[people]
     # This is 1 over the largest weight that is at all likely to be needed.
-    chance = np.divide(own, wanted, np.ones(own.shape), where=wanted > UNLIKELY).min(axis=0)
+    chance = np.divide(own, wanted * needed, np.ones(own.shape), where=(wanted > UNLIKELY) * needed > 0).min(axis=0)
     counts = round(heads.sum()), head_count(heads, chance < UNLIKELY)
     return PositivityCount(name, evidence.timeline.time_of(node), node.name, *counts, chance.min())
 
@@ -83,7 +88,7 @@ class Driver(NamedTuple):
 
 
 def drivers(evidence: Evidence) -> Iterator[Driver]:
-    for regime, step, people, before, after in evidence.stages():
+    for regime, step, people, before, after, _ in evidence.stages():
         follows = after > 0
         if not follows.any():
             continue
@@ -111,7 +116,7 @@ class Pattern(NamedTuple):
 
 def sparse_patterns(evidence: Evidence) -> Iterator[Pattern]:
     """Histories of one or two conditions under which hardly anyone goes on following."""
-    for regime, step, people, _, after in evidence.stages():
+    for regime, step, people, _, after, _ in evidence.stages():
         heads = evidence.heads[people]
         kept = heads * (after > 0)
         covariates = evidence.covariates.at(step)

@@ -103,14 +103,20 @@ def _follow_up(program: Program) -> Iterator[str]:
 
 def _contrasts(program: Program) -> Iterator[str]:
     pairs = {
-        (asked.regime.family, asked.reference and asked.reference.name, tuple(by.name for by in asked.by)): None
+        (
+            asked.regime.family,
+            asked.reference and asked.reference.name,
+            tuple(by.name for by in asked.by),
+            asked.among and asked.among.name,
+        ): None
         for asked in program.contrasts
     }
-    for regime, reference, by in pairs:
+    for regime, reference, by, among in pairs:
         against = f", against {_code(reference)}" if reference else ""
         within = f", within levels of {listing(by)}" * bool(by)
         measure = "risk" if program.timeline.outcome.kind == "binary" else "mean"
-        yield f"The {measure} had everyone followed {_code(regime)}{against}{within}."
+        who = f"those with {_code(among)}" if among else "everyone"
+        yield f"The {measure} had {who} followed {_code(regime)}{against}{within}."
     for msm in program.msms:
         yield f"The coefficients of {_code(msm.statement.span.text)}."
 

@@ -8,15 +8,17 @@ from typing import NamedTuple
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.inference.bootstrap import Replicate
+from ltdsl.engine.inference.rows import Row
 
 
 class Part(NamedTuple):
-    """The analysis of everyone, or of one subgroup."""
+    """The analysis of everyone, or of one subgroup or target population."""
 
     subgroup: str | None
     cohort: Cohort
     analysis: Analysis
     replicates: Sequence[Replicate] = ()
+    against_first: Sequence[Row] = ()  # its contrasts, each set against the first subgroup's
 
     @property
     def weighting_methods(self) -> list[str]:

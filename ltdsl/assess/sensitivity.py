@@ -54,7 +54,7 @@ def _crude(evidence: Evidence, regime: Regime) -> dict[float | None, float]:
     """The followers' outcome with no adjustment. For an event it is their Kaplan–Meier or Aalen–Johansen risk."""
     analysis, mass, scale = evidence.analysis, evidence.mass, family_of(evidence.timeline.outcome)
     alike, inverse = dict(analysis.weights[regime]), 1.0
-    for _, step, people, _, after in (stage for stage in evidence.stages() if stage.regime is regime):
+    for _, step, people, _, after, _ in (stage for stage in evidence.stages() if stage.regime is regime):
         inverse *= mass[people].sum() / following if (following := mass[people] @ (after > 0)) else np.nan
         alike[step] = alike[step]._replace(ip_weight=np.full(len(alike[step].people), inverse))
     means = {}

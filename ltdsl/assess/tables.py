@@ -26,7 +26,7 @@ def _estimates(run: Run) -> TableRows:
     columns = columns_of("estimates")
     for variant, each in [(None, run), *run.variants.items()]:
         for part in each.parts:
-            for row in part.analysis.rows:
+            for row in (*part.analysis.rows, *part.against_first):
                 yield tuple(map((row._asdict() | {"subgroup": part.subgroup, "variant": variant}).get, columns))
 
 
@@ -40,8 +40,8 @@ def _exclusions(run: Run) -> TableRows:
 
 def _sample(run: Run) -> TableRows:
     for subgroup, cohort in ({None: run.cohort} | {p.subgroup: p.cohort for p in run.parts if p.subgroup}).items():
-        sample = cohort.sample
-        clusters = None if sample.cluster is None else int(sample.cluster.max()) + 1
+        sample = cohort.sample.among(np.flatnonzero(cohort.sample.members))
+        clusters = None if sample.cluster is None else len(np.unique(sample.cluster))
         yield subgroup, round(sample.people), None if sample.frequency is None else sample.rows, clusters
 
 

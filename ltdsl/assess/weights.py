@@ -67,9 +67,10 @@ def _of_regimes(evidence: Evidence, steps: slice) -> Iterator[_Weighed]:
 
 
 def _mean(evidence: Evidence, weight: Floats) -> tuple[float, float]:
-    """Over everyone, with its standard error."""
-    mean = float(evidence.sample.mean(weight))
-    return mean, np.sqrt(variances(((weight - mean) * evidence.sampling)[None], evidence.sample)).item()
+    """For each member of the target population, with its standard error."""
+    sample, share = evidence.sample, evidence.sample.population_share
+    mean = float(sample.mean(weight)) / share
+    return mean, np.sqrt(variances(sample.weighted(weight - mean * sample.members)[None] / share, sample)).item()
 
 
 def _of_history(evidence: Evidence) -> Iterator[_Weighed]:

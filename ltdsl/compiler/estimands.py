@@ -26,6 +26,19 @@ def at_entry(availability: Availability, expression: n.Expression, subject: str)
     return Named(expression.span.one_line.strip("`"), value, expression)
 
 
+def _target_population(availability: Availability, condition: n.Expression) -> Named:
+    """It may read the first decision as it was in fact taken, which no regime has yet had a chance to change."""
+    node = availability.resolver.timeline.first_decision
+    advice = f"use only the first decision, `{availability.resolver.timeline.label(node)}`, and what is known before it"
+    site = Site("`estimate … among`", node, before(node.position + 1), advice)
+    value = availability.read(condition, Scope(node.index, untreated_before=True), site)
+    return Named(
+        condition.span.one_line.strip("`") if isinstance(condition, n.Name) else condition.span.one_line,
+        value,
+        condition,
+    )
+
+
 def until_exit(resolver: Resolver, criterion: Value) -> Value:
     """An event can come before eligibility is judged. What stands in the table after it then counts as missing."""
     timeline, values = resolver.timeline, resolver.values
@@ -54,6 +67,7 @@ def read_contrasts(spec: Spec, availability: Availability, regimes: dict[str, Re
     contrasts = []
     for line in spec.all(n.EstimateLine):
         by = tuple(at_entry(availability, expression, "`estimate … by`") for expression in line.by)
+        among = _target_population(availability, line.among) if line.among else None
         compared, references = (_listed(spec, resolver, regimes, side) for side in (line.regimes, line.references))
         with spec.findings.collect():
             horizons = tuple(nodes_at(timeline, timeline.outcome, line.at))
@@ -62,7 +76,7 @@ def read_contrasts(spec: Spec, availability: Availability, regimes: dict[str, Re
             against: list[Regime | None] = [*references] or [None]
             spec.findings.spend(2 * len(compared) * len(against), line.span)
             contrasts += [
-                Contrast(regime, reference, horizons, by, line.span)
+                Contrast(regime, reference, horizons, by, line.span, among)
                 for regime in compared
                 for reference in against
                 if regime is not reference

@@ -106,6 +106,7 @@ class Contrast(NamedTuple):
     horizons: tuple[Node, ...]  # the outcome's nodes
     by: tuple[Named, ...]
     span: Span
+    among: Named | None = None  # who is in the target population; None is everyone
 
 
 class Msm(NamedTuple):

@@ -58,7 +58,7 @@ def used_values(program: Program) -> list[Value]:
     values = [*program.sources.definitions, *(criterion.value for criterion in program.eligibility)]
     rules = [(node, rule.value) for regime in program.regimes.values() for node, rule in regime.rules.items()]
     values += [value for node, rule in rules for value in as_comparisons(program.values, node, rule)]
-    values += [named.value for contrast in program.contrasts for named in contrast.by]
+    values += [named.value for contrast in program.contrasts for named in (*contrast.by, contrast.among) if named]
     fits = [*program.denominator_at.values(), *program.regressions]
     values += [factor.value for fit in fits for term in fit.terms for factor in term]
     return values + [certainty.condition.value for fit in fits for certainty in fit.known]

@@ -32,7 +32,7 @@ _READERS = {
     "regime": ("=",),
     "known": ("=", "when"),
     "include": ("when",),
-    "estimate": ("by",),
+    "estimate": ("by", "among"),
     "feature": ("=",),
     "assume": ("ignores",),
 }
@@ -123,7 +123,7 @@ def _names(cursor: _Cursor) -> Iterator[Completion]:
         yield from _words(("binary", "category", "continuous") if last == ":" else ())
     elif "using" in said or (cursor.keyword == "learner" and len(tokens) > 1):
         yield from _words([*declared(n.LearnerLine), *BUILT_IN])
-    elif "over" in said or (cursor.keyword == "estimate" and "by" not in said):
+    elif "over" in said or (cursor.keyword == "estimate" and not said & {"by", "among"}):
         yield from _words(declared(n.RegimeLine) if not cursor.open_brackets() else ())
     elif program := check(rest).program:
         sets = cursor.keyword == "regime" and last in (":", ",") and not cursor.open_brackets()

@@ -17,7 +17,8 @@ from ltdsl.engine.estimands.survival import survival_rows
 from ltdsl.engine.estimators.backward import estimate_means
 from ltdsl.engine.findings import Fitted, Log, said_once
 from ltdsl.engine.inference.bands import banded
-from ltdsl.engine.inference.rows import Row
+from ltdsl.engine.inference.estimate import Estimate
+from ltdsl.engine.inference.rows import Row, label_of
 from ltdsl.engine.nuisance.batches import Batch, Support, prepare, support_notes, support_of, weights_of
 from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.engine.nuisance.weights import RegimeWeights, nodes_to_fit
@@ -31,14 +32,19 @@ class Request(NamedTuple):
     msms: Sequence[Msm] = ()
     by: Sequence[Named] = ()  # what each subgroup holds fixed
     bands: bool = False  # whether the rows get simultaneous bands
+    among: Named | None = None  # the target population
 
 
 def requests_of(program: Program) -> list[Request]:
-    """One for each way of splitting the people. The MSMs are of everyone."""
+    """One for each target population and way of splitting it. The MSMs are of everyone."""
     splits: dict[object, list[Contrast]] = {(): []} if program.msms else {}
     for contrast in program.contrasts:
-        splits.setdefault(tuple(named.value for named in contrast.by), []).append(contrast)
-    return [Request(own, (), own[0].by) if split else Request(own, program.msms) for split, own in splits.items()]
+        split = tuple(named and named.value for named in (contrast.among, *contrast.by))
+        splits.setdefault(split if contrast.among or contrast.by else (), []).append(contrast)
+    return [
+        Request(own, by=own[0].by, among=own[0].among) if split else Request(own, program.msms)
+        for split, own in splits.items()
+    ]
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Analysis:
     history: HistoryWeights | None  # of the first MSM of the observed history
     effective_units: dict[Row, float]  # the people or clusters that an MSM's term rests on
     findings: Log
+    estimates: dict[Row, Estimate | None]  # a subgroup's, by a row without its numbers
 
     @cached_property
     def weights(self) -> dict[Regime, RegimeWeights]:
@@ -74,7 +81,7 @@ class Analysis:
 
 
 def analyse(context: Context, request: Request, given: Probabilities | None = None) -> Analysis:
-    """It fits no denominator whose probabilities are `given`."""
+    """`_estimate_lines` leads on to the estimators. No denominator is fitted whose probabilities are `given`."""
     program, given = context.program, given or {}
     fitted, findings = fit_denominators(context, program.denominators, _nodes_to_fit(program, request) - set(given))
     probabilities, history = given | fitted, None
@@ -92,7 +99,8 @@ def analyse(context: Context, request: Request, given: Probabilities | None = No
     last = {regime: batch for batch in every for regime in batch.regimes}
     batches = [own.only(kept, own.horizons) for own in every if (kept := [r for r in own.regimes if last[r] is own])]
     shown = banded(program, rows) if request.bands else list(rows)
-    return Analysis(context, request, shown, influence, probabilities, batches, history, units, findings)
+    estimates = {label_of(row): estimate for row, estimate in rows.items()} if request.by else {}
+    return Analysis(context, request, shown, influence, probabilities, batches, history, units, findings, estimates)
 
 
 def rows_of(request: Request, context: Context) -> list[Row]:
@@ -100,6 +108,7 @@ def rows_of(request: Request, context: Context) -> list[Row]:
 
 
 def _estimate_lines(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities) -> Iterator[Answer]:
+    """Weight each regime's followers. Then `estimate_means` runs each method's backward pass, which targets."""
     settings, means = context.settings, {}
     horizons = asked = sorted({horizon for contrast in contrasts for horizon in contrast.horizons})
     if "restricted_mean" in settings.measures:  # the area needs the risk at every earlier time

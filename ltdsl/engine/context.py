@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,11 @@ class Workers(Protocol):
         """`work(context, item)` for each item in turn, done wherever the workers are."""
 
 
+class StudyClusters(NamedTuple):
+    of_person: Integers  # (people,): as the whole study numbers them
+    present: Flags  # (the study's clusters,): those that hold anyone
+
+
 @dataclass(frozen=True)
 class Context:
     program: Program
@@ -46,6 +51,7 @@ class Context:
     workers: Workers | None = None
     cache: FitCache | None = None  # shared by a study and its variants
     resampled: CohortLike | None = None  # in a bootstrap replicate: the cohort that it was drawn from
+    study_clusters: StudyClusters | None = None  # in a subgroup, where some clusters span several
 
     @property
     def sample(self) -> Sample:

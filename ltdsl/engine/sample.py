@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltdsl.compiler.timeline import Node
-from ltdsl.util.arrays import Floats, Integers, Rows
+from ltdsl.util.arrays import Flags, Floats, Integers, Rows
 
 
 class EffectiveSize(NamedTuple):
@@ -18,6 +18,14 @@ class EffectiveSize(NamedTuple):
     shrinkage: float  # what is left of their squared residuals, about their own weighted mean
 
 
+class Population(NamedTuple):
+    """Those of the sample whom an estimate is about. Every fit still uses everyone."""
+
+    start: int  # the position from which the regimes act on them. Whoever left before it is not one of them
+    members: Flags  # (people,)
+    by_decision: Flags | None  # (levels, people followed at `start`): who would be one, by the decision taken there
+
+
 class Sample(NamedTuple):
     """The arrays are (people,); None is all alike."""
 
@@ -25,6 +33,7 @@ class Sample(NamedTuple):
     frequency: Floats | None  # the number of people that a row stands for
     weight: Floats | None  # sampling weights, with mean 1
     cluster: Integers | None  # from 0
+    population: Population | None = None  # the target; None is everyone
 
     @property
     def rows(self) -> int:
@@ -55,7 +64,7 @@ class Sample(NamedTuple):
         return slice(self.followed[node.position + 1], self.followed[node.position])
 
     def among(self, people: Integers) -> Sample:
-        theirs: list[Any] = [None if values is None else values[people] for values in self[1:]]
+        theirs: list[Any] = [None if values is None else values[people] for values in self[1:4]]
         return Sample([len(people)], *theirs)
 
     def head_count(self, people: Integers) -> int:
@@ -74,6 +83,29 @@ class Sample(NamedTuple):
         """Over the last axis."""
         weights = self.fit_weights
         return np.asarray(values.mean(axis=-1) if weights is None else values @ weights / weights.sum())
+
+    @property
+    def start(self) -> int:
+        """The position from which the regimes act."""
+        return self.population.start if self.population else 0
+
+    @property
+    def members(self) -> Floats:
+        """1 for those in the target population, and 0 for the rest."""
+        return np.ones(self.rows) if self.population is None else self.population.members.astype(float)
+
+    @property
+    def population_share(self) -> float:
+        return 1.0 if self.population is None else float(self.mean(self.members))
+
+    def population_mean(self, values: Floats) -> Floats:
+        """Over the last axis, in the target population."""
+        return self.mean(values if self.population is None else values * (self.members / self.population_share))
+
+    def keep_members(self, values: Floats) -> None:
+        """Set everyone else's to 0, in place. People are on the last axis."""
+        if self.population is not None:
+            values *= self.population.members
 
     def centre(self, curves: Floats) -> None:
         """Take their means from curves (curves, people) that hold the sampling weights, in place."""
@@ -103,4 +135,4 @@ class Sample(NamedTuple):
 
     @property
     def max_df(self) -> float:
-        return max(self.effective_size(np.ones(self.rows)).effective - 1, 1)
+        return max(self.effective_size(self.members).effective - 1, 1)

@@ -27,6 +27,7 @@ def explain(program: Program) -> str:
         "Outcome regressions, in the order of the backward pass": _fits(program, reversed(program.regressions)),
         "Regimes": _regimes(program),
         "Labels": (f"{name}: {words}" for name, words in program.labels.items()),
+        "Target populations": _populations(program),
         "Polars plan": plan_text(program),
     }
     parts = [printable(program.title)] if program.title else []
@@ -140,6 +141,15 @@ def _compressed(terms: tuple[Term, ...], now: int) -> Iterator[str]:
             (first,), (last,) = lags[0], lags[-1]
             start, end = (f"t{(f.index or 0) - now:+}".removesuffix("+0") for f in (first, last))
             yield first.wrapper.format(f"{first.name}[{start * ((first.index or 0) > 0)}..{end}]")
+
+
+def _populations(program: Program) -> Iterator[str]:
+    first = program.timeline.first_decision
+    for among in {asked.among.name: asked.among for asked in program.contrasts if asked.among}.values():
+        how = "only its followers are weighted"
+        if among.value.inputs >> first.position:
+            how = f"a follower's weight begins at their chance of being in it, by the model for {first.name}"
+        yield _wrapped(f"among {among.name}: every model is fitted on everyone, and {how}")
 
 
 def _regimes(program: Program) -> Iterator[str]:

@@ -3,9 +3,9 @@
 from ltdsl.compiler.findings import TooLargeError
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, Span
-from ltdsl.lint import fixed_dose, malformed, msm_undefined, setting
+from ltdsl.lint import fixed_dose, malformed, msm_undefined, setting, target_population
 
-_RULES = (malformed, fixed_dose, setting, msm_undefined)
+_RULES = (malformed, fixed_dose, setting, msm_undefined, target_population)
 
 
 def refusals(program: Program) -> list[Diagnostic]:

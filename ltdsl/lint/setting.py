@@ -32,6 +32,8 @@ def _needs_of_a_covariate(program: Program) -> Iterator[str]:
     rules = [(node.variable, rule.value) for regime in program.asked for node, rule in regime.rules.items()]
     if any(decision.kind != "binary" or rule.is_stochastic for decision, rule in rules):
         yield "binary decisions that the history alone decides"
+    if any(contrast.among for contrast in program.contrasts):
+        yield "the effect in everyone, without `among`"
     last = max((contrast.horizons[-1].position for contrast in program.contrasts), default=0)
     compared = {regime for contrast in program.contrasts for regime in (contrast.regime, contrast.reference) if regime}
     if any(sum(step.start < last for step in program.steps[regime]) != 1 for regime in compared):

@@ -17,6 +17,7 @@ from ltdsl.diagnostics import Diagnostic, Source
 T = TypeVar("T")
 METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
 EVERYONE = "everyone"
+AMONG = "among "  # begins the name of a subgroup that is a target population
 HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none
 
 

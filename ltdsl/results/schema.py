@@ -43,7 +43,8 @@ ASSESSMENTS = {
     "e_values": "subgroup method regime reference time ratio approximate e_value e_value_limit",
 }
 TABLES = {
-    "estimates": f"method {_ESTIMAND} subgroup variant {_INTERVAL} p_value df band_lower band_upper caution",
+    "estimates": f"method {_ESTIMAND} subgroup variant {_INTERVAL} p_value df band_lower band_upper caution"
+    " +against +p_interaction",
     "followers": "regime time subgroup followers events truncated truncated_weight effective",
     "exclusions": "criterion excluded remaining",
     "sample": "subgroup people rows clusters",

@@ -288,6 +288,7 @@ class EstimateLine(Statement):
     references: tuple[Name | Call, ...]
     at: Times | None = None
     by: tuple[Expression, ...] = ()
+    among: Expression | None = None
 
 
 class MsmLine(Statement):

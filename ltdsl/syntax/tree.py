@@ -213,7 +213,7 @@ _BUILDERS: dict[str, Any] = {
     "after": lambda span, _, name: Clause(span, "after", name),
     **{
         field: lambda span, value, field=field: Clause(span, field, value)
-        for field in ("definition", "initially", "dated", "at", "by", "using", *_OF_RECORDS)
+        for field in ("definition", "initially", "dated", "at", "by", "among", "using", *_OF_RECORDS)
     },
     # Statements
     "title": lambda span, text: n.Title(span, text.value),

@@ -92,8 +92,11 @@ def resample(context: Context, chance: np.random.Generator) -> Sample:
     if sample.cluster is None:
         frequency = chance.multinomial(round(sizes.sum()), sizes / sizes.sum())[unit].astype(float)
     else:
-        present = sizes > 0
+        # Subgroups that share clusters draw the study's, and all alike, as their seed is the same.
+        unit, present = context.study_clusters or (unit, sizes > 0)
         frequency = chance.multinomial(present.sum(), present / present.sum())[unit] * frequency
+    if not frequency.any():
+        raise DataError(Diagnostic("empty", "nobody in the subgroup is drawn"))
     if sample.weight is None:
         return sample._replace(frequency=frequency)
     if not (total := np.average(sample.weight, weights=frequency)):

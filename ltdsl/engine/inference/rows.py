@@ -32,6 +32,8 @@ class Row(NamedTuple):
     band_lower: float | None = None
     band_upper: float | None = None
     caution: str | None = None
+    against: str | None = None  # in a contrast between subgroups: the first one
+    p_interaction: float | None = None  # likewise: against the same effect in them all
 
     def cautioned(self, *cautions: str | None) -> "Row":
         return self._replace(caution=", ".join(filter(None, (self.caution, *cautions))) or None)

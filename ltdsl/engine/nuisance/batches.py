@@ -7,11 +7,12 @@ import numpy as np
 
 from ltdsl.compiler.program import Regime, Step
 from ltdsl.compiler.timeline import Node, Variable
-from ltdsl.diagnostics import Diagnostic
+from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.family import Family, family_of
 from ltdsl.engine.findings import Log, Note
 from ltdsl.engine.nuisance.denominators import Probabilities
+from ltdsl.engine.nuisance.population import chance_of_membership
 from ltdsl.engine.nuisance.weights import Followers, RegimeWeights, at_horizons, follow_all
 from ltdsl.engine.sample import EffectiveSize
 from ltdsl.util.arrays import Numbers
@@ -51,6 +52,7 @@ class Batch(NamedTuple):
     weights: Mapping[Regime, RegimeWeights]
     support: Mapping[Regime, Mapping[Node, Support]]
     probabilities: Probabilities  # what `odds` tilts
+    entering: Mapping[Regime, Followers]  # those who stand for a target population before any step, if there is one
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -69,7 +71,7 @@ class Batch(NamedTuple):
         """Those who followed the regime up to a step. Some may have had an event since."""
         if place := self.steps.index(step):
             return self.weights[regime][self.steps[place - 1]]
-        return Followers(np.arange(rows := self.outcomes.shape[1]), np.ones(rows))
+        return self.entering.get(regime) or Followers(np.arange(rows := self.outcomes.shape[1]), np.ones(rows))
 
     def only(self, regimes: Sequence[Regime], horizons: Sequence[Node]) -> "Batch":
         """The horizons must include its last."""
@@ -83,6 +85,8 @@ def prepare(
     context: Context, regimes: Iterable[Regime], horizons: Sequence[Node], probabilities: Probabilities
 ) -> tuple[list[Batch], Log]:
     """Follow each regime as far as the last horizon."""
+    if not context.sample.population_share:  # as in a bootstrap replicate
+        raise DataError(Diagnostic("target-population", "nobody is in the target population"))
     weights, findings = follow_all(context, regimes, horizons[-1], probabilities)
     return batches_of(context, weights, context.program.timeline.outcome, horizons, probabilities), findings
 
@@ -99,8 +103,16 @@ def batches_of(
         own = {regime: by_step for regime, by_step in weights.items() if tuple(by_step) == cut}
         steps = [step for step in cut if context.sample.followed[step.start]]
         support = {regime: dict(_support(context, own[regime], horizons, y, family)) for regime in own}
-        batches.append(Batch(list(own), steps, horizons, family, y, own, support, probabilities))
+        entering = {regime: _entering(context, regime, probabilities) for regime in own if context.sample.population}
+        batches.append(Batch(list(own), steps, horizons, family, y, own, support, probabilities, entering))
     return batches
+
+
+def _entering(context: Context, regime: Regime, probabilities: Probabilities) -> Followers:
+    """Weighted by π, so as to add up to the target population."""
+    sample, chance = context.sample, chance_of_membership(context, regime, probabilities)
+    people = np.flatnonzero(chance)
+    return Followers(people, chance[people] * (sample.population_share / sample.mean(chance)))
 
 
 def support_of(batches: Iterable[Batch]) -> dict[Regime, Mapping[Node, Support]]:

@@ -12,7 +12,7 @@ from ltdsl.compiler.values import Value
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.nuisance.denominators import Probabilities, of_observed
-from ltdsl.util.arrays import Floats, Numbers, Rows, indices
+from ltdsl.util.arrays import Flags, Floats, Numbers, Rows, indices
 
 LEAST_FITTED = 1e-16  # a fitted probability can round to 0
 
@@ -53,8 +53,11 @@ class Rule(NamedTuple):
             draws.append(draw)
         return draws
 
-    def ratio(self, rows: Rows) -> Floats:
-        """For a discrete decision: the probability of the observed one under the regime, over its fitted one."""
+    def ratio(self, rows: Rows, members: Flags | None = None) -> Floats:
+        """For a discrete decision: the probability of the observed one under the regime, over its fitted one.
+
+        With `members` (levels, people), only the natural decisions that put a person in the target population count.
+        """
         context, node, values = self.context, self.node, self.context.program.values
         stochastic, taken = self.regime.stochastic[node], context.observed(node)[rows]
 
@@ -62,14 +65,20 @@ class Rule(NamedTuple):
             chances = (draw.probability * (draw.decision == taken) for draw in self.draws(rows, given))
             return sum(chances, np.zeros(len(taken)))
 
-        ratio = chance_of_taken(stochastic.given(values, node))
+        def counts(natural: Value) -> Flags | bool:
+            if members is None:
+                return True
+            level = np.searchsorted(context.levels(node.variable), context.cohort.array(natural)[0][rows])
+            return np.asarray(members[level, indices(rows)])
+
+        ratio = chance_of_taken(stochastic.given(values, node)) * counts(values.cell(node))
         fitted = node in self.probabilities  # without a fit, only who can be a follower is asked
         own = np.maximum(of_observed(context, node, self.probabilities, rows), LEAST_FITTED) if fitted else 0.5
         if not stochastic.reads_natural:
             ratio /= own
         else:  # to those who keep their decision come those who are moved to it from another
             for other, share in self._other_naturals(rows, own):
-                ratio += share / own * chance_of_taken(stochastic.given(values, node, other))
+                ratio += share / own * chance_of_taken(stochastic.given(values, node, other)) * counts(other)
         return ratio if fitted else np.sign(ratio)
 
     def chances(self, rows: Rows) -> Floats:

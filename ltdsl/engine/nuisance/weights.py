@@ -16,6 +16,7 @@ from ltdsl.engine.findings import Log
 from ltdsl.engine.nuisance.denominators import Probabilities, of_observed
 from ltdsl.engine.nuisance.density_ratios import density_ratios
 from ltdsl.engine.nuisance.draws import Rule
+from ltdsl.engine.nuisance.population import chance_of_membership
 from ltdsl.engine.nuisance.positivity import PositivityCheck
 from ltdsl.util.arrays import Floats, Integers, Rows, quantiles
 from ltdsl.util.threads import parallel_map
@@ -86,7 +87,8 @@ def follow_all(
     context: Context, regimes: Iterable[Regime], horizon: Node, fitted: Probabilities
 ) -> tuple[dict[Regime, RegimeWeights], Log]:
     """A node without a fitted probability adds nothing to G, as when only `gcomp` is asked for."""
-    steps = {regime: _steps(context.program, regime, horizon) for regime in regimes}
+    start = context.sample.start
+    steps = {regime: [s for s in _steps(context.program, regime, horizon) if s.end > start] for regime in regimes}
     until = max((own[-1].end for own in steps.values() if own), default=0)
     densities, findings = density_ratios(context, list(steps), until if needs_weights(context.program) else 0)
     checks = {regime: PositivityCheck(context, regime) for regime in steps}
@@ -94,7 +96,7 @@ def follow_all(
     def follow(regime: Regime) -> RegimeWeights:
         walk = _Walk(context, regime, fitted, densities.pop(regime))
         everyone: Integers = np.flatnonzero(context.sample.mass)
-        people, g, weights = everyone, np.ones(len(everyone)), {}
+        (people, g), weights = walk.entering(), {}
         for step in steps[regime]:
             people, g = walk.through(step, people, g, checks[regime])
             cap, alone = cap_of(context, ip_weight := _inverse(g), people), None
@@ -116,10 +118,28 @@ def _inverse(g: Floats) -> Floats:
     return np.asarray(1 / g.clip(1e-300, 1e300))
 
 
+def after_first_decision(context: Context, regime: Regime, fitted: Probabilities) -> Floats:
+    """Everyone's weight just after a discrete first decision, not truncated."""
+    walk, first = _Walk(context, regime, fitted, {}), context.program.timeline.first_decision
+    people, g = walk.through(Step((first,), context.program.denominator_at[first]), *walk.entering())
+    return np.asarray(np.bincount(people, _inverse(g), context.sample.rows), float)
+
+
 class _Walk:
     def __init__(self, context: Context, regime: Regime, fitted: Probabilities, densities: dict[Node, Floats]) -> None:
         self.context, self.regime, self.probabilities, self._densities = context, regime, fitted, densities
         self._models = {fit.node: fit for pool in context.program.denominators for fit in pool}
+        population, first = context.sample.population, context.program.timeline.first_decision
+        # A rule that reads `natural` moves members from one decision to another, so its own ratio holds π.
+        reads_natural = first in regime.stochastic and regime.stochastic[first].reads_natural
+        self._members = {first: population.by_decision} if population and reads_natural else {}
+
+    def entering(self) -> tuple[Integers, Floats]:
+        """Those who can stand for the target population, and their G before any step: 1 / π."""
+        chance = chance_of_membership(self.context, self.regime, self.probabilities)
+        people = np.flatnonzero(self.context.sample.mass * chance)
+        is_in_ratio = any(members is not None for members in self._members.values())
+        return people, np.ones(len(people)) if is_in_ratio else _inverse(chance[people])
 
     def through(
         self, step: Step, people: Integers, g: Floats, positivity: PositivityCheck | None = None
@@ -129,20 +149,21 @@ class _Walk:
         A follower's history is one that the regime can give, so its rules read it as observed.
         """
         context, regime = self.context, self.regime
-        for node in step.nodes:
+        for node in (node for node in step.nodes if node.position >= context.sample.start):
             still = np.searchsorted(people, context.sample.followed[node.position + 1])
             people, g = people[:still], g[:still]
             if node in regime.rules and context.sample.followed[node.position]:
                 rule = Rule(context, regime, node, self.probabilities)
                 if positivity:
                     rule.check()
-                    positivity.check(rule, self._models[node], _as_rows(people))
+                    positivity.check(rule, self._models[node], _as_rows(self._concerned(node, people)))
                 if regime.is_fixed(node):
                     keeping = np.flatnonzero(context.observed(node)[people] == rule.draws(people)[0].decision)
                     people, g = people[keeping], g[keeping]
                 elif node.variable.kind != "continuous" or node in self._densities:
                     rows = _as_rows(people)
-                    ratio = self._densities[node][rows] if node in self._densities else rule.ratio(rows)
+                    density = self._densities.get(node)
+                    ratio = rule.ratio(rows, self._members.get(node)) if density is None else density[rows]
                     if not ratio.all():
                         keeping = np.flatnonzero(ratio)
                         people, g, ratio = people[keeping], g[keeping], ratio[keeping]
@@ -155,6 +176,13 @@ class _Walk:
                     g = g * of_observed(context, node, self.probabilities, people)
         return people, g
 
+    def _concerned(self, node: Node, people: Integers) -> Integers:
+        """Those who need a chance of the regime's decision: at the first, only the target population."""
+        population = self.context.sample.population
+        if population and node is self.context.program.timeline.first_decision:
+            return people[population.members[people]]
+        return people
+
 
 def at_horizons(
     context: Context, weights: RegimeWeights, horizons: Sequence[Node], marked: bool = False
@@ -164,7 +192,7 @@ def at_horizons(
     The same array is yielded each time, brought up to date. With `marked`, a truncated weight is infinite.
     """
     sample = context.sample
-    latest = np.sign(sample.mass)
+    latest = np.sign(sample.mass) * sample.members
     waiting = list(weights.items())[::-1]
     for horizon in horizons:
         while waiting and waiting[-1][0].start < horizon.position:
