@@ -10,6 +10,9 @@ from ltdsl.syntax import nodes as n
 from ltdsl.syntax.parser import parse
 
 
+_OF_CURVES = ("restricted_mean", "rate", "hazard_ratio")
+
+
 class Percentile(NamedTuple):
     percent: float
 
@@ -31,10 +34,15 @@ class Settings(NamedTuple):
     seed: int = 20240101
     decimal: str | None = None  # None is what a file shows
 
+    @property
+    def needs_whole_curve(self) -> bool:
+        """Whether a measure rests on the risk at every earlier time."""
+        return any(measure in self.measures for measure in _OF_CURVES)
+
 
 WORDS = {
     "methods": ("tmle", "ipw", "gcomp", "sdr"),
-    "measures": ("restricted_mean", "competing_risk"),
+    "measures": (*_OF_CURVES, "competing_risk"),
     "variance": ("robust", "influence", "bootstrap"),
     "past": ("observed", "regime"),
     "targeting": ("weighted", "covariate"),

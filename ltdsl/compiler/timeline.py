@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import pairwise
 from operator import or_
 from typing import NamedTuple
 
@@ -142,6 +143,17 @@ class Timeline:
     @cached_property
     def outcome(self) -> Variable:
         return self.where(*OUTCOMES)[0].variable
+
+    @cached_property
+    def period_lengths(self) -> list[float]:
+        """Of the outcome's periods, in the grid's units. Each lasts until the next; the last, as long as the one before."""
+        gaps = [later - earlier for earlier, later in pairwise(self.times)]
+        return [[*gaps, gaps[-1] if gaps else 1.0][node.index] for node in self.outcome.nodes]
+
+    @property
+    def person_time(self) -> list[float]:
+        """The same, but in the clock's unit if there is one."""
+        return [self.elapsed(1)] * len(self.outcome.nodes) if self.period else self.period_lengths
 
     def time_of(self, node: Node) -> float | None:
         return self.times[node.index] if node.variable.repeated else None

@@ -111,7 +111,7 @@ def _estimate_lines(context: Context, contrasts: Sequence[Contrast], probabiliti
     """Weight each regime's followers. Then `estimate_means` runs each method's backward pass, which targets."""
     settings, means = context.settings, {}
     horizons = asked = sorted({horizon for contrast in contrasts for horizon in contrast.horizons})
-    if "restricted_mean" in settings.measures:  # the area needs the risk at every earlier time
+    if settings.needs_whole_curve:
         horizons = [node for node in context.program.timeline.outcome.nodes if node <= asked[-1]]
     batches, findings = prepare(context, _regimes(contrasts), horizons, probabilities)
     shown = [batch.only(batch.regimes, asked) for batch in batches]

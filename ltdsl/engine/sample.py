@@ -102,8 +102,9 @@ class Sample(NamedTuple):
         """Over the last axis, in the target population."""
         return self.mean(values if self.population is None else values * (self.members / self.population_share))
 
-    def keep_members(self, values: Floats) -> None:
-        """Set everyone else's to 0, in place. People are on the last axis."""
+    def subtract_from_members(self, values: Floats, means: Floats) -> None:
+        """In place: S (value − mean), where S is 1 in the target population. People are on the last axis."""
+        values -= means[..., None]
         if self.population is not None:
             values *= self.population.members
 

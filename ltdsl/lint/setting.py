@@ -53,7 +53,7 @@ def _why_no_measures(program: Program) -> tuple[str, str] | None:
         return message, "put the `competing` line before the `event` line"
     times = [node.index for node in timeline.outcome.nodes]
     skips = times[-1] - times[0] >= len(times) or (len(times) == 1 and times[0] > 0)
-    if "restricted_mean" in settings.measures and skips:
+    if settings.needs_whole_curve and skips:
         message = f"`{timeline.outcome.name}` skips some times, so the data do not say in which period it happens"
         return message, "let the `event` line happen at every time, or use a coarser grid"
     if settings.targeting == "covariate":

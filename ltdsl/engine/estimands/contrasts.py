@@ -19,6 +19,7 @@ from ltdsl.util.arrays import Floats
 
 _MOST_CORRELATION = 0.5  # of two risks that rest on few events
 _SCALES = {"difference": lambda mean: mean, "ratio": Estimate.log, "odds_ratio": Estimate.logit}
+_CONTRASTS = {"rate": ("difference", "ratio"), "hazard": ("ratio",)}
 
 Pair = tuple[Regime, Regime | None]  # a regime, and its reference if it has one
 
@@ -45,7 +46,7 @@ def compare(
 ) -> Iterator[tuple[Row, Estimate]]:
     """At one horizon: each regime's row, and then the contrasts. A measure other than the mean lies in 0..`top`."""
     has_ratios = label.measure == "mean" and program.timeline.outcome.kind == "binary"
-
+    contrasts = _CONTRASTS.get(label.measure, ("difference", *RATIOS * has_ratios))
     means: dict[Row, Row] = {}
 
     def finished(row: Row, estimate: Estimate, parts: Mapping[Regime, Estimate]) -> tuple[Row, Estimate]:
@@ -53,7 +54,9 @@ def compare(
         supports = [support[regime] for regime in parts] if support else []
         if top and not sum(own) > 1e-24:  # without an event by then, there is nothing to measure the uncertainty by
             variance = nan
-        if len(supports) == 2:
+        if label.measure in _CONTRASTS and not all(support.has_interval for support in supports):
+            variance = nan
+        elif len(supports) == 2:
             value, variance = _cautious(value, variance, own, supports, program.settings.variance == "robust")
         row = row._replace(caution=None if row.method == "gcomp" else caution(supports))
         bounds = (-top if row.reference else 0.0, top) if top else bounds_of(program, row)
@@ -64,7 +67,7 @@ def compare(
     for regime in dict.fromkeys(regime for pair in pairs for regime in pair if regime):
         yield finished(label._replace(regime=regime.name), estimates[regime], {regime: estimates[regime]})
     for regime, reference in ((regime, reference) for regime, reference in pairs if reference):
-        for measure in ("difference", *RATIOS) if has_ratios else ("difference",):
+        for measure in contrasts:
             a, b = _SCALES[measure](estimates[regime]), _SCALES[measure](estimates[reference])
             name = measure if label.measure == "mean" else f"{label.measure}_{measure}"
             row = label._replace(measure=name, regime=regime.name, reference=reference.name)

@@ -1,4 +1,4 @@
-"""More about an event than its risk: the restricted mean survival time, and a competing event's own risk."""
+"""More about an event than its risk: the restricted mean, the rate, the hazard ratio, and a competing event's risk."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,9 +7,10 @@ from itertools import accumulate
 import numpy as np
 
 from ltdsl.compiler.program import Contrast
-from ltdsl.compiler.timeline import Timeline, Variable
+from ltdsl.compiler.timeline import Variable
 from ltdsl.engine.context import Context
 from ltdsl.engine.estimands.contrasts import Answer, compare, levelled, pairs_at
+from ltdsl.engine.estimands.rates import rate_rows
 from ltdsl.engine.estimators.backward import estimate_means
 from ltdsl.engine.findings import Fitted, Log, Note
 from ltdsl.engine.inference.estimate import Estimate, Estimates
@@ -20,7 +21,7 @@ from ltdsl.engine.nuisance.batches import Batch, batches_of, support_notes, supp
 def survival_rows(
     context: Context, contrasts: Sequence[Contrast], batches: Sequence[Batch], risks: Mapping[str, Estimates]
 ) -> Answer:
-    """From each method's risks of the outcome. A restricted mean needs them at every time up to its own."""
+    """From each method's risks of the outcome. All but a competing risk need them at every earlier time too."""
     timeline, wanted, answer = context.program.timeline, context.settings.measures, Answer({}, {}, [])
     horizons, regimes = batches[0].horizons, range(len(support_of(batches)))
     # The same regimes, weights and regressions' terms serve each competing event.
@@ -47,13 +48,18 @@ def survival_rows(
         for event, own in competing.items():
             means, findings = estimate_means(context, own, method)
             others[event], notes = levelled(
-                context, own, method, means, None if "restricted_mean" in wanted else contrasts
+                context, own, method, means, None if context.settings.needs_whole_curve else contrasts
             )
             answer.findings.extend(_about(event, [*findings, *notes]))
-        if "restricted_mean" in wanted:  # Σ (1 − risk) × the period's length, over the periods up to each horizon
+        if context.settings.needs_whole_curve:
             outcome, notes = levelled(context, batches, method, outcome, None)
             answer.findings.extend(notes)
-            any_event, lengths = _added([outcome, *others.values()]), _period_lengths(timeline)[: len(horizons)]
+            any_event = _added([outcome, *others.values()])
+        if {"rate", "hazard_ratio"} & set(wanted):
+            own_risk = _added([outcome]) if others else any_event
+            answer.rows.update(rate_rows(context.program, contrasts, batches, method, own_risk, any_event))
+        if "restricted_mean" in wanted:  # Σ (1 − risk) × the period's length, over the periods up to each horizon
+            lengths = timeline.period_lengths[: len(horizons)]
             areas = [list(accumulate((1 - any_event[h, r]) * span for h, span in enumerate(lengths))) for r in regimes]
             add(Row(method, "restricted_mean"), batches, areas, list(accumulate(lengths)))
         for event, means in others.items() if "competing_risk" in wanted else ():
@@ -78,9 +84,3 @@ def _added(risks: Sequence[Estimates]) -> Estimates:
     df = np.where(np.isnan(df), np.fmin.accumulate(df[::-1])[::-1], df)
     values = np.sum([own.values for own in risks], axis=0).clip(max=1)
     return replace(risks[0], values=values, influence=sum(curves[1:], curves[0]) if curves else None, df=df)
-
-
-def _period_lengths(timeline: Timeline) -> list[float]:
-    """A period opens at its time, and lasts until the next. The last is as long as the one before it."""
-    gaps = np.diff(timeline.times).tolist()
-    return [[*gaps, gaps[-1] if gaps else 1.0][node.index] for node in timeline.outcome.nodes]

@@ -9,6 +9,9 @@ Z starts as the outcome Y. Then, from the last step to the first:
 
 The estimate ψ is the mean of the last Z. Its influence curve is Z − ψ plus each step's W (Z − Q*), where W is 1 / G
 for those who followed the regime through the step, and 0 for the others.
+
+`backward_pass` is that loop. Its `method.target` finds ε: TMLE's is in tmle.py. For the effect in a target population,
+such as the treated, see nuisance/population.py.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +37,7 @@ METHODS = {method.name: method for method in (Tmle, GComputation, Sdr)}
 
 
 class Pass(NamedTuple):
-    means: Estimates  # (horizons, regimes), on the scale on which the outcome is modelled
+    means: Estimates  # (horizons, regimes), as the outcome is modelled. The curves are still to be divided by P(S = 1)
     plug_in: Floats  # the last Z − ψ: (horizons, regimes, people)
     findings: Log
 
@@ -50,7 +53,7 @@ def backward_pass(
     z[:] = batch.outcomes[:, None]
 
     def target(predictions: list[Prediction]) -> None:
-        for update in method.target(predictions):
+        for update in method.target(predictions):  # ε: see `Tmle.target`
             q, epsilon, residual = update
             if influence and residual.size:
                 influence.add_residuals(update)  # W (Z − Q*)
@@ -66,10 +69,10 @@ def backward_pass(
             regressions.predict(fit, z, then=target, together=method.is_joint)
             del fit  # hold one design at a time
 
-    plug_in = context.held_out(list(z))
-    psi = context.sample.mean(plug_in) + (influence.correction if influence else 0)
-    plug_in -= psi[..., None]
-    means = influence.finish(psi, plug_in, method.is_joint) if influence else Estimates.of(psi, None, context.sample)
+    plug_in, sample = context.held_out(list(z)), context.sample
+    psi = sample.population_mean(plug_in) + (influence.correction / sample.population_share if influence else 0)
+    sample.subtract_from_members(plug_in, psi)
+    means = influence.finish(psi, plug_in, method.is_joint) if influence else Estimates.of(psi, None, sample)
     return Pass(means, plug_in, regressions.findings)
 
 
@@ -81,12 +84,12 @@ def estimate_means(context: Context, batches: Sequence[Batch], method: str) -> t
         if method == "ipw":
             parts.append(ipw(context, batch))
         else:
-            means, found = backward_pass(context, batch, METHODS[method]())[::2]
-            parts, findings = [*parts, means], findings + found
+            done = backward_pass(context, batch, METHODS[method]())
+            parts, findings = [*parts, done.means], findings + done.findings
     means, family = Estimates.side_by_side(parts), batches[0].family
     values, influence, df = family.unscaled(means.values), means.influence, means.df
-    if influence is not None and family.width != 1:
-        influence *= family.width
+    if influence is not None and (scale := family.width / context.sample.population_share) != 1:
+        influence *= scale
     for r, by_horizon in enumerate(support_of(batches).values()):
         values[[not support.has_estimate for support in by_horizon.values()], r] = np.nan
         df[[not support.has_interval for support in by_horizon.values()], r] = np.nan

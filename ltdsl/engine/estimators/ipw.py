@@ -5,15 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from ltdsl.compiler.interventions import step_interventions
+from ltdsl.compiler.program import Regime
 from ltdsl.engine.context import Context
 from ltdsl.engine.inference.dispersion import sums_of
 from ltdsl.engine.inference.estimate import Estimates
 from ltdsl.engine.inference.influence import Update
 from ltdsl.engine.inference.robust import influence_curve, robust_one_step
 from ltdsl.engine.inference.variance import check_mean_zero
+from ltdsl.engine.interface import Block
 from ltdsl.engine.nuisance.batches import Batch
+from ltdsl.engine.nuisance.denominators import choosing, strata
+from ltdsl.engine.nuisance.population import chance_of_membership
 from ltdsl.engine.nuisance.regressions import Prediction
-from ltdsl.engine.nuisance.weights import at_horizons
+from ltdsl.engine.nuisance.weights import after_first_decision, at_horizons
+from ltdsl.util.arrays import Floats
 
 
 def ipw(context: Context, batch: Batch) -> Estimates:
@@ -23,8 +28,36 @@ def ipw(context: Context, batch: Batch) -> Estimates:
     estimator = product_limit if context.settings.ipw == "product_limit" and (has_events or is_robust) else ratio
     if is_robust and any(len(step.truncated) for steps in batch.weights.values() for step in steps.values()):
         values = estimator(context.with_settings(variance="influence"), batch).values
-        return replace(estimator(context, batch.untruncated(context)), values=values)
-    return estimator(context, batch)
+        means = replace(estimator(context, batch.untruncated(context)), values=values)
+    else:
+        means = estimator(context, batch)
+    for r, regime in enumerate(batch.regimes):
+        assert means.influence is not None
+        _allow_for_population(context, batch, regime, means.influence[:, r])
+    return means
+
+
+def _allow_for_population(context: Context, batch: Batch, regime: Regime, curves: Floats) -> None:
+    """To take π as known would leave out that the treated are a sample too (Reifeis and Hudgens, AJE 2022).
+
+    So the curves (horizons, people) gain (S − W) m, where W is the weight after the first decision, and m is the
+    least-squares fit of Y − ψ under the regime on the terms of that decision's model.
+    """
+    sample, first = context.sample, context.program.timeline.first_decision
+    if sample.population is None or sample.population.by_decision is None or first not in regime.rules:
+        return
+    chance = chance_of_membership(context, regime, batch.probabilities)
+    gap = sample.members - after_first_decision(context, regime, batch.probabilities)
+    model, heads = (
+        context.program.denominator_at[first],
+        np.ones(sample.rows) if sample.frequency is None else sample.frequency,
+    )
+    for (block,) in strata(context, [Block(model, choosing(context, model))]).values():
+        x, rows = context.cohort.design([block]).matrix, block.rows
+        x = x / np.sqrt(np.mean(x * x, axis=1, keepdims=True)).clip(1e-300)
+        gram, moments = (x * (sample.mass * chance)[rows]) @ x.T, x @ (curves * heads)[:, rows].T
+        curves[:, rows] += np.linalg.lstsq(gram, moments, 1e-10)[0].T @ x * sample.weighted(gap)[rows]
+    sample.centre(curves)
 
 
 def product_limit(context: Context, batch: Batch) -> Estimates:
@@ -48,8 +81,8 @@ def product_limit(context: Context, batch: Batch) -> Estimates:
             q = Prediction(context, batch, step, regime, under[step], later, link, (), [initial], [own])
             influence.add_residuals(Update(q, np.zeros(len(mean)), own[:, followers.rows] - mean))
             own[:] = mean
-    psi = sample.mean(z)
-    z -= psi[..., None]
+    psi = sample.population_mean(z)
+    sample.subtract_from_members(z, psi)
     return influence.finish(psi, z, may_have_mean=False)
 
 
@@ -62,7 +95,7 @@ def ratio(context: Context, batch: Batch) -> Estimates:
         for h, (w, y, support) in enumerate(zip(weights, batch.outcomes, batch.support[regime].values(), strict=True)):
             if not (mean_weight := sample.mean(w)):
                 continue
-            psi[h, r], w = sample.mean(w * y) / mean_weight, sample.weighted(w / mean_weight)
+            psi[h, r], w = sample.mean(w * y) / mean_weight, sample.weighted(w * sample.population_share / mean_weight)
             influence[h, r] = w * (y - psi[h, r])
             if is_robust and len(people := np.flatnonzero(w)):
                 sums = sums_of(y[None, people] - psi[h, r], np.ones((1, len(people))), sample.heads(people), w[people])

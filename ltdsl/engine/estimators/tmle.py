@@ -26,12 +26,13 @@ class Tmle(GComputation):
 
 
 def _target(q: Prediction) -> Update:
+    """The targeting step, for one regime: `q` holds its link(Q), its Z and its followers' weights W."""
     followers, w, horizons = q.followers.rows, q.followers.ip_weight, len(q.z[0])
     if (mass := q.context.sample.fit_weights) is not None:
         w = w * mass[followers]
     epsilon, residual = np.zeros(horizons), np.empty((horizons, len(w)))
     for some in blocks(horizons, 1 + _CACHED // len(w)) if len(w) else ():
-        offset, z = q.held_out(followers, some)
+        offset, z = q.held_out(followers, some)  # the followers' own; if cross-fitted, from their own fold
         epsilon[some], q_star = fluctuate(q.link, offset, z, w)
         np.subtract(z, q_star, out=residual[some])
     return Update(q, epsilon, residual)

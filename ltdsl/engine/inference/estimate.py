@@ -75,8 +75,13 @@ class Estimate:
         summed = {place: self.gradient.get(place, 0) + slope for place, slope in other.gradient.items()}
         return Estimate(self.value + other.value, self.source, self.gradient | summed)
 
-    def __mul__(self, factor: float) -> Estimate:
-        return self._chained(self.value * factor, factor)
+    def __mul__(self, factor: Estimate | float) -> Estimate:
+        if not isinstance(factor, Estimate):
+            return self._chained(self.value * factor, factor)
+        return self * factor.value + factor._chained(0, self.value)
+
+    def __truediv__(self, divisor: Estimate) -> Estimate:
+        return self * divisor._chained(1 / divisor.value, -1 / divisor.value**2)
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -85,7 +85,7 @@ def _rescale_influence(
     counted_later = 1 - 1 / sample.units  # `covariance` undoes the shrinkage of equal units
     # Clusters pull their residuals in further than people do (Bell and McCaffrey, Survey Methodology 2002).
     by_unit = counted_later * np.array([people.shrinkage / units.shrinkage for people, units in sizes])
-    everyone = np.sqrt(counted_later / sample.effective_size(np.ones(sample.rows)).shrinkage)
+    everyone = np.sqrt(counted_later / sample.effective_size(sample.members).shrinkage)
     for some in blocks(len(curves), max(1, 2**16 // sample.rows)):
         fixed = sample.weighted(plug_in[some] - sample.mean(plug_in[some])[:, None])
         residuals = curves[some]

@@ -40,7 +40,9 @@ class Row(NamedTuple):
 
 
 RATIOS = ("ratio", "odds_ratio")
-ON_LOG_SCALE = (*RATIOS, "ratio_of_ratios")
+BETWEEN = "subgroup_"  # begins the measure of a contrast between subgroups
+_OF_REGIMES = (*RATIOS, "rate_ratio", "hazard_ratio")
+ON_LOG_SCALE = (*_OF_REGIMES, *(BETWEEN + ratio for ratio in _OF_REGIMES), "ratio_of_ratios")
 FEW_UNITS = "three or fewer"  # the caution of an MSM's row that rests on so few people or clusters
 
 
@@ -50,7 +52,9 @@ def label_of(row: Row) -> Row:
 
 
 def bounds_of(program: Program, row: Row) -> Bounds:
-    """The values that a mean can take. The textbook interval of a difference is left as it is."""
+    """The values that a mean or a rate can take. The textbook interval of a difference is left as it is."""
+    if row.measure == "rate":  # at most, everyone has the event halfway through the shortest period
+        return 0.0, 2 / min(program.timeline.person_time)
     bounds = family_of(program.timeline.outcome).bounds
     if bounds and row.measure == "difference" and program.settings.variance != "influence":
         return bounds[0] - bounds[1], bounds[1] - bounds[0]
