@@ -9,7 +9,6 @@ from ltdsl.diagnostics import Source, Span
 from ltdsl.syntax import nodes as n
 from ltdsl.syntax.parser import parse
 
-
 _OF_CURVES = ("restricted_mean", "rate", "hazard_ratio")
 
 

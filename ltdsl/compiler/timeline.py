@@ -146,7 +146,7 @@ class Timeline:
 
     @cached_property
     def period_lengths(self) -> list[float]:
-        """Of the outcome's periods, in the grid's units. Each lasts until the next; the last, as long as the one before."""
+        """The outcome's, in the grid's units. Each lasts until the next; the last, as long as the one before."""
         gaps = [later - earlier for earlier, later in pairwise(self.times)]
         return [[*gaps, gaps[-1] if gaps else 1.0][node.index] for node in self.outcome.nodes]
 

@@ -163,15 +163,13 @@ class PageTables:
         )
 
     def survival(self) -> TextTable:
-        """Restricted means and the competing events' risks."""
-        rows = self._final().filter(col("measure").str.contains("^(restricted|competing)")).to_dicts()
-        rows.sort(key=lambda row: (row["term"] or "", bool(row["reference"])))
-        restricted = "restricted mean survival time" + self.study.in_grid_units
+        """Restricted means, rates, hazard ratios and the competing events' risks."""
+        rows = self._final().filter(col("measure").str.contains("^(restricted|competing|rate|hazard)")).to_dicts()
+        rows.sort(key=lambda row: (row["term"] or "", row["measure"]))
 
         def labels(row: NamedRow) -> NamedRow:
-            what = f"risk of {row['term']}" if row["term"] else restricted
             return (
-                {"Measure": "difference in " * bool(row["reference"]) + what}
+                {"Measure": wording.measure_in_full(self.study, row)}
                 | self._labels(row, "Regime")
                 | {"Method": row["method"]}
             )
@@ -179,6 +177,17 @@ class PageTables:
         return _joined(
             (labels(row), {self._heading("estimate"): wording.with_interval(self.study, row)}) for row in rows
         )
+
+    def between_subgroups(self) -> TextTable:
+        table = self._final().filter(col("against").is_not_null(), ~col("measure").str.ends_with("odds_ratio"))
+        several, rows = table["method"].n_unique() > 1, []
+        for row in sorted(table.to_dicts(), key=lambda row: (row["measure"], row["against"], row["method"])):
+            points = ", points" * (wording.percent_factor(self.study, row["measure"]) > 1)
+            labels = {"Measure": wording.measure_in_full(self.study, row) + points} | self._labels(row, "Comparison")
+            tests = {"p": wording.p_value(row["p_value"]), "p, all subgroups": wording.p_value(row["p_interaction"])}
+            labels |= {"Against": row["against"], "Method": row["method"] if several else None}
+            rows.append((labels, {self._heading("estimate"): wording.with_interval(self.study, row)} | tests))
+        return _joined(rows)
 
     def variants(self) -> TextTable:
         return _joined(

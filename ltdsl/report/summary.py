@@ -6,9 +6,9 @@ from typing import Any
 from ltdsl.diagnostics import counted, literal
 from ltdsl.report import learning
 from ltdsl.report.table import NO_NUMBER, TextTable, joined, percent
-from ltdsl.report.wording import TERM_MEASURES, is_term
+from ltdsl.report.wording import TERM_MEASURES, estimand_name, is_term, measure_in_full
 from ltdsl.results.disclosure import ROUNDING, SMALL, count_text
-from ltdsl.results.record import Record
+from ltdsl.results.record import AMONG, Record
 
 
 def overview(result: Record) -> list[str]:
@@ -25,8 +25,13 @@ def overview(result: Record) -> list[str]:
         for name, count in result["exclusions"].select("criterion", "excluded").rows()[1:]
         if count or name not in study.implied_criteria
     ]
+    members = [
+        f"{many(count)} with {name.removeprefix(AMONG)}."
+        for name, count in result["sample"].select("subgroup", "people").rows()[1:]
+        if name.startswith(AMONG)
+    ]
     how = [*study.truncation, f"Variance: {study.settings['variance']}."] if study.truncation else []
-    said = [f"{people}.", *left_out, *_weights_in_words(result), *how, *learning.sentences(study)]
+    said = [f"{people}.", *left_out, *members, *_weights_in_words(result), *how, *learning.sentences(study)]
     return [study.estimand, " ".join(said)]
 
 
@@ -56,6 +61,8 @@ def footnotes(result: Record) -> list[str]:
         said.append(f"A {level}% band holds for all its times, and all the members of a family, at once.")
     if "restricted_mean" in result["estimates"]["measure"]:
         said.append("A restricted mean runs to the end of the period that opens at its time.")
+    if "hazard_ratio" in result["estimates"]["measure"]:
+        said.append("The average hazard ratio weights each period by the chance of no event under both regimes.")
     cautions = " ".join(result["estimates"]["caution"].drop_nulls().unique())
     meanings = result.study.cautions.items()
     return said + [f"Caution, {name}: {meaning}." for name, meaning in meanings if name in cautions]
@@ -71,17 +78,7 @@ def _printed(result: Record) -> list[dict[str, Any]]:
 
 
 def tables(result: Record) -> list[TextTable]:
-    study, is_risk = result.study, result.study.is_risk
-    names = {
-        "mean": "risk" if is_risk else "mean",
-        "difference": "risk difference" if is_risk else "difference",
-        "ratio": "risk ratio",
-        "odds_ratio": "odds ratio",
-        "restricted_mean": "restricted mean survival time" + study.in_grid_units,
-        "restricted_mean_difference": "difference in restricted mean" + study.in_grid_units,
-        "competing_risk": "risk of {}",
-        "competing_risk_difference": "difference in risk of {}",
-    }
+    study = result.study
     followers: dict[tuple[object, ...], dict[str, Any]] = {
         (name, row["regime"], row["time"], row["subgroup"]): row
         for name, each in [(None, result), *result.variants.items()]
@@ -92,7 +89,7 @@ def tables(result: Record) -> list[TextTable]:
         return {study.clock: row["time"]} | ({study.by: study.end_of(row["time"])} if study.unit else {})
 
     level = literal(100 * result.study.level)
-    means, others, contrasts, terms = [], [], [], []
+    means, others, contrasts, between, terms = [], [], [], [], []
     for row in _printed(result):
         variant = row["variant"] or ("(main)" if result.variants else None)
         keys = {"variant": variant, "subgroup": row["subgroup"], "method": row["method"]}
@@ -110,9 +107,15 @@ def tables(result: Record) -> list[TextTable]:
                 (keys, {"estimate": estimate, "se": se if measure == "coefficient" else None, **limits, **tested})
             )
             continue
-        measure = names[row["measure"]].format(row["term"])
+        measure = measure_in_full(study, row)
         keys["model"] = row["term"] if row["method"] == "msm" else None
-        if row["reference"]:
+        if row["against"]:
+            keys |= {"against": row["against"], "contrast": estimand_name(row), "measure": measure}
+            of_all = None if row["p_interaction"] is None else p_text(row["p_interaction"], result.threshold)
+            between.append(
+                (keys, {"estimate": estimate, **limits, "p": tested["p"], "p, all subgroups": of_all} | tested)
+            )
+        elif row["reference"]:
             keys |= {"contrast": f"{row['regime']} vs {row['reference']}", "measure": measure}
             contrasts.append((keys, {"estimate": estimate, **limits, **tested}))
         elif row["measure"] == "mean":
@@ -137,6 +140,7 @@ def tables(result: Record) -> list[TextTable]:
             if row["time"] == last
         ]
     titled = {"Marginal structural model": terms, "Under each regime": means, "Survival": others, "Compared": contrasts}
+    titled["Between subgroups"] = between
     shown = [*(joined(rows, title) for title, rows in titled.items()), learning.ensemble_table(result)]
     return [table for table in shown if table.rows]
 
@@ -157,7 +161,7 @@ def _numbers(row: dict[str, Any]) -> tuple[str, str, str, str | None]:
     if estimate is None:
         return NO_NUMBER, NO_NUMBER, NO_NUMBER, None
     scale = se or abs(estimate) / 10 or 0.1
-    is_ratio = row["measure"] in ("ratio", "odds_ratio")  # its standard error is on another scale
+    is_ratio = row["measure"].endswith("ratio")  # its standard error is on another scale
     usual = 3 if is_ratio or abs(estimate) >= 1 else 4
     digits = min(12, max(1 - floor(log10(scale)), usual if scale < 1 or is_ratio else 1 + (scale < 10)))
     digits = int(row.get("_decimals", digits))  # all that suppression has left

@@ -7,7 +7,7 @@ from polars import col
 
 from ltdsl.diagnostics import listing, literal
 from ltdsl.report.table import NO_NUMBER, NamedRow
-from ltdsl.results.record import Description, Record
+from ltdsl.results.record import AMONG, BETWEEN, Description, Record
 
 _MOST_SENTENCES = 3
 TERM_MEASURES = {"coefficient": "coefficient", "ratio": "hazard ratio", "ratio_of_ratios": "ratio of ratios"}
@@ -27,6 +27,25 @@ def in_order(result: Record) -> pl.DataFrame:
 def measure_name(study: Description, measure: str) -> str:
     risks = {"mean": "risk", "difference": "risk difference", "ratio": "risk ratio"}
     return (risks if study.is_risk else {}).get(measure, measure.replace("_", " "))
+
+
+def measure_in_full(study: Description, row: NamedRow) -> str:
+    """With its unit, or its competing event."""
+    measure, rate = row["measure"].removeprefix(BETWEEN), f"rate per person-{study.unit or 'unit of ' + study.clock}"
+    name = {
+        "restricted_mean": "restricted mean survival time" + study.in_grid_units,
+        "restricted_mean_difference": "difference in restricted mean" + study.in_grid_units,
+        "competing_risk": f"risk of {row['term']}",
+        "competing_risk_difference": f"difference in risk of {row['term']}",
+        "rate": rate,
+        "rate_difference": f"difference in {rate}",
+        "hazard_ratio": "average hazard ratio",
+    }.get(measure, measure_name(study, measure))
+    if not row.get("against"):
+        return name
+    if name.startswith("difference"):
+        return "difference of differences" + name.removeprefix("difference")
+    return f"{measure.rpartition('_')[2]} of {name}s"
 
 
 def coefficient_scale(study: Description) -> str | None:
@@ -49,7 +68,7 @@ def estimand_name(row: NamedRow) -> str:
 
 def percent_factor(study: Description, measure: str) -> int:
     """Risks and their differences are shown in percent."""
-    return 100 if study.is_risk and measure in ("mean", "difference") else 1
+    return 100 if study.is_risk and measure.removeprefix(BETWEEN) in ("mean", "difference") else 1
 
 
 def number(value: float | None, digits: int | None = None) -> str:
@@ -129,7 +148,9 @@ def answer(study: Description, estimates: pl.DataFrame) -> list[str]:
     sentences = []
     for (subgroup,), rows in final.group_by("subgroup", maintain_order=True):
         for sentence in _sentences(study, rows):
-            sentences.append(f"Where `{subgroup}`, {sentence}" if subgroup else sentence[0].upper() + sentence[1:])
+            where = "Among those with" if (subgroup or "").startswith(AMONG) else "Where"
+            said = f"{where} `{subgroup.removeprefix(AMONG)}`, {sentence}" if subgroup else sentence
+            sentences.append(said[0].upper() + said[1:])
     more = ["The other estimates are under Results."] * (len(sentences) > _MOST_SENTENCES)
     return sentences[:_MOST_SENTENCES] + more
 

@@ -169,6 +169,10 @@ class _Gate:
         counts, numbers = (values.select(kind).columns for kind in (pl.selectors.integer(), pl.selectors.float()))
         hidden = dict.fromkeys([*numbers, *{"caution"} & {*values.columns}], col("_few"))
         hidden |= {like: col("_few") | self._small(col(like)) for like in _LIKE_COUNTS if like in numbers}
+        if "p_interaction" in numbers:  # which rests on every subgroup
+            hidden["p_interaction"] = (
+                col("_few").any().over("method", "measure", "regime", "reference", "time", "against")
+            )
         for share, (whole, *telling) in _SHARES.items():
             if share in numbers and whole in counts:
                 part = col(share) * col(whole)
@@ -234,7 +238,11 @@ class _Gate:
     def _is_thin(self, row: dict[str, str | None]) -> bool:
         """Whether an estimate, times the people behind it, would give a small count away."""
         keys = [(row["subgroup"], row[side], row["time"]) for side in ("regime", "reference")]
-        if (row.get("measure") or "").startswith("competing"):
+        if first := row.get("against"):
+            if first in self._small_subgroups:
+                return True
+            keys += [(first, *key[1:]) for key in keys]
+        if "competing" in (row.get("measure") or ""):
             return any((*key, row["term"]) in self._thin for key in keys)
         is_of_thin_curve = row.get("method") == "msm" and (row["time"],) in self._thin
         is_thin_term = (row["subgroup"], row["regime"], row.get("term") or "") in self._thin

@@ -18,6 +18,7 @@ T = TypeVar("T")
 METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
 EVERYONE = "everyone"
 AMONG = "among "  # begins the name of a subgroup that is a target population
+BETWEEN = "subgroup_"  # begins the measure of a contrast between subgroups
 HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none
 
 
