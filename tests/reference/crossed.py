@@ -58,6 +58,14 @@ DOSE = {
         (natural - (sick + x >= 2) * (natural >= 1), 1)
     ],
 }
+# An `among` clause, and who meets it, by their first decision.
+POPULATIONS = {
+    "{a} == {1}": lambda a, sick: a == 1,
+    "{a} == {0}": lambda a, sick: a == 0,
+    "{a} != {0} and {sick} == 1": lambda a, sick: (a != 0) & (sick == 1),
+    "{a} == {0} or {sick} == 1": lambda a, sick: (a == 0) | (sick == 1),
+    "{sick} == 1": lambda a, sick: sick == 1,
+}
 WRONG_LEARNERS = [
     *("glm", "glm", "glm", "mean", "lasso(penalty = 0.01)", "ridge", "ensemble(glm, mean)", "glm(link = cloglog)"),
     *("forest(trees = 5)", "boosting(trees = 3)"),
@@ -70,6 +78,7 @@ class Crossed:
         self._choose_timeline()
         self._choose_analysis()
         self._choose_people()
+        self._choose_estimands()
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -164,6 +173,14 @@ class Crossed:
             self.msms.insert(pick(0, 1), "hazard" if self.ending == "event" and maybe(0.9) else "history")
         self.stabilised = self.layout != "flat" and maybe(0.5) and bool({"hazard", "history"} & set(self.msms))
         self.estimates = not self.msms or bool(self.measures) or maybe(0.7)
+
+    def _choose_estimands(self):
+        """From a stream of their own, so that each seed keeps the rest of its study."""
+        rng = random.Random(-1 - self.seed)
+        self.among = rng.choice([*POPULATIONS]) if self.estimates and rng.random() < 0.35 else None
+        if self.ending == "event" and self.estimates and rng.random() < 0.4:
+            self.measures += rng.sample(["rate", "hazard_ratio"], rng.choice([1, 2]))
+            self.settings["measures"] = ", ".join(self.measures)
 
     def _choose_people(self):
         pick, chance = self.pick, np.random.default_rng(self.seed)
@@ -273,7 +290,9 @@ class Crossed:
         lines.append(f"regime r(x in 0, 1, 2): {', '.join(map(self._rule, times))}")
         if self.estimates:
             at = f" at {self.grid[self.at - 1]}" if self.at else ""
-            lines.append(f"estimate r(1), r(2) vs r(0){at}{' by w' * self.by}")
+            first = {name: self.written(name, 1) for name in ("a", "sick")}
+            among = f" among {self.among.format(*self.levels, **first)}" if self.among else ""
+            lines.append(f"estimate r(1), r(2) vs r(0){at}{' by w' * self.by}{among}")
         treated = " + ".join(f"({self.written('a', time)} != {self.levels[0]})" for time in times)
         time = " + t" * self.has_time_term
         formulas = {

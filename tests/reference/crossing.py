@@ -24,6 +24,7 @@ REFUSALS = {
     "adds to the `estimate` lines of an `event`": lambda s: s.ending != "event",
     "would lag by one time": lambda s: s.block.index(("competing", "d")) > s.block.index(("event", "y")),
     "no value after a competing event": lambda s: s.outcome != "binary" and ("competing", "d") in s.block,
+    "`among` cannot be used": lambda s: "{a}" in s.among and (s.decision == "dose" or "natural or odds" in s.rule),
     "has no later decisions": lambda s: "history" in s.msms and s.periods > 1,
 }
 NEEDS = {"ipw": {"weights"}, "msm": {"weights"}, "gcomp": {"outcome"}, "tmle": set(), "sdr": set()}
@@ -65,8 +66,10 @@ def check_numbers(study, rows):
     coefficients = cache(lambda truths, kind, method: truths.coefficients(kind, method))
     assert rows
     for row in rows:
-        w = int(row["subgroup"][-1]) if row["subgroup"] else 1 if row["variant"] == "included" else None
-        truths, method = truths_for(w), row["method"]
+        subgroup = row["subgroup"] or ""
+        w = int(subgroup[-1]) if "w=" in subgroup else 1 if row["variant"] == "included" else None
+        among = study.among if subgroup.startswith("among") else None
+        truths, method = truths_for(w, among), row["method"]
         if row["term"] == "w" and w is not None:
             assert row["estimate"] is None, row
             continue
@@ -78,23 +81,44 @@ def check_numbers(study, rows):
         if row["term"] and method != "msm" and "competing" not in row["measure"]:
             kind = study.msms[int(row["regime"][-1]) - 1 if row["regime"] else 0]
             truth = coefficients(truths, kind, method)[{"(Intercept)": 0, "w": 2, "t": -1}.get(row["term"], 1)]
+        elif row["against"]:
+            sides, own = (truths, truths_for(0, among)), row | {"measure": row["measure"].removeprefix("subgroup_")}
+            effects = [side.of_estimate(own) for side in sides]
+            truth = effects[0][:1] - effects[1][:1]
+            checked["between subgroups"] += 1
         else:
             truth = truths.of_estimate(row)
         estimate = np.log(row["estimate"]) if "ratio" in row["measure"] else row["estimate"]
         # Learners other than the logistic keep their probabilities 1e-6 from 0 and 1.
         tolerance = 1e-6 if set(study.learners.values()) == {"glm"} else 1e-4
         assert abs(estimate - truth[0].real) < tolerance, (truth[0].real, row)
-        checked["estimates"] += 1
+        checked += Counter(
+            {
+                "estimates": 1,
+                "among": bool(among),
+                "rates and hazard ratios": "rate" in row["measure"] or "hazard" in row["measure"],
+            }
+        )
 
         is_efficient = len(study.right) == 2 and method != "gcomp"
-        if truths.has_slopes and (is_efficient or method in ("ipw", "msm")):
-            se, variance = truths.standard_error(truth), study.settings["variance"]
+        # Weighting allows for the estimated population by a regression, which is exact only for a fixed first decision.
+        is_rough = method == "ipw" and among and "{a}" in among and any(w in study.rule for w in ("natural", "odds"))
+        if truths.has_slopes and (is_efficient or method in ("ipw", "msm")) and not is_rough:
+            variance = study.settings["variance"]
+            se = se_between(study, sides, effects) if row["against"] else truths.standard_error(truth)
             if se > 1e-9 and variance == "influence":
                 assert abs(row["se"] - se) < 100 * tolerance * se, (se, row)
                 checked["standard errors"] += 1
             elif se > 1e-9 and variance == "robust":
                 assert 0.5 < row["se"] / se < 3, (se, row)
     return checked
+
+
+def se_between(study, sides, effects):
+    a, b = (side.standard_error(effect) for side, effect in zip(sides, effects, strict=True))
+    x, y = (side.by_cluster(effect) for side, effect in zip(sides, effects, strict=True))
+    correlation = x @ y / np.sqrt((x @ x) * (y @ y)) if "cluster" in study.units and min(a, b) > 1e-9 else 0
+    return np.sqrt(a**2 + b**2 - 2 * correlation * a * b)
 
 
 def check_outputs(result, assess):

@@ -71,25 +71,32 @@ class Population:
         own = self.values[:, [position]]
         return (own == UNSEEN) + sum((own == k) * chance for k, chance in enumerate(self.chances(position, given)))
 
-    def by_rule(self, rule, position):
-        """A rule's chance of the observed decision. It gives pairs of a decision and its chance."""
+    def by_rule(self, rule, position, counts=lambda natural: 1):
+        """A rule's chance of the observed decision, and of a natural one that `counts`.
+
+        A rule gives pairs of a decision and its chance.
+        """
         time, own, chances = self.nodes[position].time, self.values[:, [position]], self.chances(position)
         past = {"sick": self.value("sick", time), "previous": self.value("a", time - 1), "a": self.value("a", time)}
         return sum(
-            chance * drawn * (decision == own)
+            chance * counts(natural) * drawn * (decision == own)
             for natural, chance in enumerate(chances)
             for decision, drawn in rule(natural=natural, g=chances[1], **past)
         )
 
-    def under(self, chance_of, until, weights_known):
-        """The masses, had nobody been censored before a position. `chance_of` a natural decision is None."""
-        weight = np.ones((len(self.values), 1))
-        for position, node in enumerate(self.nodes[:until]):
+    def under(self, chance_of, until, weights_known, start=0):
+        """The masses, had nobody been censored before a position. `chance_of` a natural decision is None.
+
+        They are of those still followed at `start`. The weights of a decision there are never taken as known.
+        """
+        weight = (self.values[:, [start]] != UNSEEN) * 1.0
+        for position, node in list(enumerate(self.nodes))[start:until]:
             own = self.values[:, [position]]
             chance = own == 0 if node.role == "censor" else chance_of(position) if node.role == "decide" else None
             if chance is not None:
-                weight = weight * np.where(own == UNSEEN, 1, chance / self.observed_chance(position))
-        return self.mass * (weight.real if weights_known else weight)
+                ratio = np.where(own == UNSEEN, 1, chance / self.observed_chance(position))
+                weight = weight * (ratio.real if weights_known and position > start else ratio)
+        return self.mass * weight
 
 
 def average(values, mass):

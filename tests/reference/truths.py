@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from tests.reference.crossed import OUTCOMES
+from tests.reference import dated
+from tests.reference.crossed import OUTCOMES, POPULATIONS
 from tests.reference.population import NUDGE, UNSEEN, Population, average, logistic, regression
 
 MOST_NUDGED = 320  # histories; the work grows with their square
@@ -19,8 +20,8 @@ CONTRASTS = {
 class Truths:
     """For everyone, or for those with one value of `w`. A ratio's true value is its logarithm."""
 
-    def __init__(self, study, w=None):
-        self.study = study
+    def __init__(self, study, w=None, among=None):
+        self.study, self.among = study, among
         chosen = np.flatnonzero((study.values[:, 0] == w) | (w is None))
         self.people = study.people.filter(pl.col("history").is_in(chosen.tolist()))
         self.history = np.searchsorted(chosen, self.people["history"])
@@ -30,6 +31,11 @@ class Truths:
         self.w = self.population.values[:, :1]
         self.covariates = [self.w] if w is None else []
         self._masses = {}
+
+    def by_cluster(self, truth):
+        """Each of the study's clusters' part in the error."""
+        slopes = truth.imag[self.history] / NUDGE * (self.people["sampling"] * self.people["n"]).to_numpy()
+        return np.bincount(self.people["clinic"], slopes, 25)
 
     def standard_error(self, truth):
         slopes, n = truth.imag[self.history] / NUDGE * self.people["sampling"].to_numpy(), self.people["n"].to_numpy()
@@ -45,7 +51,12 @@ class Truths:
         return [(np.where(self.study.absorbing & (previous == 1), 1, decision), p) for decision, p in draws]
 
     def under(self, x, horizon, method):
+        start = self.population.positions("a")[0] if self.among and "{a}" in self.among else 0
+        is_member = partial(POPULATIONS.get(self.among, lambda a, sick: 1), sick=self.population.value("sick", 1))
+
         def chance_of(position):
+            if position == start:
+                return self.population.by_rule(partial(self.rule, x), position, is_member)
             if self.study.nodes[position].name == "a":
                 return self.population.by_rule(partial(self.rule, x), position)
             return (
@@ -53,7 +64,7 @@ class Truths:
             )
 
         if (key := (x, horizon, method == "ipw")) not in self._masses:
-            self._masses[key] = self.population.under(chance_of, *key[1:])
+            self._masses[key] = self.population.under(chance_of, *key[1:], start) * (1 if start else is_member(None))
         return self._masses[key]
 
     def outcome(self, horizon):
@@ -62,27 +73,52 @@ class Truths:
         return np.array([*OUTCOMES[self.study.outcome], 0])[self.population.values[:, horizon]]
 
     def of_regime(self, measure, x, time, method):
-        horizon, population, grid = self.horizon(time), self.population, self.study.grid
+        horizon, population = self.horizon(time), self.population
+        if measure == "rate":
+            events, at_risk = self.curves(x, horizon, method)
+            lengths = [dated.PERIOD / 7] * 3 if self.study.layout == "dated" else self.lengths
+            return sum(events) / sum(share * length for share, length in zip(at_risk, lengths, strict=False))
         if measure != "restricted_mean":
             y = population.happened("d", horizon) if measure == "competing_risk" else self.outcome(horizon)
             return average(y, self.under(x, horizon, method))
-        gaps = np.diff(grid).tolist() or [1]
         return sum(
             length
             * average(~(population.happened("y", end) | population.happened("d", end)), self.under(x, end, method))
-            for end, length in zip(self.study.horizons, [*gaps, gaps[-1]], strict=False)
+            for end, length in zip(self.study.horizons, self.lengths, strict=False)
             if end <= horizon
         )
 
+    @property
+    def lengths(self):
+        gaps = np.diff(self.study.grid).tolist() or [1]
+        return [*gaps, gaps[-1]]
+
+    def curves(self, x, horizon, method):
+        """In each period: the chance of the outcome, and that of being free of both events, halfway through."""
+        ends = [end for end in self.study.horizons if end <= horizon]
+        y, d = (
+            np.array([average(self.population.happened(name, end), self.under(x, end, method)) for end in ends])
+            for name in "yd"
+        )
+        events, others = (np.diff(risk, axis=0, prepend=0) for risk in (y, d))
+        return events, 1 - y - d + (events + others) / 2
+
     def of_estimate(self, row):
         measure, method, time = row["measure"], row["method"], row["time"]
-        own = "mean" if measure in CONTRASTS else measure.removesuffix("_difference")
+        own = "mean" if measure in CONTRASTS else measure.removesuffix("_difference").removesuffix("_ratio")
         regimes = [int(name[2]) for name in (row["regime"], row["reference"]) if name]
-        if method == "msm":
+        if own == "hazard":
+            (events_a, free_a), (events_b, free_b) = (self.curves(x, self.horizon(time), method) for x in regimes)
+            means = [sum(events_a * free_b), sum(events_b * free_a)]
+        elif method == "msm":
             means = [self.implied_risk(x, self.horizon(time)) for x in regimes]
         else:
             means = [self.of_regime(own, x, time, method) for x in regimes]
-        return CONTRASTS.get(measure, CONTRASTS["difference"])(*means) if row["reference"] else means[0]
+        return (
+            CONTRASTS.get(measure, CONTRASTS["ratio" if "ratio" in measure else "difference"])(*means)
+            if row["reference"]
+            else means[0]
+        )
 
     def design(self, first, horizon, with_time):
         time = [self.study.grid[self.study.nodes[horizon].time - 1]] * (with_time and self.study.has_time_term)

@@ -37,10 +37,10 @@ def between_subgroups(subgroups: Sequence[Subgroup]) -> list[list[Row]]:
         # Clusters that two subgroups share do not count twice.
         most = df.max() if subgroups[0].analysis.context.study_clusters else inf
         dfs = [min(satterthwaite(se[[0, k]] ** 2, df[[0, k]]), most) for k in range(1, len(rows))]
-        shared = {"against": subgroups[0].name, "p_interaction": _wald(gaps, of_gaps, np.array(dfs))}
+        tested = label._replace(against=subgroups[0].name, p_interaction=_wald(gaps, of_gaps, np.array(dfs)))
         for k, (gap, variance, own_df) in enumerate(zip(gaps, of_gaps.diagonal(), dfs, strict=True), 1):
             cautions = dict.fromkeys(said for row in (rows[0], rows[k]) for said in (row.caution or "").split(", "))
-            row = label._replace(measure=BETWEEN + label.measure, **shared).cautioned(*cautions)
+            row = tested._replace(measure=BETWEEN + label.measure).cautioned(*cautions)
             found[k].append(with_interval(row, gap, variance, level, None, own_df))
     return found
 
