@@ -48,6 +48,7 @@ nav:
       - estimators.md
       - inference.md
       - regimes.md
+      - populations.md
       - msm.md
       - survival.md
       - learners.md

@@ -20,6 +20,7 @@ import ltdsl
 
 NUMBERS = ("estimate", "se", "lower", "upper", "band_lower", "band_upper")
 COLUMNS = ("mean", "difference", "ratio", "bias", "error")
+MEASURES = {"mean": ("mean", "rate"), "ratio": ("ratio", "rate_ratio", "hazard_ratio", "subgroup_ratio")}
 RUNS_AT_ONCE = 50
 
 
@@ -48,7 +49,7 @@ def summarise(truth: dict[Target, float], runs: np.ndarray) -> list[str]:
         if target.time in (None, last):
             given = np.isfinite(se)
             lacking |= ~given
-            column = target.measure if target.measure in ("mean", "ratio") else "difference"
+            column = next((name for name, own in MEASURES.items() if target.measure in own), "difference")
             cells[column].append(f"{100 * np.mean((lower[given] <= true) & (true <= upper[given])):.1f}")
             if column == "difference":
                 cells["bias"].append(f"{100 * np.nanmean(estimate - true):.2f}")

@@ -31,7 +31,7 @@ def measure_name(study: Description, measure: str) -> str:
 
 def measure_in_full(study: Description, row: NamedRow) -> str:
     """With its unit, or its competing event."""
-    measure, rate = row["measure"].removeprefix(BETWEEN), f"rate per person-{study.unit or 'unit of ' + study.clock}"
+    measure, rate = row["measure"].removeprefix(BETWEEN), f"rate per person-{study.unit or 'time'}"
     name = {
         "restricted_mean": "restricted mean survival time" + study.in_grid_units,
         "restricted_mean_difference": "difference in restricted mean" + study.in_grid_units,

@@ -25,6 +25,7 @@ REFUSALS = {
     "would lag by one time": lambda s: s.block.index(("competing", "d")) > s.block.index(("event", "y")),
     "no value after a competing event": lambda s: s.outcome != "binary" and ("competing", "d") in s.block,
     "`among` cannot be used": lambda s: "{a}" in s.among and (s.decision == "dose" or "natural or odds" in s.rule),
+    "`gcomp` cannot use": lambda s: "gcomp" in s.settings["methods"] and "outcome" not in s.right,
     "has no later decisions": lambda s: "history" in s.msms and s.periods > 1,
 }
 NEEDS = {"ipw": {"weights"}, "msm": {"weights"}, "gcomp": {"outcome"}, "tmle": set(), "sdr": set()}

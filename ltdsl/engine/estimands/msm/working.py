@@ -163,7 +163,7 @@ def without_interval(context: Context, msm: Msm, found: MsmRow, name: str, horiz
 
 def label_of_msm(context: Context, msm: Msm) -> str | None:
     """What tells a later `msm` line's rows from the first's."""
-    number = [other.statement for other in context.program.msms].index(msm.statement)
+    number = [other.statement.span.start for other in context.program.msms].index(msm.statement.span.start)
     return f"msm {number + 1}" if number else None
 
 
