@@ -51,6 +51,7 @@ nav:
       - populations.md
       - msm.md
       - survival.md
+      - outcomes.md
       - learners.md
       - The bootstrap and executors: bootstrap.md
       - variants.md

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning", "note"]
@@ -183,3 +183,17 @@ def _split_line(span: Span) -> tuple[str, str, str]:
     if len(before) > _WIDEST:
         before = "…" + before[-_WIDEST // 2 :]
     return before.replace("\t", "    "), marked[:_WIDEST].replace("\t", " "), after[:_WIDEST].replace("\t", " ")
+
+
+def of_outcomes(findings: Mapping[str, Iterable[Diagnostic]]) -> list[Diagnostic]:
+    """Each outcome's findings. One is said once, and names its outcomes unless it holds for all."""
+    outcomes: dict[Diagnostic, list[str]] = {}
+    for name, own in findings.items():
+        for found in dict.fromkeys(own):
+            outcomes.setdefault(found, []).append(name)
+    return [
+        found
+        if len(names) == len(findings) or (len(names) == 1 and f"`{names[0]}`" in found.message)
+        else found._replace(message=f"{found.message} (outcome{'s' * (len(names) > 1)} {listing(names, 12, '')})")
+        for found, names in outcomes.items()
+    ]

@@ -1,4 +1,4 @@
-"""One run: check the data, then analyse everyone, each subgroup that is asked for, and each variant."""
+"""One run: check the data, then analyse everyone, each subgroup and each variant, for each outcome."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,6 +11,7 @@ from ltdsl.audit.audit import audited
 from ltdsl.cohort.arrange import arranged
 from ltdsl.cohort.assemble import assemble
 from ltdsl.cohort.cohort import Cohort
+from ltdsl.compiler.variants import redefines
 from ltdsl.data.binding import Binding
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import Request, analyse, requests_of, rows_of
@@ -26,7 +27,8 @@ from ltdsl.util.threads import single_threaded_blas
 
 
 def run(binding: Binding, progress: Progress, executor: object = None) -> Run:
-    cache, variants = FitCache() if binding.program.variants else None, {}
+    study = binding.program
+    cache = FitCache() if len(study.studies) > 1 else None
 
     def parts(everyone: Cohort) -> Iterator[Part]:
         for request in requests_of(everyone.program):
@@ -36,19 +38,29 @@ def run(binding: Binding, progress: Progress, executor: object = None) -> Run:
                     own.append(_part(subgroup, context, request, executor, cache))
             yield from _compared(own) if request.by else own
 
-    keep_freed_memory()
-    with single_threaded_blas():
-        progress("Checking the data", 0, 1)
-        cohort = audited(binding)
+    def with_variants(bound: Binding, cohort: Cohort) -> Run:
         try:
-            own = list(parts(cohort))
-            for line, program in binding.program.variants.items():
+            own, variants = list(parts(cohort)), {}
+            for line, program in bound.program.variants.items():
                 with _within(f"variant {line.name}"):
-                    theirs = assemble(binding.varied(program))
+                    theirs = (audited if redefines(line) else assemble)(bound.varied(program))
                     variants[line.name] = Run(theirs, list(parts(theirs)), {})
         except DataError as error:  # what the audit suspects may be the cause
             raise DataError(*error.diagnostics, *cohort.follow_up.notes) from None
-    return Run(cohort, own, variants)
+        return Run(cohort, own, variants)
+
+    keep_freed_memory()
+    with single_threaded_blas():
+        checked, runs = dict[str, tuple[Binding, Cohort]](), dict[str, Run]()
+        for name, program in study.by_outcome.items():  # all are checked before any is fitted, which may be long
+            progress("Checking the data", len(checked), len(study.by_outcome))
+            with _within(f"outcome {name}" if study.other_outcomes else None):
+                own = binding.of_outcome(program)
+                checked[name] = own, audited(own)
+        for name, (own, cohort) in checked.items():
+            with _within(f"outcome {name}" if study.other_outcomes else None):
+                runs[name] = with_variants(own, cohort)
+    return runs.pop(study.timeline.outcome.name)._replace(other_outcomes=runs)
 
 
 def _contexts(everyone: Cohort, request: Request, progress: Progress) -> Iterator[tuple[str | None, Context]]:

@@ -25,15 +25,20 @@ class Result:
 
     def __init__(self, record: Record, inputs: Sequence[Path] = ()) -> None:
         self._record, self._inputs = record, inputs
-        self.variants: dict[str, Result] = {name: Result(variant, inputs) for name, variant in record.variants.items()}
+        self.variants: dict[str, Result] = {name: Result(own, inputs) for name, own in record.by_variant.items()}
         """Each variant's own result, by its name."""
         self.assess = Assessments(record)
         """Whether the fits deserve belief: `assess.concerns`, `assess.balance` and other tables."""
 
     @property
+    def outcomes(self) -> dict[str, Result]:
+        """Each outcome's own result, by its name."""
+        return {name: Result(record, self._inputs) for name, record in self._record.by_outcome.items()}
+
+    @property
     def estimates(self) -> pl.DataFrame:
-        """One row for each method, measure, regime and time, and then the variants' rows."""
-        return self._record["estimates"]
+        """One row for each method, measure, regime and time, and then the variants' rows; for each outcome in turn."""
+        return self._record.stacked("estimates")
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -43,12 +48,12 @@ class Result:
     @property
     def flow(self) -> pl.DataFrame:
         """The table's people, and how many each `include` line leaves out, in turn."""
-        return self._record["exclusions"]
+        return self._record.stacked("exclusions")
 
     @property
     def followers(self) -> pl.DataFrame:
         """How many kept to each regime until each time or their event, and how their weights are spread."""
-        return self._record["followers"]
+        return self._record.stacked("followers")
 
     @property
     def weights(self) -> pl.DataFrame:
@@ -56,7 +61,7 @@ class Result:
 
         The weights of an MSM of the observed history have no regime.
         """
-        return self._record["person_weights"]
+        return self._record.stacked("person_weights")
 
     @property
     def influence(self) -> pl.DataFrame:
@@ -64,22 +69,22 @@ class Result:
 
         The standard errors come from these curves, so under the robust variance they are the rescaled ones.
         """
-        return self._record["person_influence"]
+        return self._record.stacked("person_influence")
 
     @property
     def coefficients(self) -> pl.DataFrame:
         """Every fit's coefficients. An outcome regression has a set for each method, regime and horizon."""
-        return self._record["coefficients"]
+        return self._record.stacked("coefficients")
 
     @property
     def ensembles(self) -> pl.DataFrame:
         """In every fit of an ensemble, each member's weight and cross-validated risk, and then the ensemble's risk."""
-        return self._record["ensembles"]
+        return self._record.stacked("ensembles")
 
     @property
     def replicates(self) -> pl.DataFrame:
         """Every bootstrap replicate's estimates. Where one has none, `failure` says why."""
-        return self._record["replicates"]
+        return self._record.stacked("replicates")
 
     @property
     def plot(self) -> Plots:
@@ -174,7 +179,7 @@ class Assessments:
     def __getattr__(self, name: str) -> pl.DataFrame:
         if name not in ASSESSMENTS:
             raise AttributeError(f"there is no assessment {name!r}; there are {', '.join(self.names())}")
-        return self._record[name]
+        return self._record.stacked(name)
 
     @staticmethod
     def names() -> list[str]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ltdsl.data.input_files import Given, InputFiles, Inputs, code_files, located, named_files
-from ltdsl.diagnostics import Diagnostic, Source, SpecError, has_errors
+from ltdsl.diagnostics import Diagnostic, Source, SpecError, has_errors, listing
 from ltdsl.lint.check import check
 from ltdsl.lint.refusals import nothing_to_estimate
 from ltdsl.syntax.files import read_source, with_plain_newlines
@@ -45,7 +47,16 @@ class Study:
 
     def with_settings(self, **settings: object) -> Study:
         """The same study, with these values in place of its `set` lines."""
-        return Study(self._program.source, self._folder, self._settings | settings, self._learners)
+        study = Study(self._program.source, self._folder, self._settings | settings, self._learners)
+        return study if self._program.other_outcomes else study.outcomes[self._program.timeline.outcome.name]
+
+    @property
+    def outcomes(self) -> dict[str, Study]:
+        """The study of each outcome alone, by its name."""
+        studies = {name: copy(self) for name in self._program.by_outcome}
+        for name, program in self._program.by_outcome.items():
+            studies[name]._program = replace(program, other_outcomes={})
+        return studies
 
     def plan(self, table: Table = None, **tables: Table) -> pl.LazyFrame:
         """The history features, with a row for each eligible person and time at risk.
@@ -55,6 +66,7 @@ class Study:
         from ltdsl.cohort.assemble import place
         from ltdsl.plan.lazy import checked_first, lazy_plan
 
+        self._check_single_outcome()
         binding = self._bind(table, tables, lazily=True)
         return checked_first(
             lazy_plan(binding), lambda: place(self._bind(table, tables) if binding.frame.is_deferred else binding)
@@ -115,7 +127,14 @@ class Study:
         if not self._program.records:
             hint = "`features` gives each person's values"
             raise SpecError(Diagnostic("records", "this study has no clock, so nothing is cut", None, hint))
+        self._check_single_outcome()
         return explain_person(self._program, self._tables(table, tables), person)
+
+    def _check_single_outcome(self) -> None:
+        if self._program.other_outcomes:
+            message = f"each of {listing(list(self._program.by_outcome), 12)} has its own people at risk"
+            hint = "choose one with `--outcome NAME`, or with `study.outcomes[NAME]`"
+            raise SpecError(Diagnostic("outcomes", message, None, hint))
 
     def _check_well_formed(self) -> None:
         if malformed := [found for found in self._refusals if found.code == "malformed"]:
@@ -157,6 +176,7 @@ def features_and_notes(
     from ltdsl.cohort.assemble import assemble
     from ltdsl.plan.lazy import lazy_plan
 
+    study._check_single_outcome()
     binding = study._bind(table, tables)
     notes = assemble(binding).follow_up.notes
     return lazy_plan(binding).collect(engine="in-memory"), notes

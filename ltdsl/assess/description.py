@@ -11,7 +11,7 @@ from ltdsl.compiler.timeline import Timeline
 from ltdsl.diagnostics import listing, literal
 from ltdsl.engine.nuisance.batches import FEW, FEW_EVENTS, MUCH_TRUNCATED
 from ltdsl.engine.nuisance.weights import largest_weight
-from ltdsl.results.record import Description, Outcome, Time
+from ltdsl.results.record import Description, InStudy, Outcome, Time
 
 _CAUTIONS = {
     "few followers": f"those still at risk are worth fewer than {FEW} followers of equal weight",
@@ -26,7 +26,7 @@ def describe(run: Run) -> Description:
     decisions = {node.name: node.variable.kind for node in timeline.where("decide")}
     history = next((part.analysis.history for part in run.parts if part.analysis.history), None)
     failed = [replicate.failure is not None for part in run.parts for replicate in part.replicates]
-    bounds = list(outcome.bounds) if outcome.bounds else None
+    bounds, in_study = list(outcome.bounds) if outcome.bounds else None, program.in_study
     return Description(
         title=program.title,
         heading=program.title or f"The effect of {listing(list(decisions), 3, '')} on {outcome.name}",
@@ -56,6 +56,8 @@ def describe(run: Run) -> Description:
         few_followers=FEW,
         imbalance=IMBALANCE,
         misfit=MISFIT,
+        is_control=program.is_control,
+        in_study=in_study and InStudy([in_study.times.get(time) for time in timeline.times], in_study.unit),
     )
 
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from ltdsl.assess import protocol, tables
+from ltdsl.assess.controls import control_effects
 from ltdsl.assess.description import describe
 from ltdsl.assess.provenance import provenance
 from ltdsl.assess.run import Run
 from ltdsl.data.input_files import InputFiles
 from ltdsl.diagnostics import Diagnostic, listing
-from ltdsl.results.record import Lazy, Record
+from ltdsl.results.record import Lazy, Record, with_variants
 from ltdsl.results.schema import ASSESSMENTS
 
 if TYPE_CHECKING:
@@ -23,12 +25,18 @@ if TYPE_CHECKING:
 
 
 def record(run: Run, lint: list[Diagnostic], input_files: InputFiles) -> Record:
+    controls = [each for each in (run, *run.other_outcomes.values()) if each.cohort.program.is_control]
+    others = {name: _record(each, lint, input_files, controls) for name, each in run.other_outcomes.items()}
+    return replace(_record(run, lint, input_files, controls), other_outcomes=others)
+
+
+def _record(run: Run, lint: list[Diagnostic], input_files: InputFiles, controls: list[Run]) -> Record:
     assessed = _Assessed(run)
     own_tables = {name: partial(make, run) for name, make in tables.MAKERS.items()}
     findings: dict[str, Callable[[], list[Diagnostic]]] = {
         "spec": lambda: lint,
         "data": partial(_with_variants, run, lambda each: each.cohort.follow_up.notes),
-        "fits": partial(_with_variants, run, _about_fits),
+        "fits": partial(_with_variants, run, lambda each: [*control_effects(each, controls), *_about_fits(each)]),
         "weights": lambda: assessed.about_weights,
         "assessments": assessed.concerns,
     }
@@ -37,7 +45,9 @@ def record(run: Run, lint: list[Diagnostic], input_files: InputFiles) -> Record:
         "assumptions": lambda: protocol.assumptions(run.cohort.program),
         "provenance": lambda: provenance(run.cohort, input_files),
     }
-    variants = {name: record(variant, [], input_files) for name, variant in run.variants.items()}
+    variants = {name: _record(variant, [], input_files, controls) for name, variant in run.variants.items()}
+    own_estimates = own_tables["estimates"]
+    own_tables["estimates"] = partial(lambda: with_variants(own_estimates(), variants))
     every_table = own_tables | {name: partial(assessed.table, name) for name in ASSESSMENTS}
     return Record(describe(run), Lazy(every_table), Lazy(findings), Lazy(texts), variants)
 

@@ -36,3 +36,4 @@ class Run(NamedTuple):
     cohort: Cohort  # everyone who is eligible
     parts: list[Part]
     variants: Mapping[str, Run]
+    other_outcomes: Mapping[str, Run] = {}

@@ -24,10 +24,10 @@ def _table(run: Run, name: str, rows: Iterable[tuple[object, ...]]) -> pl.DataFr
 
 def _estimates(run: Run) -> TableRows:
     columns = columns_of("estimates")
-    for variant, each in [(None, run), *run.variants.items()]:
-        for part in each.parts:
-            for row in (*part.analysis.rows, *part.against_first):
-                yield tuple(map((row._asdict() | {"subgroup": part.subgroup, "variant": variant}).get, columns))
+    for part in run.parts:
+        keys = {"subgroup": part.subgroup, "outcome": run.cohort.program.timeline.outcome.name}
+        for row in (*part.analysis.rows, *part.against_first):
+            yield tuple(map((row._asdict() | keys).get, columns))
 
 
 def _exclusions(run: Run) -> TableRows:

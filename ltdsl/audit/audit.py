@@ -20,7 +20,7 @@ from ltdsl.compiler.program import Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.data.binding import Binding
 from ltdsl.data.comparisons import used_values
-from ltdsl.diagnostics import DataError, Diagnostic, counted, has_errors
+from ltdsl.diagnostics import DataError, Diagnostic, counted, has_errors, of_outcomes
 
 
 class Suspect(Protocol):
@@ -82,16 +82,21 @@ def audited(binding: Binding) -> Cohort:
     return cohort
 
 
+def _findings(binding: Binding) -> list[Diagnostic]:
+    try:
+        cohort = assemble(binding)
+        return [*cohort.follow_up.notes, *audit_cohort(cohort, notes=True)]
+    except DataError as error:
+        return [*binding.notes, *error.diagnostics]
+
+
 class Audit:
     """What `study.audit` gives back. Iterate over it for the findings, or print it."""
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        try:
-            cohort = assemble(binding)
-            found = [*cohort.follow_up.notes, *audit_cohort(cohort, notes=True)]
-        except DataError as error:
-            found = list(dict.fromkeys([*binding.notes, *error.diagnostics]))
+        outcomes = binding.program.by_outcome
+        found = of_outcomes({name: _findings(binding.of_outcome(program)) for name, program in outcomes.items()})
         order = ("error", "warning", "note")
         self.diagnostics: list[Diagnostic] = sorted(found, key=lambda finding: order.index(finding.severity))
 

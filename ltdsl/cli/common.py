@@ -1,14 +1,16 @@
 """What the commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from ltdsl.data.input_files import Given
-from ltdsl.diagnostics import Diagnostic, printable
+from ltdsl.diagnostics import Diagnostic, listing, printable
 from ltdsl.util.paths import is_parted
 
+T = TypeVar("T")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 spec_argument = click.argument("spec", type=FILE)
 
@@ -38,6 +40,16 @@ data_option = click.option(
     callback=_tables,
     help="The table, in place of the one that the spec names; with a name, a table of dated records.",
 )
+
+outcome_option = click.option("--outcome", metavar="NAME", help="Of several outcomes, this one alone.")
+
+
+def chosen(whole: T, outcomes: Mapping[str, T], name: str | None) -> T:
+    """A study or a result, or else that of the outcome that `--outcome` names."""
+    if name is not None and name not in outcomes:
+        raise click.BadParameter(f"the outcomes are {listing(list(outcomes), 12)}", param_hint="--outcome")
+    return whole if name is None else outcomes[name]
+
 
 force_option = click.option("--force", is_flag=True, help="Replace files that ltdsl did not write, but never an input.")
 

@@ -82,11 +82,11 @@ class Outputs:
         from ltdsl.result import record_of
 
         shown = terminal.for_terminal(record_of(result), self.suppress)
-        echo_diagnostics([*shown.findings["data"], *shown.findings["fits"]], err=True)
+        echo_diagnostics([*shown.found("data"), *shown.found("fits")], err=True)
         if self.form == "csv":
             from ltdsl.data.write import as_csv
 
-            click.echo(as_csv(shown["estimates"]).write_csv(), nl=False)
+            click.echo(as_csv(shown.stacked("estimates")).write_csv(), nl=False)
         else:
             click.echo(terminal.as_json(shown) if self.form == "json" else terminal.as_text(shown, warnings=False))
 
@@ -95,7 +95,7 @@ class Outputs:
         from ltdsl.result import record_of
 
         about = "assessments" if self.report or self.output else "weights"
-        concerns = for_terminal(record_of(result), self.suppress).findings[about]
+        concerns = for_terminal(record_of(result), self.suppress).found(about)
         click.echo("\n" * bool(concerns), nl=False, err=True)
         echo_diagnostics((found._replace(span=None) for found in concerns), err=True)
 

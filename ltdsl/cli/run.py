@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ltdsl.cli.common import data_option, spec_argument
+from ltdsl.cli.common import chosen, data_option, outcome_option, spec_argument
 from ltdsl.cli.outputs import NEW_FILE, Outputs, echo_lint, output_options
 from ltdsl.compiler.findings import Findings
 from ltdsl.compiler.settings import as_statements, read_settings
@@ -44,12 +44,16 @@ def _cluster(scheduler: str | None) -> AbstractContextManager[Any]:
 @click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_settings, help="Override a `set` line."
 )
+@outcome_option
 @output_options
 @click.option("--save", type=NEW_FILE, help="Keep the result in this .ltr file. It holds person-level values.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run folds and bootstrap replicates on this Dask cluster.")
-def run(spec: Path, data: Given, settings: dict[str, str], scheduler: str | None, **options: Any) -> None:
+def run(
+    spec: Path, data: Given, settings: dict[str, str], outcome: str | None, scheduler: str | None, **options: Any
+) -> None:
     """Estimate what the spec asks for."""
     study, outputs = load(spec, settings), Outputs(**options)
+    study = chosen(study, study.outcomes, outcome)
     check_runnable(study)
     outputs.check(input_files(study, data).paths)
     echo_lint(study.diagnostics)

@@ -13,6 +13,8 @@ from ltdsl.compiler.formulas import Formulas
 from ltdsl.compiler.labels import read_labels
 from ltdsl.compiler.learners import Learners
 from ltdsl.compiler.models import Models, read_assumptions
+from ltdsl.compiler.outcomes import OutcomeSpecs, drop_idle_variants
+from ltdsl.compiler.periods import regridded
 from ltdsl.compiler.program import Layout, Named, Program
 from ltdsl.compiler.regimes import read_regimes
 from ltdsl.compiler.resolver import Resolver
@@ -25,7 +27,6 @@ from ltdsl.compiler.variants import varied
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
-from ltdsl.util import limits
 
 
 def build(
@@ -36,29 +37,48 @@ def build(
 ) -> tuple[Program | None, list[Diagnostic]]:
     """The program, as far as it can be built, and the errors other than look-aheads."""
     findings = Findings()
-    spec, program = Spec(source, statements, findings), None
+    spec, program, studies = Spec(source, statements, findings), None, dict[str, Program]()
     try:
+        outcomes = OutcomeSpecs(spec)
         with findings.collect():
-            program = _program(spec, overrides, estimators or {})
-            variants = spec.named(n.Variant, lambda variant: variant.name).values()
-            # Each variant is about as much work as the study, so too many can be refused at once.
-            if (expected := len(variants) * (limits.COMPILE_STEPS - findings.steps_left)) > findings.steps_left:
-                findings.spend(int(expected), [*variants][-1].span)
-            for variant in variants:
+            for name in outcomes.names or [""]:
                 with findings.collect():
-                    # A variant's own settings are its point, so overrides yield to them.
-                    own = {line.name.name for line in variant.statements if isinstance(line, n.Setting)}
-                    kept = tuple(setting for setting in overrides if setting.name.name not in own)
-                    program.variants[variant] = _program(
-                        Spec(source, varied(statements, variant), findings), kept, estimators or {}
+                    alone = Spec(source, outcomes.alone(name), findings)
+                    studies[name] = _with_variants(
+                        alone, overrides, estimators or {}, len(outcomes.names) - len(studies)
                     )
-            labels = read_labels(spec, program.with_variants)
-            for each in program.with_variants:
-                each.labels = labels
+            outcomes.check_controls(studies)
+            drop_idle_variants(studies.values())
+            if studies:
+                program = studies.pop(next(iter(studies)))
+                program.other_outcomes = studies
+                labels = read_labels(spec, program.studies)
+                for each in program.studies:
+                    each.labels = labels
     except TooLargeError as error:
         return None, [*findings, error.diagnostic._replace(span=error.diagnostic.span or Span(source, 0, 0))]
     findings.steps_left = inf  # later stages read values through the same resolver
-    return program, list(findings)
+    return program, list(map(outcomes.explained, findings))
+
+
+def _with_variants(
+    spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[str, object], outcomes_left: int
+) -> Program:
+    findings, steps = spec.findings, spec.findings.steps_left
+    program = _program(spec, overrides, estimators)
+    variants = [*spec.named(n.Variant, lambda variant: variant.name).values()]
+    # Each variant and outcome is about as much work as the study, so too many can be refused at once.
+    if (expected := (len(variants) + outcomes_left - 1) * (steps - findings.steps_left)) > findings.steps_left:
+        findings.spend(int(expected), variants[-1].span if variants else program.timeline.outcome.span)
+    for variant in variants:
+        with findings.collect():
+            # A variant's own settings are its point, so overrides yield to them.
+            own = {line.name.name for line in variant.statements if isinstance(line, n.Setting)}
+            kept = tuple(setting for setting in overrides if setting.name.name not in own)
+            statements, in_study = regridded(spec, variant, varied(spec, variant))
+            program.variants[variant] = _program(Spec(spec.source, statements, findings), kept, estimators)
+            program.variants[variant].in_study = in_study
+    return program
 
 
 def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[str, object]) -> Program:

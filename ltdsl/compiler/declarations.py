@@ -158,9 +158,8 @@ def _check_shape(spec: Spec, timeline: Timeline) -> None:
         raise refuse("timeline", "the study has no outcome", spec.start, "add an `outcome` or `event` line")
     outcome = outcomes[0]
     for other in outcomes[1:]:
-        hint = "an event that rules the outcome out is `competing`; a repeated one belongs in an `each` block"
-        first = Label(outcome.span, "the outcome")
-        spec.findings.add(refuse("timeline", "a study has one outcome", other.span, hint, first))
+        hint = "a variant keeps the study's outcomes"  # only one that changes a group of them comes here
+        spec.findings.add(refuse("variant", f"`{other.name}` is no outcome of the study", other.span, hint))
     if outcome.nodes[-1].position < timeline.first_decision.position:
         decision = Label(timeline.first_decision.variable.span, "the first decision")
         hint = "the order of the lines is the order of events"

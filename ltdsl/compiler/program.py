@@ -139,6 +139,13 @@ class Layout(NamedTuple):
     span: Span
 
 
+class OtherPeriod(NamedTuple):
+    """A variant's grid in the study's terms, where its period has another length."""
+
+    times: dict[float, float]  # the study's time that ends on the same day, where there is one
+    unit: float  # the length of the grid's unit
+
+
 @dataclass(eq=False, repr=False)
 class Program:
     source: Source
@@ -164,6 +171,9 @@ class Program:
     records: Records | None = None  # how the long table is cut from dated ones
     labels: dict[str, str] = field(default_factory=dict)  # by name, and a level's by `name=level`
     variants: dict[n.Variant, Program] = field(default_factory=dict)
+    other_outcomes: dict[str, Program] = field(default_factory=dict)  # each has variants of its own
+    is_control: bool = False
+    in_study: OtherPeriod | None = None
 
     @property
     def values(self) -> Values:
@@ -193,6 +203,19 @@ class Program:
     @property
     def with_variants(self) -> list[Program]:
         return [self, *self.variants.values()]
+
+    def reads(self, line: n.TableLine | n.CodesLine) -> bool:
+        tables = [selection.table for selection in self.records.selections] if self.records else []
+        return line in tables or any(codes.line is line for codes in self.code_lists)
+
+    @property
+    def by_outcome(self) -> dict[str, Program]:
+        return {self.timeline.outcome.name: self, **self.other_outcomes}
+
+    @property
+    def studies(self) -> list[Program]:
+        """Every outcome, and each variant of it."""
+        return [study for outcome in self.by_outcome.values() for study in outcome.with_variants]
 
     @property
     def denominator_at(self) -> dict[Node, Fit]:

@@ -79,7 +79,7 @@ def _read(
     other = timeline.variables.get(name.name)
     if name.name in resolver.features and not other:
         return None
-    if other and other is not owner and _recodes(other) and not _censors_gap(owner, name):
+    if other and other is not owner and recodes(other.name, other.item) and not _censors_gap(owner, name):
         if {other.role, owner.role} <= {*COVARIATES} and other.nodes[0] < owner.nodes[0]:
             message = f"`{name.name}` is both a column and the variable that is made from it"
             raise refuse("duplicate", message, name.span, "rename the variable", Label(other.span, "made here"))
@@ -99,11 +99,11 @@ def _read(
     return read
 
 
-def _recodes(variable: Variable) -> bool:
+def recodes(name: str, item: n.Item) -> bool:
     """Whether it is computed from the column of its own name, as in `event death when death == 1`."""
-    definition = variable.item.definition
+    definition = item.definition
     parts = () if isinstance(definition, n.Name | None) else n.references(definition)
-    return any(isinstance(part, n.Name) and part.name == variable.name for part in parts)
+    return any(isinstance(part, n.Name) and part.name == name for part in parts)
 
 
 def _censors_gap(owner: Variable, name: n.Name) -> bool:

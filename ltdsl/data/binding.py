@@ -46,7 +46,7 @@ class Binding:
     code_counts: Sequence[CodeCount] = ()
 
     def __init__(self, program: Program, frame: Frame) -> None:
-        self.program, self.frame = program, frame
+        self.program, self.frame, self._opened = program, frame, frame
         self.names: dict[SourceColumn, str] = {}
         self._errors: dict[Span, Diagnostic] = {}
         layout, readings = program.layout, program.sources.readings
@@ -73,6 +73,10 @@ class Binding:
 
     def varied(self, variant: Program) -> "Binding":
         return Binding(variant, self.frame)
+
+    def of_outcome(self, program: Program) -> "Binding":
+        """As if the table had been opened for that outcome alone."""
+        return self if program is self.program else Binding(program, self._opened)
 
     def screen(self, placed: Placed) -> list[Diagnostic]:
         """The findings that wait until it is known who is followed."""

@@ -27,7 +27,8 @@ class Inputs(dict[n.TableLine | None, "Table"]):
 def located(program: Program, folder: Path, given: Given) -> Inputs:
     """The people's table under None, and each dated one that is read: as given, or else the spec's file."""
     records, layout = program.records, program.layout
-    declared = records.tables if records else {}
+    own = records.tables if records else {}
+    declared = {line.name.name: line for line in _table_lines(program)} | own
     for name in given.keys() - declared.keys() - {None}:
         hint = f"its tables are {listing(list(declared))}" if declared else "it has no `table` line"
         raise DataError(Diagnostic("unknown-name", f"the spec has no table `{name}`", None, hint))
@@ -40,25 +41,42 @@ def located(program: Program, folder: Path, given: Given) -> Inputs:
 
     found = Inputs({None: either(None, layout.path)})
     found.folder = folder
-    for line in dict.fromkeys(selection.table for selection in records.selections) if records else ():
+    for line in dict.fromkeys(line for study in program.studies for line in _read(study)):
         name = line.name.name
         if given.get(name) is None and line.path is None:
             hint = f"give one with `--data {name}=FILE` or `study.run(people, {name}=table)`"
             raise DataError(Diagnostic("no-data", f"the spec names no file for `{name}`", line.span, hint))
-        found[line] = either(name, line.path)
+        is_another_file = line.path not in (None, declared[name].path)  # a variant's, which nothing stands in for
+        found[line] = folder / str(line.path) if is_another_file else either(name, line.path)
     return found
+
+
+def read_by(program: Program, given: Inputs) -> Inputs:
+    """Of the tables of all the outcomes and variants, those of this one."""
+    own = Inputs({source: given[source] for source in (None, *_read(program))})
+    own.folder = given.folder
+    return own
+
+
+def _read(program: Program) -> list[n.TableLine]:
+    return [selection.table for selection in program.records.selections] if program.records else []
+
+
+def _table_lines(program: Program) -> list[n.TableLine]:
+    return [line for study in program.studies if study.records for line in study.records.tables.values()]
 
 
 def named_files(program: Program, folder: Path) -> list[Path]:
     """Every file that the spec names, though another may take its place or no line read it."""
-    lines = program.records.tables.values() if program.records else ()
-    listed = (part.path for part in n.walk(program.statements) if isinstance(part, n.CodeFile | n.Vocabulary))
+    lines = _table_lines(program)
+    statements = tuple(line for study in program.studies for line in study.statements if not isinstance(line, n.Line))
+    listed = (part.path for part in n.walk(statements) if isinstance(part, n.CodeFile | n.Vocabulary))
     paths = (program.layout.path, *(line.path for line in lines), *listed)
     return [folder / path for path in dict.fromkeys(paths) if path]
 
 
 def code_files(program: Program, folder: Path) -> list[Path]:
-    lists = (codes for study in program.with_variants for codes in study.code_lists)
+    lists = (codes for study in program.studies for codes in study.code_lists)
     return list(dict.fromkeys(folder / path for codes in lists for path in codes.files))
 
 

@@ -97,15 +97,14 @@ def _columns_behind(demands: list[Demand], definitions: Sequence[Value]) -> Iter
 
 def wanted_columns(program: Program) -> dict[str, Use]:
     """Every name under which the table may hold something that the spec reads."""
-    needs = find_needs(program)
-    studies = program.with_variants
+    needs, studies = [find_needs(outcome) for outcome in program.by_outcome.values()], program.studies
     clusters = {study.units["cluster"].name for study in studies if "cluster" in study.units}
     wanted: dict[str, Use] = {}
     dates = {read.column for study in studies for read in study.sources.dates}
     for node, column, *_ in (read for study in studies for read in (*study.sources.dates, *study.sources.readings)):
         use: Use = "levels" if node.variable.kind == "category" or node.name in clusters else "any"
         use = "date" if column in dates else use
-        use = "text" if Need.TEXT in needs[column.name] else use
+        use = "text" if any(Need.TEXT in own[column.name] for own in needs) else use
         for name in filter(None, (*column.candidates, column.fallback)):
             if wanted.get(name, "any") == "any":
                 wanted[name] = use

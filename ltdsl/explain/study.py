@@ -28,6 +28,8 @@ def explain(program: Program) -> str:
         "Regimes": _regimes(program),
         "Labels": (f"{name}: {words}" for name, words in program.labels.items()),
         "Target populations": _populations(program),
+        "Outcomes, each studied with the others absent": _outcomes(program),
+        "Variants": _variants(program),
         "Polars plan": plan_text(program),
     }
     parts = [printable(program.title)] if program.title else []
@@ -35,6 +37,30 @@ def explain(program: Program) -> str:
         if body := "\n".join(printable(line) for entry in lines for line in entry.split("\n")):
             parts.append(f"{title}\n{indent(body, '  ')}")
     return "\n\n".join(parts)
+
+
+def _outcomes(program: Program) -> Iterator[str]:
+    """How each differs from the first, which the other sections show."""
+    outcomes = program.by_outcome
+    shared = set.intersection(*({criterion.name for criterion in own.eligibility} for own in outcomes.values()))
+    for name, own in outcomes.items() if len(outcomes) > 1 or program.is_control else ():
+        item = own.timeline.outcome.item
+        yield _wrapped((item.span.one_line if item.definition else name) + ": a negative control" * own.is_control)
+        lines = [f"include: {criterion.name}" for criterion in own.eligibility if criterion.name not in shared]
+        lines += ["as in the sections above"] if own is program else _fits(own, reversed(own.regressions))
+        yield from (indent(line, "  ") for line in lines)
+
+
+def _variants(program: Program) -> Iterator[str]:
+    lines: dict[str, None] = {}
+    for variant, own in (pair for outcome in program.by_outcome.values() for pair in outcome.variants.items()):
+        lines |= {_wrapped(f"{variant.name}: {' '.join(line.span.text.split())}"): None for line in variant.statements}
+        if own.in_study:
+            timeline = own.timeline
+            times = (node.index for contrast in own.contrasts for node in contrast.horizons)
+            grid = f"each {timeline.clock} in {_grid(timeline.times)}"
+            lines[_wrapped(f"{variant.name}: {grid}{timeline.when(times, ', with estimates at ')}")] = None
+    return iter(lines)
 
 
 def _wrapped(text: str) -> str:

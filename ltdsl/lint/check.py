@@ -42,7 +42,7 @@ def check(
     """Every finding about a spec. `settings` override its `set` lines."""
     statements, syntax_errors, skipped = parse(source)
     program, errors = build(source, statements, as_statements(settings or {}), estimators)
-    programs = program.with_variants if program else []
+    programs = program.studies if program else []
     errors += [leak for study in programs for leak in look_ahead.check(study)]
     if syntax_errors:
         # Keep what cannot be an echo of a statement that was skipped.

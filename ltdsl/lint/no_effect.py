@@ -1,6 +1,6 @@
 """no-effect: a line changes nothing, though the study seems to follow it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ltdsl.compiler.program import Program
@@ -12,7 +12,7 @@ _NAMING = (n.FeatureLine, n.GroupLine, n.LearnerLine, n.RegimeLine)
 
 def check(study: Program) -> Iterator[Diagnostic]:
     """A line of the study may serve only its variants, so this rule takes them all together."""
-    programs = study.with_variants
+    programs = study.studies
     for rule in (_models, _removals, _constants, _late_rules, _bootstrap):
         yield from (Diagnostic("no-effect", message, span, hint, "warning") for span, message, hint in rule(programs))
     # Without these lines, the estimate is for other people, or is no sensitivity analysis.
@@ -73,11 +73,16 @@ def _bootstrap(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
 
 def _additions(study: Program) -> Iterator[tuple[Span, str, str]]:
     """A misspelt name makes a variant equal the study, which would pass for robustness."""
-    for variant, program in study.variants.items():
+    is_used: dict[n.Name, bool] = defaultdict(bool)  # for any outcome
+    for variant, program in (pair for outcome in study.by_outcome.values() for pair in outcome.variants.items()):
         mentions = Counter(part.name for part in program.syntax if isinstance(part, n.Name))
         for line in variant.statements:
             if isinstance(line, n.RegimeLine) and any(msm.hazard for msm in program.msms):
-                continue  # a hazard model gives every regime's risk
-            if isinstance(line, _NAMING) and mentions[line.name.name] == 1:
-                hint = "to replace a line of the study, give it the same name"
-                yield line.name.span, f"nothing in the variant uses `{line.name.name}`", hint
+                is_used[line.name] = True  # a hazard model gives every regime's risk
+            elif isinstance(line, _NAMING):
+                is_used[line.name] |= mentions[line.name.name] > 1
+            elif isinstance(line, n.TableLine | n.CodesLine):
+                is_used[line.name] |= program.reads(line)
+    hint = "to replace a line of the study, give it the same name"
+    for name in (name for name in is_used if not is_used[name]):
+        yield name.span, f"nothing in the variant uses `{name.name}`", hint

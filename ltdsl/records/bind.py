@@ -34,11 +34,12 @@ class _Cut:
     def __init__(self, program: Program, given: Inputs) -> None:
         cutting = Cutting(Tables(program, given), eager=True)
         self.program, self.given, self.carried = program, given, cutting.tables.carried
-        self.ids, tables = checks.people_ids(cutting), [table for table in given if table]
-        self.notes = [found for source in given for found in checks.rounded_ids(cutting.tables, source)]
+        read = cutting.tables.frames
+        self.ids, tables = checks.people_ids(cutting), [table for table in read if table]
+        self.notes = [found for source in read for found in checks.rounded_ids(cutting.tables, source)]
         self.notes += [found for table in tables for found in checks.left_out_records(cutting, table)]
         self.notes += [found for table in tables for found in checks.dates_as_lengths(cutting, table)]
-        self.notes += [found for source in given for found in checks.unmatched_text(cutting, source)]
+        self.notes += [found for source in read for found in checks.unmatched_text(cutting, source)]
         self.notes += list_findings(cutting.tables.listed.values())
         self.notes += [*hindsight.later_starts(cutting), *hindsight.own_rows(cutting)]
         if has_errors(self.notes):
@@ -81,6 +82,9 @@ class _CutBinding(Binding):
 
     def varied(self, variant: Program) -> Binding:
         return _CutBinding(variant, self._cut) if self._cut.serves(variant) else bind(variant, self._cut.given)
+
+    def of_outcome(self, program: Program) -> Binding:
+        return self if program is self.program else bind(program, self._cut.given)
 
     def screen(self, placed: Placed) -> list[Diagnostic]:
         cut, records = self._cut, self.program.records

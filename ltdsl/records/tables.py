@@ -12,7 +12,7 @@ from ltdsl.compiler.values import Value
 from ltdsl.data.codes import CodeCount, CodeFiles
 from ltdsl.data.errors import examples, refuse
 from ltdsl.data.frame import Frame, Labels
-from ltdsl.data.input_files import Inputs
+from ltdsl.data.input_files import Inputs, read_by
 from ltdsl.data.read import Table, open_frame
 from ltdsl.data.text import Use
 from ltdsl.data.uses import Need, needs_of_fields, wanted_columns
@@ -31,6 +31,7 @@ class Tables:
     def __init__(self, program: Program, given: Inputs) -> None:
         assert program.records
         self.program, self.records = program, program.records
+        given = read_by(program, given)
         made = set(self.records.columns)
         self.carried = {
             read.column.name: read.span for read in program.sources.readings if read.column.name not in made

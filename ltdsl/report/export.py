@@ -24,7 +24,7 @@ _TABLES = ("estimates", "followers", "ensembles", *ASSESSMENTS, "concerns")
 _TOO_TELLING = ("coefficients", "replicates")  # which suppression leaves out
 _PEOPLE = {"weights": "person_weights", "influence": "person_influence", "influential": "influential"}
 _UNSUPPRESSED = (*(f"people/{name}.parquet" for name in _PEOPLE), *(f"tables/{name}.csv" for name in _TOO_TELLING))
-_SELDOM_DRAWN = ("each_regime", "terms", "variants")
+_SELDOM_DRAWN = ("each_regime", "terms", "variants", "outcomes")
 # How a report without a seal begins and ends, as version 0.1.0 wrote it.
 _UNSEALED = re.compile(
     rb'(?s)<!doctype html>\s<html lang="en">.{,300}href="data:,">\s+<title>'
@@ -83,7 +83,9 @@ def check_folder(folder: Path, inputs: Iterable[Path], force: bool, suppress: in
 def write_folder(result: Record, folder: Path, inputs: Iterable[Path], force: bool, suppress: int) -> None:
     shown = disclosed(result, suppress)
     output = check_folder(folder, inputs, force, shown.threshold)
-    people = {} if shown.threshold else {f"people/{file}.parquet": result[name] for file, name in _PEOPLE.items()}
+    people = (
+        {} if shown.threshold else {f"people/{file}.parquet": result.stacked(name) for file, name in _PEOPLE.items()}
+    )
     contents = [*_contents(shown), *((name, table) for name, table in people.items() if len(table))]
     writers = {folder / name: _writer(name, content) for name, content in contents}
     # An earlier run's file would pass for one of this study's.
@@ -107,7 +109,7 @@ def _writer(name: str, content: pl.DataFrame | str) -> Writer:
 
 def _contents(shown: Record) -> Iterator[tuple[str, pl.DataFrame | str]]:
     for name in (*_TABLES, *_TOO_TELLING * (not shown.threshold)):
-        table = concern_table(findings(shown, "warning")) if name == "concerns" else shown[name]
+        table = concern_table(findings(shown, "warning")) if name == "concerns" else shown.stacked(name)
         spelled_out = COUNTS.cast(pl.String).replace(str(SMALL), count_text(SMALL, shown.threshold))
         yield f"tables/{name}.csv", table.with_columns(spelled_out) if shown.threshold else table
     for name in FIGURES:

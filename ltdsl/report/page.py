@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.report import digests, learning, wording
+from ltdsl.report import digests, learning, outcomes, wording
 from ltdsl.report.cells import PageTables
 from ltdsl.report.notebook import highlighted
 from ltdsl.report.plots import panels, pictured_subgroups
@@ -18,7 +18,7 @@ from ltdsl.report.summary import footnotes, suppression
 from ltdsl.results.record import METHODS, Record
 
 # These mean that a number is absent or cannot be trusted at all, so they come before the assessments' concerns.
-_GRAVEST = ("no-followers", "no-interval", "aliased-decision")
+_GRAVEST = ("control-effect", "no-followers", "no-interval", "aliased-decision")
 
 
 def prose(text: str) -> Markup:
@@ -32,10 +32,17 @@ def sentence(text: str) -> Markup:
 
 
 def findings(shown: Record, severity: str) -> list[Diagnostic]:
-    every = [found for about in ("assessments", "spec", "data", "fits") for found in shown.findings[about]]
+    every = [found for about in ("assessments", "spec", "data", "fits") for found in shown.found(about)]
     return sorted(
         (found for found in every if found.severity == severity), key=lambda found: found.code not in _GRAVEST
     )
+
+
+def _several(shown: Record) -> dict[str, object]:
+    if not shown.other_outcomes:
+        return {}
+    events = {name: PageTables(own).outcomes() for name, own in shown.by_outcome.items()}
+    return {"estimates": outcomes.estimates(shown), "flows": outcomes.flows(shown), "events": events}
 
 
 def render(shown: Record) -> str:
@@ -60,6 +67,7 @@ def render(shown: Record) -> str:
         coefficient_scale=wording.coefficient_scale(study),
         main=wording.main_method(tables.estimates),
         answer=wording.answer(study, tables.estimates),
+        several=_several(shown),
         concerns=findings(shown, "warning"),
         notes=findings(shown, "note"),
         protocol=protocol,

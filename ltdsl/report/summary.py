@@ -4,7 +4,7 @@ from math import floor, log10
 from typing import Any
 
 from ltdsl.diagnostics import counted, literal
-from ltdsl.report import learning
+from ltdsl.report import learning, outcomes
 from ltdsl.report.table import NO_NUMBER, TextTable, joined, percent
 from ltdsl.report.wording import TERM_MEASURES, estimand_name, is_term, measure_in_full
 from ltdsl.results.disclosure import ROUNDING, SMALL, count_text
@@ -32,7 +32,7 @@ def overview(result: Record) -> list[str]:
     ]
     how = [*study.truncation, f"Variance: {study.settings['variance']}."] if study.truncation else []
     said = [f"{people}.", *left_out, *members, *_weights_in_words(result), *how, *learning.sentences(study)]
-    return [study.estimand, " ".join(said)]
+    return outcomes.overview(result) if result.other_outcomes else [study.estimand, " ".join(said)]
 
 
 def _weights_in_words(result: Record) -> list[str]:
@@ -55,6 +55,8 @@ def suppression(threshold: int) -> list[str]:
 
 def footnotes(result: Record) -> list[str]:
     """What the tables' bands and cautions mean."""
+    if result.other_outcomes:
+        return outcomes.footnotes(result)
     said = []
     if result["estimates"]["band_lower"].is_not_null().any():
         level = literal(100 * result.study.level)
@@ -78,9 +80,11 @@ def _printed(result: Record) -> list[dict[str, Any]]:
 
 
 def tables(result: Record) -> list[TextTable]:
+    if result.other_outcomes:
+        return [outcomes.estimates(result), outcomes.flows(result)]
     study = result.study
     followers: dict[tuple[object, ...], dict[str, Any]] = {
-        (name, row["regime"], row["time"], row["subgroup"]): row
+        (name, row["regime"], each.study.study_times.get(row["time"]), row["subgroup"]): row
         for name, each in [(None, result), *result.variants.items()]
         for row in each["followers"].to_dicts()
     }

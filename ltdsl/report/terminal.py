@@ -41,8 +41,9 @@ def as_json(result: Record) -> str:
     study = result.study
 
     def rows(name: str) -> list[dict[str, object]]:
-        counts = result[name].select(COUNTS).columns
-        return [row | {count: spelled(row[count]) for count in counts} for row in result[name].to_dicts()]
+        table = result.stacked(name)
+        counts = table.select(COUNTS).columns
+        return [row | {count: spelled(row[count]) for count in counts} for row in table.to_dicts()]
 
     def spelled(count: int | None) -> int | str | None:
         return count_text(count, result.threshold) if count == SMALL else count
@@ -50,6 +51,10 @@ def as_json(result: Record) -> str:
     document = {
         "study": study.title,
         "people": rows("sample")[0]["people"],
+        "outcomes": [
+            {"name": name, "control": own.study.is_control, "people": spelled(own["sample"]["people"][0])}
+            for name, own in result.by_outcome.items()
+        ],
         "estimates": rows("estimates"),
         "followers": rows("followers"),
         "folds": max(study.folds),

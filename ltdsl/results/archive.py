@@ -73,6 +73,10 @@ def write_archive(record: Record) -> Writer:
                 name: index_of(variant, f"{folder}variants/{number}/")
                 for number, (name, variant) in enumerate(record.variants.items(), 1)
             },
+            "other_outcomes": {
+                name: index_of(outcome, f"{folder}outcomes/{number}/")
+                for number, (name, outcome) in enumerate(record.other_outcomes.items(), 2)
+            },
         }
 
     def write(file: BinaryIO) -> None:
@@ -192,6 +196,7 @@ class _ArchiveReader:
             parts("findings", FINDINGS, lambda _, found: self._typed(list[Diagnostic], found).copy),
             parts("texts", TEXTS, lambda _, lines: self._typed(dict[str, list[str]], lines).copy),
             {name: self.record(variant) for name, variant in dict(index["variants"]).items()},
+            other_outcomes={name: self.record(own) for name, own in dict(index.get("other_outcomes", {})).items()},
         )
 
     def _table(self, name: str, member: str | None) -> Callable[[], pl.DataFrame]:

@@ -15,7 +15,7 @@ import polars as pl
 from polars import col
 
 from ltdsl.diagnostics import DataError, Diagnostic
-from ltdsl.results.record import Lazy, Record
+from ltdsl.results.record import Lazy, Record, with_variants
 from ltdsl.results.schema import TABLES
 
 SMALL = -1  # stands for a suppressed count
@@ -140,6 +140,7 @@ class _Gate:
             record.texts,
             {name: gate.passed for name, gate in self._variants.items()},
             self._threshold,
+            {name: _Gate(outcome, self._threshold).passed for name, outcome in record.other_outcomes.items()},
         )
 
     def _table(self, name: str) -> pl.DataFrame:
@@ -152,8 +153,7 @@ class _Gate:
             return table.clear()
         if name != "estimates":
             return self._suppressed(name, table)
-        variants = (gate.passed.tables[name].with_columns(variant=pl.lit(key)) for key, gate in self._variants.items())
-        return pl.concat([self._suppressed(name, table.filter(col("variant").is_null())), *variants])
+        return with_variants(self._suppressed(name, table.filter(col("variant").is_null())), self.passed.variants)
 
     def _suppressed(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
         if "subgroup" in table.columns and name not in _DESCRIPTIVE:

@@ -6,13 +6,13 @@ A saved result holds these by name, so a name keeps its meaning for ever. A new 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
 import polars as pl
 
-from ltdsl.diagnostics import Diagnostic, Source
+from ltdsl.diagnostics import Diagnostic, Source, of_outcomes
 
 T = TypeVar("T")
 METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
@@ -66,6 +66,14 @@ class Time:
 
 
 @dataclass(frozen=True)
+class InStudy:
+    """A variant's grid in the study's terms, where its period has another length."""
+
+    times: list[float | None]  # for each of its times, the study's that ends on the same day
+    unit: float  # the length of its grid's unit
+
+
+@dataclass(frozen=True)
 class Description:
     """What the outputs need to know of the spec and the analysis. It holds no count of people."""
 
@@ -97,10 +105,18 @@ class Description:
     few_followers: float  # these three are the thresholds of the concerns
     imbalance: float
     misfit: float
+    is_control: bool = False
+    in_study: InStudy | None = None
 
     @cached_property
     def at(self) -> dict[float | None, Time]:
         return {time.time: time for time in self.times}
+
+    @cached_property
+    def study_times(self) -> dict[float | None, float | None]:
+        """A variant's times on the study's grid, without those that end within one of its periods."""
+        pairs = zip(self.at, self.in_study.times if self.in_study else self.at, strict=True)
+        return {None: None} | {own: time for own, time in pairs if time is not None}
 
     def period_of(self, time: float | None) -> str | None:
         return self.at[time].period if time in self.at else None
@@ -126,20 +142,67 @@ class Record:
     texts: Mapping[str, dict[str, list[str]]]  # protocol, assumptions and provenance: lines under headings
     variants: Mapping[str, Record]
     threshold: int = 0  # below which counts have been suppressed
+    other_outcomes: Mapping[str, Record] = field(default_factory=dict)  # the fields above are of the first alone
 
     def __getitem__(self, name: str) -> pl.DataFrame:
         """A table, without the columns that serve only to suppress it."""
         return self.tables[name].drop("_fewest", "_decimals", strict=False)
 
     @property
+    def by_outcome(self) -> dict[str, Record]:
+        return {self.study.outcome.name: replace(self, other_outcomes={}), **self.other_outcomes}
+
+    @property
+    def by_variant(self) -> dict[str, Record]:
+        """Each variant, with all the outcomes that it changes."""
+        outcomes: dict[str, list[Record]] = {}
+        for name, variant in (pair for own in self.by_outcome.values() for pair in own.variants.items()):
+            outcomes.setdefault(name, []).append(variant)
+        return {
+            name: replace(first, other_outcomes={other.study.outcome.name: other for other in others})
+            for name, (first, *others) in outcomes.items()
+        }
+
+    def stacked(self, name: str) -> pl.DataFrame:
+        """A table with the rows of every outcome. Where there are several, it begins with `outcome`."""
+        if not self.other_outcomes:
+            return self[name]
+        return pl.concat(
+            own[name].with_columns(outcome=pl.lit(outcome)).select("outcome", pl.exclude("outcome"))
+            for outcome, own in self.by_outcome.items()
+        )
+
+    def found(self, about: str) -> list[Diagnostic]:
+        """The findings of every outcome."""
+        if not self.other_outcomes:
+            return self.findings[about]
+        return of_outcomes({name: own.findings[about] for name, own in self.by_outcome.items()})
+
+    @property
     def diagnostics(self) -> list[Diagnostic]:
         """What every run says."""
-        return [found for about in ("spec", "data", "fits", "weights") for found in self.findings[about]]
+        return [found for about in ("spec", "data", "fits", "weights") for found in self.found(about)]
 
     @property
     def concerns(self) -> list[Diagnostic]:
         """Those on the weights, and all that take the assessments to find."""
-        return self.findings["assessments"]
+        return self.found("assessments")
+
+
+def with_variants(estimates: pl.DataFrame, variants: Mapping[str, Record]) -> pl.DataFrame:
+    """A study's estimates, and then its variants'. One time, or one restricted mean's unit, means one span in all."""
+    tables = [estimates]
+    for name, variant in variants.items():
+        table, time = variant.tables["estimates"].with_columns(variant=pl.lit(name)), pl.col("time")
+        if in_study := variant.study.in_study:
+            times = {own: time for own, time in variant.study.study_times.items() if own is not None}
+            unit = pl.when(pl.col("measure").str.contains("restricted_mean")).then(in_study.unit).otherwise(1)
+            table = table.filter(time.is_null() | time.cast(pl.Float64).is_in(times.keys())).with_columns(
+                time.cast(pl.Float64).replace(times).cast(estimates.schema["time"]),
+                pl.col("estimate", "se", "lower", "upper", "band_lower", "band_upper") * unit,
+            )
+        tables.append(table)
+    return pl.concat(tables)
 
 
 def concern_table(concerns: list[Diagnostic]) -> pl.DataFrame:

@@ -44,7 +44,7 @@ ASSESSMENTS = {
 }
 TABLES = {
     "estimates": f"method {_ESTIMAND} subgroup variant {_INTERVAL} p_value df band_lower band_upper caution"
-    " +against +p_interaction",
+    " +against +p_interaction +outcome",
     "followers": "regime time subgroup followers events truncated truncated_weight effective",
     "exclusions": "criterion excluded remaining",
     "sample": "subgroup people rows clusters",
@@ -64,7 +64,7 @@ TEXTS = ("protocol", "assumptions", "provenance")
 
 _TEXT = (
     "subgroup variant method measure regime reference term caution criterion variable role model stratum learner"
-    " against failure name stage arm step steps covariate pattern feature id"
+    " against failure name stage arm step steps covariate pattern feature id outcome"
 )
 _WHOLE = (
     "fold rows replicate position people missing count at_risk events competing censored following followers excluded"

@@ -7,7 +7,7 @@ _PIECE = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|`[^`\n]*`|[()\[\]\n]""")
 _ENDS_OPEN = re.compile(r"(?:[-+*/^~=<>:,]|(?<![\w.])(?:and|or|not|if|then|else))\Z")
 _STARTS_OPEN = re.compile(
     r"\s*(?:[-+*/^~=<>!:,]"
-    r"|(?:and|or|then|else|by|among|using|because|vs|over|dated|lasting|until|same_day|except|ignoring)(?![\w.]))"
+    r"|(?:and|or|then|else|by|among|using|because|vs|over|for|dated|lasting|until|same_day|except|ignoring)(?![\w.]))"
 )
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import FrozenInstanceError, dataclass
-from typing import dataclass_transform
+from dataclasses import FrozenInstanceError, dataclass, replace
+from typing import Any, TypeVar, dataclass_transform
 
 from ltdsl.diagnostics import Span
 
@@ -22,6 +22,13 @@ class Syntax:
 
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+
+S = TypeVar("S", bound=Syntax)
+
+
+def changed(node: S, **changes: Any) -> S:
+    return replace(node, **changes)  # type: ignore[type-var]
 
 
 class Located(Syntax):
@@ -237,6 +244,11 @@ class Each(Statement):
 class Include(Statement):
     label: str | None
     condition: Expression
+    outcomes: tuple[Name, ...] = ()  # after `for`; none is all
+
+
+class Control(Statement):
+    names: tuple[Name, ...]
 
 
 class GroupLine(Statement):
@@ -289,6 +301,7 @@ class EstimateLine(Statement):
     at: Times | None = None
     by: tuple[Expression, ...] = ()
     among: Expression | None = None
+    outcomes: tuple[Name, ...] = ()
 
 
 class MsmLine(Statement):

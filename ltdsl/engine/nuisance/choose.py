@@ -49,7 +49,7 @@ def learners_of(program: Program) -> list[LearnerChoice]:
 
 def check_learners(program: Program) -> None:
     """Refuse, before the data are read, what would only fail later."""
-    for learner in (learner for own in program.with_variants for learner in learners_of(own)):
+    for learner in (learner for own in program.studies for learner in learners_of(own)):
         if learner.kind in LIBRARIES:
             extra(LIBRARIES[learner.kind], "ml", f"the learner `{learner.kind}`")
         elif learner.kind == "estimator" and learner.estimator is None:

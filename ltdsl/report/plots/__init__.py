@@ -7,7 +7,7 @@ from inspect import signature
 
 from matplotlib.figure import Figure
 
-from ltdsl.report.plots import denominators, estimates, regressions, timeline
+from ltdsl.report.plots import denominators, estimates, outcomes, regressions, timeline
 from ltdsl.report.plots.layout import Chart, compose
 from ltdsl.results.disclosure import disclosed
 from ltdsl.results.record import Description, Record
@@ -20,7 +20,7 @@ FIGURES: dict[str, Callable[..., Iterator[Chart]]] = {
         *(denominators.overlap, denominators.denominator_calibration, denominators.weights),
         *(denominators.balance, denominators.overlap_drivers),
         *(regressions.outcome_calibration, regressions.residuals, regressions.targeting),
-        *(estimates.methods, estimates.truncation, estimates.variants),
+        *(estimates.methods, estimates.truncation, estimates.variants, outcomes.outcomes),
     )
 }
 _MOST_SUBGROUPS = 3
