@@ -10,6 +10,7 @@ import polars as pl
 
 from ltdsl.assess import (
     balance,
+    curves,
     describe,
     history,
     positivity,
@@ -18,6 +19,7 @@ from ltdsl.assess import (
     sensitivity,
     weights,
 )
+from ltdsl.assess.arms import ArmFlow, Arms, ArmSummary
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.full_history_refit import Refit, full_history_refit
 from ltdsl.assess.run import Run
@@ -86,9 +88,28 @@ class Assessment:
         return self._table(CodeCount, self._cohort.columns.translator.binding.code_counts)
 
     @cached_property
+    def _arms(self) -> Arms:
+        return Arms(self._cohort, self.evidence)
+
+    @cached_property
+    def arms(self) -> pl.DataFrame:
+        """Each arm's people, events, person-time, crude rate and median follow-up."""
+        return self._table(ArmSummary, self._arms.summaries())
+
+    @cached_property
+    def arm_flow(self) -> pl.DataFrame:
+        """How many enter each arm, and how they leave it."""
+        return self._table(ArmFlow, self._arms.flow())
+
+    @cached_property
+    def curves(self) -> pl.DataFrame:
+        """An event's risks and their contrasts from time zero, with the numbers at risk."""
+        return self._each(curves.CurvePoint, curves.curves)
+
+    @cached_property
     def baseline(self) -> pl.DataFrame:
-        """What is known at entry and how often it is missing, for everyone and by the first decision."""
-        return self._table(describe.Characteristic, describe.baseline(self._cohort))
+        """What is known at entry and how often it is missing, by arm, with standardised differences."""
+        return self._table(describe.Characteristic, describe.baseline(self._cohort, self._arms.compared))
 
     @cached_property
     def at_risk(self) -> pl.DataFrame:

@@ -1,19 +1,20 @@
 """Who is in the study: their baseline, and how their follow-up ends."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.assess.arms import Arm
 from ltdsl.assess.covariates import MOST_LEVELS
+from ltdsl.assess.description import cause_of
 from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.cohort.cohort import Cohort
-from ltdsl.compiler.timeline import COVARIATES, EXITS, Node
+from ltdsl.compiler.timeline import COVARIATES, EXITS
 from ltdsl.results.record import EVERYONE
 from ltdsl.util.arrays import Flags, Floats
-
-_MOST_ARMS = 4
 
 
 def _heads(cohort: Cohort) -> Floats:
@@ -36,9 +37,10 @@ def flow(cohort: Cohort) -> Iterator[Flow]:
         yield Flow("excluded", criterion, head_count(everyone, excluded))
     yield Flow("eligible", None, round(cohort.sample.people))
     heads, followed, last = _heads(cohort), cohort.followed, timeline.outcome.nodes[-1]
-    for variable in (variable for variable in timeline.variables.values() if variable.role in EXITS):
-        leaving = (heads[followed[node.position + 1] : followed[node.position]].sum() for node in variable.nodes)
-        yield Flow(variable.role, variable.name, round(sum(leaving)))
+    leaving: Counter[tuple[str, str]] = Counter()
+    for node in timeline.where(*EXITS):
+        leaving[node.role, cause_of(cohort.program, node.name)] += round(heads[cohort.sample.leaving(node)].sum())
+    yield from (Flow(*end, people) for end, people in leaving.items())
     yield Flow("completed", None, round(heads[: followed[last.position + 1]].sum()))
 
 
@@ -72,7 +74,7 @@ def at_risk(cohort: Cohort) -> Iterator[AtRisk]:
 
 
 class Characteristic(NamedTuple):
-    arm: str  # everyone, or a level of the first decision
+    arm: str  # everyone, a regime, or a level of the first decision
     variable: str
     level: str | None
     people: int  # in the arm
@@ -83,12 +85,15 @@ class Characteristic(NamedTuple):
     p25: float | None = None
     median: float | None = None
     p75: float | None = None
+    before: float | None = None  # the standardised difference from the last arm
+    after: float | None = None  # the same, weighted
     fewest: int | None = None  # who differ from the others
 
 
-def baseline(cohort: Cohort) -> Iterator[Characteristic]:
+def baseline(cohort: Cohort, arms: Sequence[Arm]) -> Iterator[Characteristic]:
     """What is known when eligibility is judged, as recorded, without sampling weights."""
-    program, heads, arms = cohort.program, _heads(cohort), dict(_arms(cohort))
+    program, heads = cohort.program, _heads(cohort)
+    groups = {EVERYONE: np.ones(len(heads), bool)} | {arm.name: arm.members for arm in arms}
     for node in program.timeline.nodes[: program.timeline.entry.position]:
         if node.role not in COVARIATES or node.variable.implied or node.name == cohort.ids.name:
             continue
@@ -97,38 +102,45 @@ def baseline(cohort: Cohort) -> Iterator[Characteristic]:
         present = np.isfinite(values)
         levels, name = np.unique(values[present]), program.timeline.label(node)
         is_category = cohort.is_text(value) or node.variable.kind == "category"
-        for arm, members in arms.items():
+        columns: list[tuple[str | None, Floats | None]] = [(None, values)]
+        if is_category and len(levels) > MOST_LEVELS:
+            columns = [(f"{len(levels):,} levels", None)]
+        elif is_category or set(levels[:3]) <= {0, 1}:
+            columns = [(cohort.level(value, x), 1.0 * (values == x)) for x in (levels.tolist() if is_category else [1])]
+            columns.sort(key=lambda column: str(column[0]) * cohort.is_text(value))
+        differences = {level: _differences(cohort, arms, x, present) for level, x in columns if x is not None}
+        for (arm, members), (level, x) in product(groups.items(), columns):
+            row = Characteristic(
+                arm, name, level, head_count(heads, members), head_count(heads, members & ~present), None
+            )
             known = heads * (members & present)
-            counts = head_count(heads, members), head_count(heads, (members & ~present))
-            if is_category and len(levels) > MOST_LEVELS:
-                yield Characteristic(arm, name, f"{len(levels):,} levels", *counts, None)
-            elif is_category or set(levels[:3]) <= {0, 1}:
-                for level, label in _labelled(cohort, node, levels if is_category else np.ones(1)):
-                    count = head_count(known, values == level)
-                    yield Characteristic(
-                        arm, name, label, *counts, count, fewest=min(count, counts[0] - counts[1] - count)
-                    )
-            elif known.any():
-                x, weights = values[known > 0], known[known > 0]
-                mean = float(np.average(x, weights=weights))
-                sd = float(np.sqrt(weights @ (x - mean) ** 2 / max(weights.sum() - 1, 1)))
-                p25, median, p75 = quantiles(x, [0.25, 0.5, 0.75], weights)
-                fewest = head_count(weights, x != median)
-                yield Characteristic(arm, name, None, *counts, None, mean, sd, p25, median, p75, fewest)
-            else:
-                yield Characteristic(arm, name, None, *counts, None)
+            if x is not None and level is not None:
+                count = head_count(known, x)
+                row = row._replace(count=count, fewest=min(count, row.people - row.missing - count))
+            elif x is not None and known.any():
+                row = _summarised(row, x[known > 0], known[known > 0])
+            before, after = differences.get(level, {}).get(arm, (None, None))
+            yield row._replace(before=before, after=after)
 
 
-def _labelled(cohort: Cohort, node: Node, levels: Floats) -> list[tuple[float, str]]:
-    value = cohort.program.values.cell(node)
-    labelled = [(level, cohort.level(value, level)) for level in levels.tolist()]
-    return sorted(labelled, key=lambda pair: pair[1]) if cohort.is_text(value) else labelled
+def _summarised(row: Characteristic, x: Floats, heads: Floats) -> Characteristic:
+    mean = float(np.average(x, weights=heads))
+    sd = float(np.sqrt(heads @ (x - mean) ** 2 / max(heads.sum() - 1, 1)))
+    p25, median, p75 = quantiles(x, [0.25, 0.5, 0.75], heads)
+    return row._replace(mean=mean, sd=sd, p25=p25, median=median, p75=p75, fewest=head_count(heads, x != median))
 
 
-def _arms(cohort: Cohort) -> Iterator[tuple[str, Flags]]:
-    node, rows = cohort.program.timeline.first_decision, cohort.sample.rows
-    yield EVERYONE, np.ones(rows, bool)
-    taken = cohort.array(cohort.program.values.cell(node))[0][: cohort.followed[node.position]]
-    if len(levels := np.unique(taken)) <= _MOST_ARMS:
-        for level, label in _labelled(cohort, node, levels):
-            yield f"{cohort.program.timeline.label(node)} = {label}", np.pad(taken == level, (0, rows - len(taken)))
+def _differences(cohort: Cohort, arms: Sequence[Arm], x: Floats, present: Flags) -> dict[str, tuple[float, float]]:
+    """Each arm's mean less the last arm's, over their pooled unweighted SD: before weighting, and after."""
+    moments = []
+    for arm in arms:
+        people = np.flatnonzero(arm.members & present)
+        own, heads, mass = x[people], _heads(cohort)[people], cohort.sample.mass[people] * arm.weight[people]
+        with np.errstate(invalid="ignore"):
+            mean = heads @ own / heads.sum()
+            moments.append((mean, mass @ own / mass.sum(), heads @ (own - mean) ** 2 / heads.sum()))
+    found = {}
+    for arm, (mean, weighted, variance) in zip(arms, moments[:-1], strict=False):
+        if (sd := np.sqrt((variance + moments[-1][2]) / 2)) > 1e-9 * abs(mean):
+            found[arm.name] = (mean - moments[-1][0]) / sd, (weighted - moments[-1][1]) / sd
+    return found

@@ -4,10 +4,10 @@ from math import inf
 
 from ltdsl.assess.cases import IMBALANCE, MISFIT
 from ltdsl.assess.run import Run
-from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO
+from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO, LATE
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.settings import Percentile
-from ltdsl.compiler.timeline import Timeline
+from ltdsl.compiler.timeline import Node, Timeline
 from ltdsl.diagnostics import listing, literal
 from ltdsl.engine.nuisance.batches import FEW, FEW_EVENTS, MUCH_TRUNCATED
 from ltdsl.engine.nuisance.weights import largest_weight
@@ -26,10 +26,15 @@ def describe(run: Run) -> Description:
     decisions = {node.name: node.variable.kind for node in timeline.where("decide")}
     history = next((part.analysis.history for part in run.parts if part.analysis.history), None)
     failed = [replicate.failure is not None for part in run.parts for replicate in part.replicates]
+    causes = {name: cause_of(program, name) for name in timeline.variables}
+    labels = {
+        name: program.labels.get(cause, cause) for name, cause in causes.items() if name != cause
+    } | program.labels
+    effect = listing([labels.get(name, name) for name in decisions], 3, "")
     bounds, in_study = list(outcome.bounds) if outcome.bounds else None, program.in_study
     return Description(
         title=program.title,
-        heading=program.title or f"The effect of {listing(list(decisions), 3, '')} on {outcome.name}",
+        heading=program.title or f"The effect of {effect} on {labels.get(outcome.name, outcome.name)}",
         spec=program.source,
         settings=written_settings(program),
         level=program.settings.level,
@@ -56,9 +61,21 @@ def describe(run: Run) -> Description:
         few_followers=FEW,
         imbalance=IMBALANCE,
         misfit=MISFIT,
+        labels=labels,
+        last_time=timeline.time_of(last_horizon(program)),
         is_control=program.is_control,
         in_study=in_study and InStudy([in_study.times.get(time) for time in timeline.times], in_study.unit),
     )
+
+
+def cause_of(program: Program, name: str) -> str:
+    """A dated censoring line and its twin are one cause."""
+    return name.removesuffix(LATE) if program.records and program.records.is_dated(name) else name
+
+
+def last_horizon(program: Program) -> Node:
+    last = program.timeline.outcome.nodes[-1]
+    return last if program.msms else max((asked.horizons[-1] for asked in program.contrasts), default=last)
 
 
 def _time(timeline: Timeline, index: int, time: float) -> Time:

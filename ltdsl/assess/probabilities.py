@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.assess.description import cause_of
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import GroupComparison, cuts, head_count, quantiles, read_groups
 from ltdsl.compiler.program import Fit
@@ -81,7 +82,15 @@ def chance_above(normal: Floats, cut: float) -> Floats:
 
 def _yes_or_no(evidence: Evidence, weighing: bool = False) -> Iterator[Choice]:
     """With each continuous decision as high or low. `weighing` keeps only the models that the weights come from."""
-    yield from choices(evidence)
+    twins: dict[tuple[str, int], list[Choice]] = defaultdict(list)
+    for choice in choices(evidence):
+        twins[cause_of(evidence.program, choice.model), choice.fit.node.index].append(choice)
+    for (cause, _), own in twins.items():
+        yield (
+            own[0]
+            if len(own) == 1
+            else Choice(cause, own[0].fit, *_stacked(c._replace(model=cause) for c in own)[cause])
+        )
     shown = [dose for dose in doses(evidence) if not weighing or dose.fit.node in evidence.analysis.probabilities]
     middles = {variable: dose_cut(evidence, variable) for variable in {dose.fit.variable for dose in shown}}
     for name, fit, people, taken, _ in shown:
@@ -129,11 +138,15 @@ class Bin(NamedTuple):
 def overlap(evidence: Evidence) -> Iterator[Bin]:
     for model, (people, taken, probability) in _stacked(_yes_or_no(evidence)).items():
         heads = evidence.heads[people]
-        top = next(top for top in (0.05, 0.1, 0.25, 0.5, 1) if probability.max() <= top)
+        # No one person decides the range. The last bin holds whoever lies beyond it.
+        reach = min(2 * cuts(probability, [0.95], heads)[0], 1)
+        top = next(top for top in (0.05, 0.1, 0.25, 0.5, 1) if reach <= top)
         place = np.minimum(probability * (_BINS / top), _BINS - 1).astype(int) + _BINS * taken.astype(int)
         for number, size in enumerate(np.bincount(place, heads, 2 * _BINS).tolist()):
             side, step = divmod(number, _BINS)
-            yield Bin(model, bool(side), top * step / _BINS, top * (step + 1) / _BINS, round(size))
+            yield Bin(
+                model, bool(side), top * step / _BINS, top * (step + 1) / _BINS if step < _BINS - 1 else 1, round(size)
+            )
 
 
 class Implausible(NamedTuple):

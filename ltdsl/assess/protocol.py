@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from ltdsl.assess.description import methods_used, truncation
+from ltdsl.assess.description import cause_of, last_horizon, methods_used, truncation
 from ltdsl.assess.run import Run
 from ltdsl.compiler.dated.model import FOLLOWED, EndOf, Lapse
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.diagnostics import listing, literal
-from ltdsl.results.record import METHODS
+from ltdsl.results.record import METHODS, time_word
 
 _VARIANCES = {
     "robust": "the influence curve, corrected for few or unevenly weighted people",
@@ -23,13 +23,43 @@ def _code(text: str) -> str:
     return "`" + " ".join(text.replace("`", "").split()) + "`"
 
 
-def _declared(program: Program, *roles: str) -> list[Variable]:
-    return [v for v in program.timeline.variables.values() if v.role in roles and not v.implied]
+def declared(program: Program, *roles: str) -> list[Variable]:
+    own = (v for v in program.timeline.variables.values() if not v.implied and cause_of(program, v.name) == v.name)
+    return [variable for variable in own if variable.role in roles]
 
 
-def _defined(variable: Variable) -> str:
-    definition = variable.item.definition
-    return _code(variable.name) + (f" ({_code(definition.span.text)})" if definition else "")
+def words(program: Program, name: str) -> str:
+    return program.labels.get(name, "").replace("`", "") or _code(name)
+
+
+def quoted(program: Program, regime: str) -> str:
+    return f"“{words(program, regime)}”" if regime in program.labels else _code(regime)
+
+
+def _defined(program: Program, name: str, definition: str = "") -> str:
+    """Its label, and the spec's own text."""
+    code = _code(definition if definition.startswith(f"{name} ") else f"{name} = {definition}" if definition else name)
+    return f"{words(program, name)} ({code})" if name in program.labels else code
+
+
+def _variable(program: Program, variable: Variable) -> str:
+    return _defined(program, variable.name, variable.item.definition.span.text if variable.item.definition else "")
+
+
+def _when(program: Program, variable: Variable) -> str:
+    timeline = program.timeline
+    if variable.repeated and len(variable.nodes) == len(timeline.times):
+        return " in every period" if timeline.period else " at every time"
+    return timeline.at(*variable.nodes)
+
+
+def until(program: Program) -> str:
+    timeline = program.timeline
+    ends = [words(program, variable.name) for variable in declared(program, "event", "competing")]
+    ends += ["censoring"] * bool(timeline.where("censor"))
+    time = timeline.times[last_horizon(program).index]
+    last = timeline.end_of(time) or f"{time_word(timeline.clock, program.labels)} {literal(time)}"
+    return " or ".join(filter(None, [", ".join(ends), last if timeline.has_block else "the outcome's measurement"]))
 
 
 def _criterion(name: str, text: str) -> str:
@@ -47,12 +77,12 @@ def protocol(run: Run) -> dict[str, list[str]]:
         "Assignment": list(_assignment(program)),
         "Follow-up": list(_follow_up(program)),
         "Outcome": [
-            f"{_defined(timeline.outcome)}, "
+            f"{_variable(program, timeline.outcome)}, "
             + ("an event" if timeline.outcome.role == "event" else str(timeline.outcome.kind))
-            + (f",{timeline.at(*timeline.outcome.nodes)}." if timeline.outcome.repeated else "."),
+            + f"{',' * timeline.outcome.repeated}{_when(program, timeline.outcome)}.",
             *(
-                f"{_defined(event)} competes with it, and is left to happen."
-                for event in _declared(program, "competing")
+                f"{_variable(program, event)} competes with it, and is left to happen."
+                for event in declared(program, "competing")
             ),
         ],
         "Causal contrast": list(_contrasts(program)),
@@ -71,34 +101,33 @@ def _strategies(program: Program) -> Iterator[str]:
             f"{_code(name)} = {', '.join(dict.fromkeys(literal(dict(each.parameters)[name]) for each in members))}"
             for name, _ in members[0].parameters
         ]
-        yield f"{_code(family)}: {', '.join(rules) or 'care as observed'}" + f", for {'; '.join(values)}" * bool(values)
+        yield (
+            f"{_defined(program, family)}: {', '.join(rules) or 'care as observed'}"
+            + f", for {'; '.join(values)}" * bool(values)
+        )
     if any(not msm.over for msm in program.msms):
         yield "Every treatment history, as the marginal structural model describes it."
 
 
 def _assignment(program: Program) -> Iterator[str]:
-    for decision in _declared(program, "decide"):
-        yield f"{_defined(decision)} is as recorded in the data{program.timeline.at(*decision.nodes)}."
-    if covariates := _declared(program, *COVARIATES):
-        given = f"The covariates are {listing(covariates, 12)}."
-        yield f"Assignment is taken to be random, given the terms of the models below. {given}"
+    for decision in declared(program, "decide"):
+        yield f"{_variable(program, decision)} is as recorded in the data{_when(program, decision)}."
+    if covariates := declared(program, *COVARIATES):
+        yield "Assignment is taken to be random, given the terms of the models below. The covariates are:"
+        yield "; ".join(dict.fromkeys(_variable(program, covariate) for covariate in covariates)) + "."
 
 
 def _follow_up(program: Program) -> Iterator[str]:
     timeline = program.timeline
-    ends = [_code(variable.name) for variable in _declared(program, "event", "competing")]
-    last = timeline.horizon(timeline.times[-1]) if timeline.has_block else "the outcome is measured"
     if program.records:
         yield f"Dated records are cut by {_code(program.records.clock.span.text)}."
         for date, span in program.records.dates.items():
             if isinstance(date, Lapse | EndOf):
                 yield f"{_code(span.text)} is {date.meaning}."
-    yield f"From just before {_code(timeline.label(timeline.entry))} until {' or '.join([*ends, last])}."
-    for variable in _declared(program, "censor"):
-        if program.records and variable.name.endswith(".late"):
-            yield f"{_code(variable.name)} is the same censoring, after the period's events."
-            continue
-        yield f"{_defined(variable)} censors a person; every strategy prevents it."
+    start = "time zero" if program.records else f"just before {_code(timeline.label(timeline.entry))}"
+    yield f"From {start} until {until(program)}."
+    for variable in declared(program, "censor"):
+        yield f"{_variable(program, variable)} censors a person; every strategy prevents it."
 
 
 def _contrasts(program: Program) -> Iterator[str]:
@@ -112,11 +141,11 @@ def _contrasts(program: Program) -> Iterator[str]:
         for asked in program.contrasts
     }
     for regime, reference, by, among in pairs:
-        against = f", against {_code(reference)}" if reference else ""
-        within = f", within levels of {listing(by)}" * bool(by)
+        against = f", against {quoted(program, reference)}" if reference else ""
+        within = f", within levels of {listing([words(program, name) for name in by], quote='')}" * bool(by)
         measure = "risk" if program.timeline.outcome.kind == "binary" else "mean"
         who = f"those with {_code(among)}" if among else "everyone"
-        yield f"The {measure} had {who} followed {_code(regime)}{against}{within}."
+        yield f"The {measure} had {who} followed {quoted(program, regime)}{against}{within}."
     for msm in program.msms:
         yield f"The coefficients of {_code(msm.statement.span.text)}."
 
@@ -124,27 +153,62 @@ def _contrasts(program: Program) -> Iterator[str]:
 def _analysis(program: Program) -> Iterator[str]:
     methods = methods_used(program)
     yield f"{listing([METHODS[method] for method in methods], quote='')}, with these models:"
-    fits: list[Fit] = [*program.denominator_at.values()] * (methods != ["gcomp"])
-    fits += program.regressions * (methods != ["ipw"])
+    fits = [fit for own in (*fitted_models(program), *program.numerators) for fit in own]
     lines = {
         _code(
-            fit.statement.span.text.removeprefix("model") if fit.statement else f"{fit.variable.name} ~ history"
+            fit.statement.span.text.removeprefix("model")
+            if fit.statement
+            else f"{cause_of(program, fit.variable.name)} ~ history"
         ): None
-        for fit in [*fits, *(fit for pool in program.numerators for fit in pool)]
+        for fit in fits
     }
     yield from lines
+    if has_prior(program):
+        yield "A logistic regression with fewer than 20 events for each slope has a Gaussian prior on its slopes."
+    if is_product_limit(program):
+        yield "IPW is the weighted product-limit estimate."
+    if program.settings.curve == "monotone":
+        yield "A risk curve that falls is levelled."
+
+
+def fitted_models(program: Program) -> tuple[list[Fit], list[Fit]]:
+    """The denominators and the outcome regressions that the methods need."""
+    methods = methods_used(program)
+    return [*program.denominator_at.values()] * (methods != ["gcomp"]), program.regressions * (methods != ["ipw"])
+
+
+def has_prior(program: Program) -> bool:
+    denominators, regressions = fitted_models(program)
+    logistic = [fit for fit in denominators if fit.variable.kind != "continuous"]
+    logistic += [fit for fit in regressions if fit.variable.kind == "binary" or fit.variable.bounds]
+    return program.settings.prior == "gaussian" and any(fit.learner.kind == "glm" for fit in logistic)
+
+
+def is_product_limit(program: Program) -> bool:
+    asked = "ipw" in program.settings.methods and program.settings.ipw == "product_limit"
+    return asked and bool(program.contrasts) and program.timeline.outcome.role == "event"
+
+
+def has_intervals(run: Run) -> bool:
+    return any(row.se for each in (run, *run.variants.values()) for part in each.parts for row in part.analysis.rows)
+
+
+def interval_forms(program: Program) -> str:
+    outcome = program.timeline.outcome
+    if not (program.contrasts and (outcome.kind == "binary" or outcome.bounds)):
+        return ""
+    forms = [f"on the logit scale for a {'mean' if outcome.bounds else 'risk'}"]
+    if any(asked.reference for asked in program.contrasts):
+        forms += ["on the log scale for a ratio"] * (not outcome.bounds) + ["by MOVER for a difference"]
+    return f", formed {listing(forms, quote='')}"
 
 
 def _inference(run: Run) -> Iterator[str]:
     settings = run.cohort.program.settings
     yield from truncation(run)
-    if any(
-        row.se is not None
-        for each in (run, *run.variants.values())
-        for part in each.parts
-        for row in part.analysis.rows
-    ):
-        yield f"{literal(100 * settings.level)}% intervals come from {_VARIANCES[settings.variance]}."
+    if has_intervals(run):
+        yield f"Standard errors come from {_VARIANCES[settings.variance]}."
+        yield f"Intervals are {literal(100 * settings.level)}%{interval_forms(run.cohort.program)}."
     for role, unit in run.cohort.program.units.items():
         yield f"{_UNITS[role]} {_code(unit.name)}{' times' * (role == 'frequency')}."
 
@@ -164,13 +228,15 @@ def _of_records(program: Program) -> Iterator[str]:
 
 
 def assumptions(program: Program) -> dict[str, list[str]]:
-    decisions = listing(_declared(program, "decide"))
-    censors = _declared(program, "censor")
+    def listed(variables: list[Variable]) -> str:
+        return listing([words(program, variable.name) for variable in variables], quote="")
+
+    decisions, censors = listed(declared(program, "decide")), declared(program, "censor")
     known = {_code(line.span.text): None for pool in program.denominators for fit in pool for line in fit.known}
     robust = {"tmle", "sdr"} & set(methods_used(program))
-    covariates = _declared(program, *COVARIATES)
+    covariates = declared(program, *COVARIATES)
     filled = [
-        f"A missing value of {listing(variables)} {how}."
+        f"A missing value of {listed(variables)} {how}."
         for variables, how in (
             ([v for v in covariates if v.item.carried], "is taken to be the last one recorded"),
             (
@@ -185,7 +251,7 @@ def assumptions(program: Program) -> dict[str, list[str]]:
             f"Given the recorded history, nothing else causes both {decisions} and the outcome. No data can test this."
         ],
         "Ignorable censoring": [
-            f"Given the recorded history, those lost through {listing(censors)} are like those who stay."
+            f"Given the recorded history, those lost through {listed(censors)} are like those who stay."
         ]
         * bool(censors),
         "Positivity": ["With any history that a strategy can lead to, there is some chance of following it."],

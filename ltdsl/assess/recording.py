@@ -13,6 +13,7 @@ import polars as pl
 from ltdsl.assess import protocol, tables
 from ltdsl.assess.controls import control_effects
 from ltdsl.assess.description import describe
+from ltdsl.assess.methods_text import methods_text
 from ltdsl.assess.provenance import provenance
 from ltdsl.assess.run import Run
 from ltdsl.data.input_files import InputFiles
@@ -43,6 +44,7 @@ def _record(run: Run, lint: list[Diagnostic], input_files: InputFiles, controls:
     texts = {
         "protocol": lambda: protocol.protocol(run),
         "assumptions": lambda: protocol.assumptions(run.cohort.program),
+        "methods": lambda: methods_text(run),
         "provenance": lambda: provenance(run.cohort, input_files),
     }
     variants = {name: _record(variant, [], input_files, controls) for name, variant in run.variants.items()}

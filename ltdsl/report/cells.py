@@ -1,5 +1,6 @@
 """The report's tables, as text."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -12,11 +13,18 @@ from ltdsl.report import wording
 from ltdsl.report.digests import largest
 from ltdsl.report.learning import ensemble_table
 from ltdsl.report.table import NO_NUMBER, NamedRow, TextTable, joined, percent
-from ltdsl.report.wording import estimand_name, in_order, measure_name, number
+from ltdsl.report.wording import capital, estimand_name, in_order, measure_name, number
 from ltdsl.results.disclosure import SMALL, count_text
-from ltdsl.results.record import EVERYONE, METHODS, Record
+from ltdsl.results.record import EVERYONE, METHODS, Record, time_word
 
-_MOST_TIMES = 7
+_FEW_TIMES = 4
+_STAGES = {
+    "departed": "left the regime",
+    "censor": "censored: {}",
+    "competing": "competing event: {}",
+    "event": "event: {}",
+    "completed": "followed{}",
+}
 _PERCENT = ("truncated", "truncated_weight", "variance_share")
 _FATES = {
     "recorded": "Recorded in the data",
@@ -61,7 +69,7 @@ class PageTables:
     def __init__(self, shown: Record) -> None:
         self.shown, self.study = shown, shown.study
         self.count, self.estimates = partial(count_text, threshold=shown.threshold), in_order(shown)
-        self.clock = self.study.clock
+        self.clock = capital(time_word(self.study.clock, self.study.labels))
         self.interval = f"{literal(100 * self.study.level)}% CI"
 
     def plain(self, table: pl.DataFrame, most: int = 200, without: Iterable[str] = ()) -> TextTable:
@@ -73,8 +81,7 @@ class PageTables:
             name, say = "period", self.study.period_of
             if "reference" in table.columns:  # estimates
                 name, say = self.study.by, self.study.end_of
-            said = pl.Series(name, map(say, table["time"]), pl.String)
-            table = table.clone().insert_column(table.get_column_index("time") + 1, said)
+            table = table.with_columns(time=pl.Series(map(say, table["time"]), dtype=pl.String)).rename({"time": name})
         words = [n for n, kind in table.schema.items() if kind in (pl.String, pl.Boolean) or n in ("time", "horizon")]
         columns = [table[name].head(most) for name in dict.fromkeys([*words, *table.columns])]
         header = [
@@ -107,26 +114,20 @@ class PageTables:
 
     def _labels(self, row: NamedRow, name: str) -> NamedRow:
         subgroup = row["subgroup"] or (EVERYONE if any(self.study.subgroups) else None)
-        end = {self.study.by.capitalize(): self.study.end_of(row["time"])}
-        return {"Subgroup": subgroup, name: estimand_name(row), **end, self.clock: row["time"]}
+        return {"Subgroup": subgroup, name: estimand_name(row), capital(self.study.by): self.study.when(row["time"])}
 
     def _final(self) -> pl.DataFrame:
-        estimates = self.estimates.filter(col("variant").is_null())
-        return wording.last_time(estimates).with_columns(col("method").replace(METHODS))
+        """A few times are all shown, and of many the last."""
+        own = self.estimates.filter(col("variant").is_null())
+        own = own if own["time"].drop_nulls().n_unique() <= _FEW_TIMES else wording.last_time(own)
+        return own.with_columns(col("method").replace(METHODS))
 
     def means(self) -> TextTable:
-        support = {(row["regime"], row["time"], row["subgroup"]): row for row in self.shown["following"].to_dicts()}
-        is_event = self.study.outcome.role == "event"
-        headings = {
-            "following": "Still following" if is_event else "Followers",
-            "events": "Events" + " while following" * is_event,
-        }
+        support = {(row["regime"], row["time"], row["subgroup"]): row for row in self.shown["followers"].to_dicts()}
 
         def numbers(row: NamedRow) -> NamedRow:
             counts = {} if row["method"] == METHODS["msm"] else support[row["regime"], row["time"], row["subgroup"]]
-            sizes = {
-                heading: self.count(counts[name]) for name, heading in headings.items() if counts.get(name) is not None
-            }
+            sizes = {capital(n): self.count(counts[n]) for n in ("followers", "events") if counts.get(n) is not None}
             return {self._heading("mean"): wording.with_interval(self.study, row)} | sizes
 
         return self._by_method(self._final().filter(measure="mean"), "Regime", numbers)
@@ -266,55 +267,79 @@ class PageTables:
         ]
         return TextTable(["Outcomes", "Number"], rows, 1)
 
+    def flow(self) -> dict[str | None, list[tuple[str, str]]]:
+        """For everyone, under None, and for each arm: each count with its words."""
+        found = defaultdict(list)
+        for arm, stage, name, people in (self.shown["arm_flow"] if len(self.shown["arm_flow"]) else self._ends).rows():
+            if people or stage in ("entered", "event", "completed"):
+                found[arm].append((self.count(people), self._stage(stage, name)))
+        return dict(found)
+
+    @property
+    def _ends(self) -> pl.DataFrame:
+        """Everyone as one arm."""
+        rows = self.shown["flow"].filter(~col("stage").is_in(["table", "excluded"]))
+        return rows.select(pl.lit("").alias("arm"), col("stage").replace("eligible", "entered"), "name", "people")
+
+    def _stage(self, stage: str, name: str | None) -> str:
+        end = f" to {self.study.when(self.study.last_time) or 'the end'}" + " with no event" * (self.study.by == "by")
+        return _STAGES.get(stage, stage).format(name or end)
+
+    def arms(self) -> TextTable:
+        study, rows = self.study, self.shown["arms"].to_dicts()
+        time, unit = ("person-years", f"{study.unit}s") if study.unit else ("person-periods", "periods")
+
+        def numbers(row: NamedRow) -> NamedRow:
+            mean = row["mean"] and row["mean"] * wording.percent_factor(study, "mean")
+            counts = {"People": row["people"], "Events": row["events"]}
+            amounts = {
+                f"Crude {self._heading('mean', False).lower()}": mean,
+                time.capitalize(): row["person_time"],
+                f"Crude rate per 1,000 {time}": row["rate"] and 1000 * row["rate"],
+                f"Median follow-up, {unit}": row["median_follow_up"],
+            }
+            known = {name: self.count(count) for name, count in counts.items() if count is not None}
+            return known | {name: number(amount) for name, amount in amounts.items() if amount is not None}
+
+        return _joined(({"Arm": row["arm"]}, numbers(row)) for row in rows)
+
+    def arm_flow(self) -> TextTable:
+        rows = self.shown["arm_flow"].drop_nulls("arm").rows()
+        return _joined(({"Arm": arm}, {capital(self._stage(*end)): self.count(people)}) for arm, *end, people in rows)
+
     def at_risk(self) -> TextTable:
         """Times run across, as under a survival curve."""
-        followers = self.shown["following"]
-        times = sorted(set((followers if len(followers) else self.shown["at_risk"])["time"].drop_nulls()))
-        if len(times) < 2:
-            return TextTable([], [], 0)
-        stride = -(-len(times) // (_MOST_TIMES - 1))
-        times = sorted({times[0], *times[::-stride]})
-        rows: list[tuple[str, Any, int | None]] = [
-            ("At risk", time, count) for time, count in self.shown["at_risk"].select("time", "at_risk").rows()
-        ]
-        so_far = " so far" * (self.study.outcome.role == "event")
-        for row in followers.to_dicts():
-            name = row["regime"] + f", {row['subgroup']}" * bool(row["subgroup"])
-            rows += [
-                (f"Following {name}", row["time"], row["following"]),
-                (f"events{so_far}\0{name}", row["time"], row["events"]),
-            ]
-        cells = _joined(
+        rows = self.shown["curves"].drop_nulls("at_risk")
+        times = wording.spaced(rows["time"].drop_nulls().unique().sort().to_list())
+        return _joined(
             (
-                {"Period" if self.study.unit else self.clock: name},
-                {self.study.period_of(time) or literal(time): self.count(count)},
+                {"Subgroup": row["subgroup"], "Regime": row["regime"]},
+                {capital(self.study.when(row["time"]) or "time zero"): self.count(row["at_risk"])},
             )
-            for name, time, count in rows
-            if time in times and count is not None
+            for row in rows.to_dicts()
+            if row["time"] in (None, *times)
         )
-        indented = frozenset(number for number, row in enumerate(cells.rows) if "\0" in row[0])
-        return cells._replace(rows=[[row[0].partition("\0")[0], *row[1:]] for row in cells.rows], indented=indented)
 
     def baseline(self) -> TextTable:
-        table, shown = self.shown.tables["baseline"], self.count
+        table = self.shown.tables["baseline"]
         arms = dict(table.select("arm", "people").unique(maintain_order=True).rows())
-        rows, indented = [], set()
+        sides = {side: f"Std. diff. {side}" for side in ("before", "after") if table[side].count()}
+        rows, indented = [], set[int]()
         for (variable,), described in table.group_by("variable", maintain_order=True):
-            first = described.row(0, named=True)
-            missing = self._share(first["missing"], first["people"]) if first["missing"] else "0"
             levels = list(described.group_by("level", maintain_order=True))
-            if (first["level"] is not None and first["level"] != "1") or len(levels) > 1:
-                rows.append([variable, *[""] * len(arms), missing])
+            is_listed = len(levels) > 1 or levels[0][0][0] not in (None, "1")
+            rows += [[variable, *[""] * (len(arms) + len(sides))]] * is_listed
             for (level,), by_arm in levels:
                 cells = [self._characteristic(row) for row in by_arm.to_dicts()]
-                if len(levels) == 1 and level in (None, "1"):
-                    rows.append([variable + " = 1" * bool(level), *cells, missing])
-                else:
-                    indented.add(len(rows))
-                    rows.append([level, *cells, ""])
-        sizes = [f"{arm.capitalize() if arm == EVERYONE else arm}\nn = {shown(people)}" for arm, people in arms.items()]
-        header = ["Variable", *(size.replace(" ", "\N{NO-BREAK SPACE}") for size in sizes), "Missing"]
-        return TextTable(header, rows, 1, indented=frozenset(indented))
+                cells += [number(max(by_arm[side].drop_nulls(), key=abs, default=None), 2) for side in sides]
+                indented |= {len(rows)} if is_listed else set()
+                rows.append([level if is_listed else variable, *cells])
+            if described["missing"][0]:
+                indented.add(len(rows))
+                missing = (self._share(*counts) for counts in levels[0][1].select("missing", "people").rows())
+                rows.append(["missing", *missing, *[""] * len(sides)])
+        sizes = (f"{capital(arm) if arm == EVERYONE else arm}\n(n\xa0=\xa0{self.count(n)})" for arm, n in arms.items())
+        return TextTable(["Variable", *sizes, *sides.values()], rows, 1, indented=frozenset(indented))
 
     def _characteristic(self, row: NamedRow) -> str:
         if row["count"] is not None:

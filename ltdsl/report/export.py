@@ -12,6 +12,7 @@ from statistics import median
 import polars as pl
 
 from ltdsl.data.write import as_csv
+from ltdsl.report.labelling import labelled
 from ltdsl.report.page import findings, render
 from ltdsl.report.plots import FIGURES, panels
 from ltdsl.report.plots.layout import as_svg, compose
@@ -112,6 +113,7 @@ def _contents(shown: Record) -> Iterator[tuple[str, pl.DataFrame | str]]:
         table = concern_table(findings(shown, "warning")) if name == "concerns" else shown.stacked(name)
         spelled_out = COUNTS.cast(pl.String).replace(str(SMALL), count_text(SMALL, shown.threshold))
         yield f"tables/{name}.csv", table.with_columns(spelled_out) if shown.threshold else table
+    in_words = labelled(shown)
     for name in FIGURES:
-        if drawn := panels(shown, name):
+        if drawn := panels(in_words, name):
             yield f"figures/{name}.svg", as_svg(compose(drawn))

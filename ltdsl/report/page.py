@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,6 +13,7 @@ from markupsafe import Markup, escape
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.report import digests, learning, outcomes, wording
 from ltdsl.report.cells import PageTables
+from ltdsl.report.labelling import labelled
 from ltdsl.report.notebook import highlighted
 from ltdsl.report.plots import panels, pictured_subgroups
 from ltdsl.report.plots.layout import inline_svg
@@ -28,7 +31,20 @@ def prose(text: str) -> Markup:
 
 
 def sentence(text: str) -> Markup:
-    return prose(text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?"))))
+    return prose(wording.capital(text) + "." * (not text.endswith((".", "?"))))
+
+
+def cell(text: str) -> str:
+    """Pasted into a spreadsheet, a number is a number, and nothing else is run as a formula."""
+    if re.fullmatch(r"[−-][\d.,]+", text):
+        return text.replace("−", "-")
+    return "\N{WORD JOINER}" * text.lstrip().startswith(("=", "+", "-", "@")) + text
+
+
+def _by_code(every: list[Diagnostic]) -> list[list[Diagnostic]]:
+    """Subgroups and variants may each raise the same concern. Of many alike, the page folds all but the first."""
+    groups = [[found for found in every if found.code == code] for code in dict.fromkeys(f.code for f in every)]
+    return [part for group in groups for part in ([group] if len(group) > 3 else [[found] for found in group])]
 
 
 def findings(shown: Record, severity: str) -> list[Diagnostic]:
@@ -46,7 +62,8 @@ def _several(shown: Record) -> dict[str, object]:
 
 
 def render(shown: Record) -> str:
-    study, tables, drawn = shown.study, PageTables(shown), count()
+    shown, numbers = labelled(shown), defaultdict[str, Iterator[int]](lambda: count(1))
+    study, tables = shown.study, PageTables(shown)
     pages = Environment(
         loader=PackageLoader("ltdsl.report"),
         autoescape=True,
@@ -54,7 +71,8 @@ def render(shown: Record) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"prose": prose, "sentence": sentence}
+    pages.filters |= {"prose": prose, "sentence": sentence, "cell": cell, "when": study.when}
+    pages.globals["numbered"] = lambda kind: f"{kind} {next(numbers[kind])}."  # in the text, so that it is copied too
     protocol = dict(shown.texts["protocol"])
     if inference := [*protocol.get("Inference", []), *learning.sentences(study)]:
         protocol["Inference"] = inference
@@ -67,13 +85,15 @@ def render(shown: Record) -> str:
         coefficient_scale=wording.coefficient_scale(study),
         main=wording.main_method(tables.estimates),
         answer=wording.answer(study, tables.estimates),
+        concerns=_by_code(findings(shown, "warning")),
+        notes=_by_code(findings(shown, "note")),
         several=_several(shown),
-        concerns=findings(shown, "warning"),
-        notes=findings(shown, "note"),
         protocol=protocol,
         footnotes=footnotes(shown),
         suppression=suppression(shown.threshold),
         pictured=pictured_subgroups(study),
-        pictures=lambda name: [(panel.title, Markup(inline_svg(panel, next(drawn)))) for panel in panels(shown, name)],
+        pictures=lambda name: [
+            (panel.title, Markup(inline_svg(panel, next(numbers["svg"])))) for panel in panels(shown, name)
+        ],
         spec=[Markup(highlighted(line)) for line in study.spec.text.rstrip().split("\n")],
     )

@@ -65,6 +65,9 @@ def footnotes(result: Record) -> list[str]:
         said.append("A restricted mean runs to the end of the period that opens at its time.")
     if "hazard_ratio" in result["estimates"]["measure"]:
         said.append("The average hazard ratio weights each period by the chance of no event under both regimes.")
+    if left_out := len(result["estimates"]) - len(_printed(result)):
+        rows = counted(left_out, "row", "rows")
+        said.append(f"Not shown: {rows} of the MSM's curves, at other times. `estimates`, CSV and JSON hold them.")
     cautions = " ".join(result["estimates"]["caution"].drop_nulls().unique())
     meanings = result.study.cautions.items()
     return said + [f"Caution, {name}: {meaning}." for name, meaning in meanings if name in cautions]

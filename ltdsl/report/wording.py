@@ -16,6 +16,10 @@ _RANK = col("method").replace_strict({"ipw": 1, "gcomp": 2, "msm": 3}, default=0
 _PREFERRED = col("method") == col("method").filter(_RANK.eq(_RANK.min())).first()
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def in_order(result: Record) -> pl.DataFrame:
     """The estimates, in the order of the spec's regimes."""
     order = {name: number for number, name in enumerate(result.study.regimes)}
@@ -123,6 +127,15 @@ def last_time(table: pl.DataFrame) -> pl.DataFrame:
     return table.filter(col("time").eq_missing(col("time").max().over(keys)))
 
 
+def spaced(times: list[float]) -> list[float]:
+    """At most six, evenly from time zero, with the last."""
+    strides = range(-(-len(times) // 6), len(times) + 1) if times else [1]
+    stride = next((stride for stride in strides[:3] if len(times) % stride == 0 and len(times) > stride), strides[0])
+    return (
+        times[::-stride][::-1] if len(times) % stride == 0 else [*times[stride - 1 : -stride // 2 : stride], times[-1]]
+    )
+
+
 def headline(table: pl.DataFrame) -> pl.DataFrame:
     """The differences; where nothing is compared, the means; or else an MSM's terms."""
     measure = next((name for name in ("difference", "mean", "ratio") if name in table["measure"]), "coefficient")
@@ -150,7 +163,7 @@ def answer(study: Description, estimates: pl.DataFrame) -> list[str]:
         for sentence in _sentences(study, rows):
             where = "Among those with" if (subgroup or "").startswith(AMONG) else "Where"
             said = f"{where} `{subgroup.removeprefix(AMONG)}`, {sentence}" if subgroup else sentence
-            sentences.append(said[0].upper() + said[1:])
+            sentences.append(capital(said))
     more = ["The other estimates are under Results."] * (len(sentences) > _MOST_SENTENCES)
     return sentences[:_MOST_SENTENCES] + more
 
@@ -178,7 +191,7 @@ def _sentences(study: Description, rows: pl.DataFrame) -> list[str]:
 
 
 def _outcome(study: Description, row: NamedRow) -> str:
-    when = "" if row["time"] is None else f" {study.by} {study.at[row['time']].horizon}"
+    when = "" if row["time"] is None else f" {study.by} {study.when(row['time'])}"
     return f"`{study.outcome.name}`{when}"
 
 

@@ -24,7 +24,8 @@ _PRIVATE = ("person_weights", "person_influence", "term_sizes", "rarest")
 _TOO_TELLING = ("coefficients", "replicates")  # a rare level's coefficient gives its outcomes away
 _TOTALS = {"implausible_totals": ("implausible", "model"), "prediction_totals": ("predictions", "regime")}
 # These list every subgroup, and keep their zeros. Elsewhere a zero beside a small count can say what a rare person did.
-_DESCRIPTIVE = ("estimates", "followers", "following", "sample", "exclusions", "flow", "at_risk", "baseline")
+_DESCRIPTIVE = {"estimates", "followers", "following", "sample", "exclusions", "flow", "at_risk", "baseline"}
+_DESCRIPTIVE |= {"arms", "arm_flow", "curves"}
 
 # Columns, by what they hold. Any other whole number is taken for a count.
 _KEYS = ("time", "horizon", "group", "times", "level", "fold", "low", "high", "bound", "position")
@@ -173,6 +174,9 @@ class _Gate:
             hidden["p_interaction"] = (
                 col("_few").any().over("method", "measure", "regime", "reference", "time", "against")
             )
+        if name == "baseline":  # a difference rests on another arm too
+            any_few = col("_few").any().over("variable", "level")
+            hidden |= {"before": any_few, "after": any_few}
         for share, (whole, *telling) in _SHARES.items():
             if share in numbers and whole in counts:
                 part = col(share) * col(whole)
@@ -204,6 +208,10 @@ class _Gate:
         if column == "truncated" and "followers" in table.columns:  # the share of one rounded count in another
             part, whole = (_rounded(n.round(), self._threshold) for n in (value * col("followers"), col("followers")))
             value = (part / whole).fill_nan(0)
+        elif (name, column) == ("arms", "rate"):
+            value = _rounded(col("events"), self._threshold) / _few_digits(col("person_time")) * value.sign()
+        elif name == "baseline" and column in ("before", "after"):
+            return value.round(2)
         elif column in (_SUMMARIES if name == "baseline" else _ESTIMATES):
             return _to_decimals(value, col("_decimals"))
         return _few_digits(value)

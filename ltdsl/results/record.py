@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from ltdsl.diagnostics import Diagnostic, Source, of_outcomes
+from ltdsl.diagnostics import Diagnostic, Source, literal, of_outcomes
 
 T = TypeVar("T")
 METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
@@ -20,6 +20,10 @@ EVERYONE = "everyone"
 AMONG = "among "  # begins the name of a subgroup that is a target population
 BETWEEN = "subgroup_"  # begins the measure of a contrast between subgroups
 HISTORY = "observed history"  # stands for the regime, in the weights of an MSM that has none
+
+
+def time_word(clock: str, labels: dict[str, str]) -> str:
+    return labels.get(clock, "time" if clock == "t" else clock)
 
 
 class Lazy(Mapping[str, T]):
@@ -107,6 +111,8 @@ class Description:
     misfit: float
     is_control: bool = False
     in_study: InStudy | None = None
+    labels: dict[str, str] = field(default_factory=dict)  # by name, and a level's by `name=level`
+    last_time: float | None = None  # at which anything is estimated
 
     @cached_property
     def at(self) -> dict[float | None, Time]:
@@ -123,6 +129,10 @@ class Description:
 
     def end_of(self, time: float | None) -> str | None:
         return self.at[time].end if time in self.at else None
+
+    def when(self, time: float | None) -> str | None:
+        """An estimate's time in words: "24 months" with a clock, and otherwise such as "visit 6"."""
+        return None if time is None else self.end_of(time) or f"{time_word(self.clock, self.labels)} {literal(time)}"
 
     @property
     def by(self) -> str:

@@ -78,7 +78,8 @@ def result(folder):
 
 def test_the_sections_come_in_order_with_the_answer_first(written, result):
     page = written[1]
-    order = ["Concerns", "Protocol", "Participants", "Baseline", "Results", "Assessments", "Assumptions", "Spec"]
+    order = ["Concerns", "Protocol", "Participants", "Baseline", "Results", "Assessments", "Assumptions"]
+    order += ["Methods", "Checklist", "Spec"]
     assert re.findall("<h2>(.*?)</h2>", page) == order
     risk = result.estimates.filter(measure="mean", regime="always", time=3)["estimate"].item()
     assert f"an estimated {100 * risk:.1f}%" in page[: page.index("<h2>")]
@@ -163,7 +164,8 @@ def test_a_plot_is_a_figure_of_the_estimates(result):
     figure = result.plot.risks()
     assert isinstance(figure, Figure)
     drawn = [line.get_ydata() for line in figure.axes[0].lines if line.get_linewidth() > 1]
-    assert drawn[0] == pytest.approx(
+    assert drawn[0][0] == 0
+    assert drawn[0][1:] == pytest.approx(
         100 * result.estimates.filter(measure="mean", regime="always")["estimate"].to_numpy()
     )
 

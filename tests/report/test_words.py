@@ -1,12 +1,14 @@
 """A time is said as it is meant: in calendar words with a clock, and only of what it holds for."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 import ltdsl
+from ltdsl.result import record_of
 
 
 def dated(clock="3 months", grid="0..21 step 3", more="estimate never at 12"):
@@ -88,6 +90,34 @@ def test_an_estimate_is_of_the_end_of_its_period(tmp_path):
     assert "restricted mean survival time, in months" in str(result)
     (axes,) = result.plot.risks().axes
     assert axes.get_xlabel() == "Months from time zero"
+    assert axes.lines[0].get_xydata().round(3).tolist() == [[0, 0], [3, 0], [6, 0], [9, 0], [12, 0], [15, 25]]
     assert axes.lines[-1].get_xydata().round(3).tolist() == [[12, 0], [15, 25]]
     result.report(tmp_path / "report.html")
-    assert "by 15 months (t = 12) would have been an estimated 25.0%" in (tmp_path / "report.html").read_text("utf-8")
+    assert "by 15 months would have been an estimated 25.0%" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_page_has_words_for_names_and_one_cause_of_censoring(tmp_path, monkeypatch):
+    monkeypatch.setattr("ltdsl.report.page.inline_svg", lambda chart, _: chart.title)
+    folder = Path(__file__).parents[2] / "examples/claims"
+    labels = """label sex "Sex": "F" = "Female"
+    label stroke "a first stroke"
+    label always "<Statin> throughout"
+    label uninsured "=end of insurance"
+    """
+    tables = {name: folder / f"{name}.csv" for name in ("labs", "dx", "rx")}
+    result = ltdsl.compile((folder / "trial.ltm").read_text() + labels).run(folder / "people.csv", **tables)
+    result.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8").partition('<section id="spec">')[0]
+    assert "the risk of <code>a first stroke</code> by 24 months" in page
+    assert "in the arm &lt;Statin&gt; throughout" in page and ">Female</td>" in page
+    assert ".late" not in page and "t = " not in page and '<td class="w">=' not in page
+    assert result.estimates["regime"][0] == "always"
+    text, references = record_of(result).texts["methods"].values()
+    assert re.findall(r"\[(\d+)\]", " ".join(text)) == [str(number + 1) for number in range(len(references))]
+    assert "MOVER" in text[1] and "Gaussian prior" in text[1] and "product-limit" not in text[1]
+
+
+def test_the_terminal_says_what_it_leaves_out_of_an_msms_curves():
+    result = ltdsl.load(Path(__file__).parents[2] / "specs/msm-hazard.ltm").run()
+    hidden = result.estimates.filter(pl.col("time") < pl.col("time").max(), method="msm")
+    assert f"Not shown: {len(hidden)} rows of the MSM's curves" in repr(result)

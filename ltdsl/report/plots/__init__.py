@@ -7,6 +7,7 @@ from inspect import signature
 
 from matplotlib.figure import Figure
 
+from ltdsl.report.labelling import in_words, labelled
 from ltdsl.report.plots import denominators, estimates, outcomes, regressions, timeline
 from ltdsl.report.plots.layout import Chart, compose
 from ltdsl.results.disclosure import disclosed
@@ -53,7 +54,8 @@ class Plots:
             known = list(filter(None, self._result.study.subgroups))
             if subgroup is not None and subgroup not in known:
                 raise ValueError(f"there is no subgroup {subgroup!r}; there are {', '.join(known) or 'none'}")
-            return compose(panels(disclosed(self._result, suppress), name, subgroup))
+            shown = labelled(disclosed(self._result, suppress))
+            return compose(panels(shown, name, subgroup and in_words(shown.study, subgroup)))
 
         return draw
 

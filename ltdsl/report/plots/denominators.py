@@ -50,7 +50,7 @@ def _histogram(title: str, bins: pl.DataFrame) -> Chart:
     def draw(axes: Axes) -> None:
         for taken, rows in series(bins, "taken"):
             people = floats(rows, "people").clip(0)  # a suppressed bar is left out
-            shares, edges = 100 * people / max(people.sum(), 1), [*rows["low"], rows["high"][-1]]
+            shares, edges = 100 * people / max(people.sum(), 1), [*rows["low"], rows["low"][-1] + rows["low"][1]]
             axes.stairs(
                 shares if taken else -shares,
                 edges,

@@ -19,6 +19,7 @@ from ltdsl.report.wording import (
     measure_name,
     percent_factor,
 )
+from ltdsl.results.disclosure import count_text
 from ltdsl.results.record import HISTORY, METHODS, Description, Record
 
 MOST_BANDS = 3  # in one panel
@@ -44,37 +45,35 @@ def _rows(shown: Record, measure: str) -> pl.DataFrame:
     return main_method(in_order(shown)).filter(~TERMS, measure=measure).with_columns(NAME)
 
 
+def _curves(shown: Record, measure: str, reported: pl.DataFrame) -> pl.DataFrame:
+    """An event's run from time zero. Any other's are the reported estimates."""
+    table = shown["curves"].filter(measure=measure).with_columns(term=pl.lit(None, pl.String)).with_columns(NAME)
+    if not len(table) or "msm" in reported["method"]:
+        return reported
+    counts = [None if count is None else count_text(count, shown.threshold) for count in table["at_risk"]]
+    return table.with_columns(counts=pl.Series(counts, dtype=pl.String))
+
+
 def _over_time(shown: Record, measure: str, title: str, known: dict[str, Look] | None = None) -> Iterator[Chart]:
     """Curves where there are several times; the last time alone where there is one, or the curves are many."""
-    study, table = shown.study, _rows(shown, measure)
-    label, factor, null = (
-        axis_label(study, measure),
-        percent_factor(study, measure),
-        {"difference": 0, "ratio": 1}.get(measure),
-    )
+    study, table, null = shown.study, _rows(shown, measure), {"difference": 0, "ratio": 1}.get(measure)
     if table["estimate"].count() == 0:
         return
+    label, factor, lines = axis_label(study, measure), percent_factor(study, measure), _curves(shown, measure, table)
     names = table["name"].unique(maintain_order=True).to_list()
-    is_curve, many = table["time"].n_unique() > 1, len(names) > MOST_BANDS
-    for subgroup, rows in series(table, "subgroup") if is_curve and table["subgroup"].n_unique() <= 6 else ():
+    is_curve, many = lines["time"].drop_nulls().n_unique() > 1, len(names) > MOST_BANDS
+    styles = known if known and set(names) <= set(known) else looks(names)
+    for subgroup, rows in series(lines, "subgroup") if is_curve and table["subgroup"].n_unique() <= 6 else ():
         scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
         axes = time_axis(study, of_estimates=True), label.replace("percentage ", "")
-        yield curves(
-            titled(title, subgroup),
-            axes,
-            rows,
-            known if known and set(names) <= set(known) else looks(names),
-            "estimate",
-            factor,
-            null,
-            not many,
-            scale,
-        )
+        own, rows = table.filter(col("subgroup").eq_missing(subgroup)), rows.drop(["counts"] * many, strict=False)
+        yield curves(titled(title, subgroup), axes, rows, styles, "estimate", factor, null, not many, scale, None, own)
     if not is_curve or many or table["subgroup"].n_unique() > 1:
         final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
-        end = study.end_of(final["time"][0]) if final["time"].n_unique() == 1 else None
-        when = f" {study.by} {end}" if end else " at the last time" * is_curve
-        yield forest(title + when, label, final, factor, null)
+        end = study.when(final["time"][0]) if final["time"].n_unique() == 1 else None
+        yield forest(
+            title + (f" {study.by} {end}" if end else " at the last time" * is_curve), label, final, factor, null
+        )
 
 
 def risks(shown: Record) -> Iterator[Chart]:
@@ -84,19 +83,16 @@ def risks(shown: Record) -> Iterator[Chart]:
 
 
 def each_regime(shown: Record) -> Iterator[Chart]:
-    study, table, known = shown.study, _rows(shown, "mean"), regime_looks(shown)
-    known = looks(table["name"].unique(maintain_order=True).to_list()) | known
+    study, table = shown.study, _rows(shown, "mean")
+    known = looks(table["name"].unique(maintain_order=True).to_list()) | regime_looks(shown)
     if table["time"].n_unique() > 1 and table["name"].n_unique() > MOST_BANDS and table["estimate"].count():
-        factor, ends = (
-            percent_factor(study, "mean"),
-            pl.concat([table[side] for side in ("estimate", "lower", "upper")]),
-        )
-        limits = factor * float(ends.min()), factor * float(ends.max())  # type: ignore[arg-type]
+        factor, axes = percent_factor(study, "mean"), (time_axis(study, of_estimates=True), axis_label(study, "mean"))
+        ends = factor * pl.concat([table[side] for side in ("estimate", "lower", "upper")]).drop_nulls().to_numpy()
         for (name, subgroup), rows in list(table.group_by("name", "subgroup", maintain_order=True))[:24]:
-            axes = time_axis(study, of_estimates=True), axis_label(study, "mean")
             panel = curves(
-                titled(name, subgroup), axes, rows, {name: known[name]}, "estimate", factor, bands=True, limits=limits
-            )
+                titled(name, subgroup), axes, rows, {name: known[name]}, "estimate", factor,
+                bands=True, limits=(ends.min(), ends.max()), reported=rows,
+            )  # fmt: skip
             yield panel._replace(plot_height=1.2)
 
 

@@ -20,6 +20,7 @@ GREY, INK = "#767676", "#222222"
 _DASHES: tuple[Any, ...] = ("-", (0, (5, 1.5)), (0, (1.5, 1.2)), "-.", (0, (7, 1.5, 1, 1.5, 1, 1.5)), (0, (3, 3)))
 WIDTH = 4.0  # inches, like every other length here
 _CHARACTER = 0.064
+_UNDER = 0.32
 _STYLE: dict[Any, Any] = {
     "font.size": 8.5,
     "font.family": "sans-serif",
@@ -54,13 +55,14 @@ class Chart(NamedTuple):
     rows: Sequence[str] = ()  # names down the left side, from the top
     row_height: float = 0.19
     plot_height: float = 1.85
+    under: Sequence[tuple[str, dict[float, str]]] = ()  # numbers at risk: a line's name, and its counts by their place
 
 
 def looks(names: Sequence[str]) -> dict[str, Look]:
     """A few lines differ in colour and dashes, for print. A large family runs through one scale, in its order."""
     apart = list(names)
     if len(names) > len(COLOURS):
-        families = [name.partition("(")[0] for name in names]
+        families = [re.sub(r"\(.*|[\d.]+", "", name) for name in names]
         apart = [name for name, family in zip(names, families, strict=True) if families.count(family) == 1]
         apart = apart if len(apart) <= 2 else []
     graded = [name for name in names if name not in apart]
@@ -120,7 +122,7 @@ def _legend(panel: Chart) -> tuple[dict[str, Look], int, int]:
 def _sizes(panel: Chart) -> tuple[float, float]:
     """The height of the plot, and of the whole."""
     plot = panel.row_height * (len(panel.rows) + 0.6) if panel.rows else panel.plot_height
-    return plot, plot + 0.78 + 0.17 * max(_legend(panel)[2], not panel.rows)
+    return plot, plot + 0.78 + _UNDER * len(panel.under) + 0.17 * max(_legend(panel)[2], not panel.rows)
 
 
 def _place(figure: Figure, panel: Chart, left: float, top: float) -> None:
@@ -130,7 +132,12 @@ def _place(figure: Figure, panel: Chart, left: float, top: float) -> None:
     margin = 0.2 + _CHARACTER * max(map(len, names)) if names else 0.7
     plot, whole = _sizes(panel)
     axes = figure.add_axes(
-        ((left + margin) / width, (top - whole + 0.46) / height, (WIDTH - margin - 0.18) / width, plot / height)
+        (
+            (left + margin) / width,
+            (top - whole + 0.46 + _UNDER * len(panel.under)) / height,
+            (WIDTH - margin - 0.18) / width,
+            plot / height,
+        )
     )
     axes.grid(axis="x" if names else "y")
     axes.xaxis.set_label_coords(0.5, -0.27 / plot)
@@ -142,6 +149,11 @@ def _place(figure: Figure, panel: Chart, left: float, top: float) -> None:
         axes.spines["left"].set_visible(False)
     axes.yaxis.set_label_coords((0.17 - margin) / (WIDTH - margin - 0.18), 0.5)
     panel.draw(axes)
+    for number, (name, counts) in enumerate(panel.under):
+        y, colour = -(0.58 + _UNDER * number) / plot, (panel.legend or {}).get(name, {}).get("color", INK)
+        axes.text(-0.06, y, shortened(f"At risk: {name}", 54), size=7.5, color=colour, transform=axes.transAxes)
+        for x, text in counts.items():
+            axes.text(x, y - 0.14 / plot, text, size=7.5, ha="center", color=INK, transform=axes.get_xaxis_transform())
     figure.text(
         (left + 0.04) / width, (top - 0.17) / height, shortened(panel.title, 54), weight="bold", size=9, color=INK
     )

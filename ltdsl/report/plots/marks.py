@@ -7,9 +7,13 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
+from ltdsl.diagnostics import literal
 from ltdsl.report.plots.layout import BLUE, GREY, Chart, Look, logarithmic, whole_numbers
-from ltdsl.results.record import Description
+from ltdsl.report.wording import capital, spaced
+from ltdsl.results.record import Description, time_word
 from ltdsl.util.arrays import Floats
+
+_FEW_POINTS = 4
 
 
 def floats(rows: pl.DataFrame, name: str) -> Floats:
@@ -57,15 +61,19 @@ def forest(
 
 class TimeAxis(NamedTuple):
     label: str
-    places: dict[float, float | None]  # of the grid's times
+    places: dict[float | None, float | None]  # of the grid's times, and under None of time zero
 
 
 def time_axis(study: Description, of_estimates: bool = False) -> TimeAxis:
     """With a clock, an estimate stands where its period closes, and a decision where it opens."""
+    times: dict[float | None, float | None] = {at.time: at.time for at in study.times}
     if not study.unit:
-        return TimeAxis(study.clock, {at.time: at.time for at in study.times})
+        first, second = [*(at.time for at in study.times), study.times[0].time + 1][:2]
+        return TimeAxis(capital(time_word(study.clock, study.labels)), times | {None: 2 * first - second})
     label = f"{study.unit.capitalize()}s from time zero" + " to the period's start" * (not of_estimates)
-    return TimeAxis(label, {at.time: at.closes if of_estimates else at.opens for at in study.times})
+    return TimeAxis(
+        label, {time: study.at[time].closes if of_estimates else study.at[time].opens for time in times} | {None: 0}
+    )
 
 
 def curves(
@@ -79,10 +87,14 @@ def curves(
     bands: bool = False,
     scale: str = "linear",  # or "log", or "zero" to start there
     limits: tuple[float, float] | None = None,
+    reported: pl.DataFrame | None = None,  # estimates, to be marked: a few by points, and many by their band
 ) -> Chart:
     """One line over `time` for each `name`."""
     shown = {name: look for name, look in looks.items() if name in table["name"]}
+    from_zero = table["time"].has_nulls()
     table = table.with_columns(time=pl.Series([labels[0].places.get(time) for time in table["time"]], dtype=pl.Float64))
+    times = table["time"].unique().sort().to_list()
+    ticks = [*times[:1], *spaced(times[1:])]
 
     def draw(axes: Axes) -> None:
         for name, rows in series(table.sort("time", maintain_order=True), "name"):
@@ -90,12 +102,20 @@ def curves(
             if bands:
                 low, high = (factor * floats(rows, side) for side in ("lower", "upper"))
                 axes.fill_between(time, low, high, color=look["color"], alpha=0.18, lw=0)
-                for side in ("band_lower", "band_upper") if "band_lower" in rows.columns else ():
-                    axes.plot(time, factor * floats(rows, side), color=look["color"], lw=0.5, ls=":")
-            axes.plot(time, factor * floats(rows, y), marker="o" * (len(time) <= 6), **look)
+            axes.plot(time, factor * floats(rows, y), marker="o" * (len(time) <= 6 and reported is None), **look)
+        for name, rows in series(reported, "name") if reported is not None else ():
+            time, colour = np.array([labels[0].places[time] for time in rows["time"]], float), looks[name]["color"]
+            if rows.height > _FEW_POINTS:
+                for side in ("band_lower", "band_upper") * bands:
+                    axes.plot(time, factor * floats(rows, side), color=colour, lw=0.5, ls=":")
+            else:
+                axes.plot(time, factor * floats(rows, y), "o", color=colour, ms=4 if bands else 2)
+                axes.vlines(time, *(factor * floats(rows, side) for side in ("lower", "upper")), color=colour, lw=bands)
         if null is not None:
             axes.axhline(null, color=GREY, lw=0.8)
         whole_numbers(axes, table["time"].to_list())
+        if from_zero:
+            axes.set_xticks(ticks, [literal(x) if x != ticks[0] or not x else "start" for x in ticks])
         axes.set(xlabel=labels[0].label, ylabel=labels[1])
         if limits:
             axes.set_ylim(limits)
@@ -104,4 +124,8 @@ def curves(
         elif scale == "log" and (floats(table, y) > 0).any():
             logarithmic(axes, "y")
 
-    return Chart(title, draw, shown if len(looks) > 1 else None)
+    counted = (
+        table.filter(pl.col("time").is_in(ticks)).drop_nulls("counts") if "counts" in table.columns else table.clear()
+    )
+    under = [(name, dict(rows.select("time", "counts").rows())) for name, rows in series(counted, "name")]
+    return Chart(title, draw, shown if len(looks) > 1 else None, under=under)
