@@ -65,7 +65,7 @@ def test_an_arm_is_followed_until_it_departs_or_the_last_horizon(result, arm, ar
 def test_standardised_differences_before_and_after_weighting(result):
     first = ROWS.filter(visit=1)
     art, cd4 = first["art"].to_numpy() == 1, first["cd4"].to_numpy()
-    chance = sm.Logit(art, sm.add_constant(first.select("age", "sex", "cd4").to_numpy())).fit(disp=0).predict()
+    chance = sm.Logit(art, sm.add_constant(first.select("age", col("sex").rank("dense"), "cd4").to_numpy())).fit(disp=0).predict()
     sd = np.sqrt((cd4[art].var() + cd4[~art].var()) / 2)
     weighted = np.average(cd4, weights=art / chance) - np.average(cd4, weights=~art / (1 - chance))
     found = result.assess.baseline.filter(arm="always", variable="cd4[1]").select("before", "after").row(0)

@@ -110,7 +110,7 @@ def curves(
                     axes.plot(time, factor * floats(rows, side), color=colour, lw=0.5, ls=":")
             else:
                 axes.plot(time, factor * floats(rows, y), "o", color=colour, ms=4 if bands else 2)
-                axes.vlines(time, *(factor * floats(rows, side) for side in ("lower", "upper")), color=colour, lw=bands)
+                axes.vlines(time, factor * floats(rows, "lower"), factor * floats(rows, "upper"), colour, lw=bands)
         if null is not None:
             axes.axhline(null, color=GREY, lw=0.8)
         whole_numbers(axes, table["time"].to_list())
