@@ -13,6 +13,7 @@ from ltdsl.compiler.program import Regime
 from ltdsl.compiler.timeline import EXITS, OUTCOMES, Node, Timeline
 from ltdsl.engine.nuisance.denominators import of_observed
 from ltdsl.engine.nuisance.draws import LEAST_FITTED, Rule
+from ltdsl.engine.nuisance.population import chance_of_membership
 from ltdsl.engine.nuisance.weights import cap_of
 from ltdsl.util.arrays import Flags, Floats, Integers
 
@@ -29,9 +30,10 @@ class Arm(NamedTuple):
     exit: Integers  # the position of the node at which they leave
 
 
-def _weight(evidence: Evidence, nodes: Sequence[Node], members: Flags) -> Floats:
-    context, fitted, people = evidence.analysis.context, evidence.analysis.probabilities, np.flatnonzero(members)
-    weight = np.where(members, 1.0, 0.0)
+def _weight(evidence: Evidence, nodes: Sequence[Node], target: Floats) -> Floats:
+    """`target` is 0 outside the arm, and within it the chance of being of the target population."""
+    context, fitted, people = evidence.analysis.context, evidence.analysis.probabilities, np.flatnonzero(target)
+    weight = target.astype(float)
     for node in nodes:
         if node not in fitted or node.variable.kind == "continuous":
             return weight * np.nan
@@ -58,8 +60,11 @@ def of_regime(evidence: Evidence, regime: Regime) -> Arm:
         exit[people[~keeps]], people = node.position, people[keeps]
     step = next(step for step in evidence.program.steps[regime] if first in step.nodes)
     opening = [node for node in step.nodes if node.role == "decide" and node.index == first.index]
-    members = (exit > opening[-1].position) & (evidence.heads > 0)
-    return Arm(regime.name, members, _weight(evidence, [n for n in opening if n in regime.rules], members), exit)
+    target = (exit > opening[-1].position) * np.sign(evidence.heads)
+    if evidence.sample.population:
+        chance = chance_of_membership(analysis.context, regime, analysis.probabilities)
+        target[: len(chance)] *= chance
+    return Arm(regime.name, target > 0, _weight(evidence, [n for n in opening if n in regime.rules], target), exit)
 
 
 def _by_first_decision(evidence: Evidence) -> Iterator[Arm]:
@@ -69,9 +74,8 @@ def _by_first_decision(evidence: Evidence) -> Iterator[Arm]:
     for label, level in sorted((cohort.level(value, level), level) for level in levels[: MOST_ARMS + 1].tolist()):
         members = np.zeros(evidence.sample.rows, bool)
         members[: cohort.followed[node.position]] = taken[: cohort.followed[node.position]] == level
-        yield Arm(
-            f"{evidence.timeline.label(node)} = {label}", members, _weight(evidence, [node], members), _exits(cohort)
-        )
+        weight = _weight(evidence, [node], 1.0 * members) * (np.nan if evidence.sample.population else 1)
+        yield Arm(f"{evidence.timeline.label(node)} = {label}", members, weight, _exits(cohort))
 
 
 class Arms:
@@ -81,7 +85,7 @@ class Arms:
         self._cohort, self._timeline = cohort, cohort.program.timeline
         self._heads = np.ones(cohort.sample.rows) if cohort.sample.frequency is None else cohort.sample.frequency
         request = min(evidence, key=lambda own: own.part.subgroup is not None).part.analysis.request
-        parts = [own for own in evidence if own.part.analysis.request.by == request.by]
+        parts = [own for own in evidence if own.part.analysis.request.contrasts is request.contrasts]
         regimes = sorted(parts[0].analysis.weights, key=list(cohort.program.regimes.values()).index)
         of_regimes = self._together([(own, of_regime(own, regime)) for regime in regimes for own in parts])
         by_decision = self._together([(own, arm) for own in parts for arm in _by_first_decision(own)])
@@ -176,10 +180,10 @@ def closing(timeline: Timeline, horizon: Node) -> int:
 
 
 def _periods(timeline: Timeline, horizon: Node) -> Floats:
-    """For each exit, how many periods were observed. With a clock an event falls halfway through its own."""
+    """For each exit, how many periods were observed. An event falls halfway through its own."""
     periods, closed = [], -1
     for node in timeline.nodes:
         is_event = node.role in ("event", "competing")
-        periods.append(node.index + ((0.5 if timeline.period else 1) if is_event else closed == node.index))
+        periods.append(node.index + (0.5 if is_event else closed == node.index))
         closed = node.index if node.role in OUTCOMES else closed
     return np.array([*periods, horizon.index + 1], float)

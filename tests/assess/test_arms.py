@@ -44,7 +44,7 @@ def result():
 def test_an_arm_is_followed_until_it_departs_or_the_last_horizon(result, arm, art):
     rows = ROWS.filter(col("art").first().over("id") == art, col("visit") <= 5)
     kept = rows.filter((col("art") == art).cum_min().over("id"))
-    periods = kept.group_by("id").agg((col("dropout") == 0).sum())["dropout"]
+    periods = kept.group_by("id").agg(((col("dropout") == 0) * (1 - col("death").fill_null(0) / 2)).sum())["dropout"]
     events, censored = kept.filter(dropout=0)["death"].sum(), kept["dropout"].sum()
     departed = rows.filter(col("art") != art)["id"].n_unique()
     completed = len(kept.filter(visit=5, dropout=0, death=0))
@@ -65,7 +65,11 @@ def test_an_arm_is_followed_until_it_departs_or_the_last_horizon(result, arm, ar
 def test_standardised_differences_before_and_after_weighting(result):
     first = ROWS.filter(visit=1)
     art, cd4 = first["art"].to_numpy() == 1, first["cd4"].to_numpy()
-    chance = sm.Logit(art, sm.add_constant(first.select("age", col("sex").rank("dense"), "cd4").to_numpy())).fit(disp=0).predict()
+    chance = (
+        sm.Logit(art, sm.add_constant(first.select("age", col("sex").rank("dense"), "cd4").to_numpy()))
+        .fit(disp=0)
+        .predict()
+    )
     sd = np.sqrt((cd4[art].var() + cd4[~art].var()) / 2)
     weighted = np.average(cd4, weights=art / chance) - np.average(cd4, weights=~art / (1 - chance))
     found = result.assess.baseline.filter(arm="always", variable="cd4[1]").select("before", "after").row(0)
