@@ -1,4 +1,4 @@
-"""Code lists in one table. Each distinct code is judged once, and a record looks its own up."""
+"""Code lists in one table. Each distinct code is judged once, and a record looks up its own."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -45,10 +45,10 @@ class ListedColumn:
 
     def holds(self, listed: CodeList) -> pl.Expr:
         """Missing where the code is."""
-        flags = pl.repeat(False, len(self._codes.values) + 1, eager=True)
-        if held := list(self._codes.matched(listed).held):
-            flags = flags.scatter(held, True)
-        return column(self._place).map_batches(flags.gather, pl.Boolean, is_elementwise=True)
+        return column(self._place).is_in(self._held(listed))
+
+    def _held(self, listed: CodeList) -> pl.Series:
+        return pl.Series([sorted(self._codes.matched(listed).held)], dtype=pl.List(pl.UInt32))
 
     def records(self, places: Iterable[int]) -> int:
         return sum(self._records[place] for place in places)
@@ -57,12 +57,11 @@ class ListedColumn:
         return self.records(self._codes.matched(listed).held)
 
     def counts(self) -> Iterator[CodeCount]:
-        held = [list(self._codes.matched(listed).held) for listed in self.lists]
-        members = pl.DataFrame({"place": held}, {"place": pl.List(pl.UInt32)}).with_row_index("list").explode("place")
-        rows = self.frame.lazy().select(self._ids.alias("id"), column(self._place).alias("place")).drop_nulls()
-        people = dict(rows.join(members.lazy(), "place").group_by("list").agg(pl.n_unique("id")).collect().rows())
-        for number, listed in enumerate(self.lists):
-            yield CodeCount(listed.name, self.written, self.matches(listed), people.get(number, 0))
+        rows = self.frame.lazy().select(column(self._place), self._ids.alias("#ids"))
+        holders = rows.group_by(column(self._place)).agg("#ids").collect()
+        for listed in self.lists:
+            people = holders.filter(self.holds(listed))["#ids"].explode().drop_nulls().n_unique()
+            yield CodeCount(listed.name, self.written, self.matches(listed), people)
 
     def misspelt(self) -> Iterator[Diagnostic]:
         for listed in self.used:
