@@ -43,6 +43,7 @@ nav:
       - audit.md
       - records.md
       - codes.md
+      - omop.md
       - target-trial.md
   - Analysis:
       - estimators.md
