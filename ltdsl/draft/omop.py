@@ -41,9 +41,7 @@ baseline female = gender_concept_id == 8532
 baseline age = years_since(date(year_of_birth, {birth}))
 
 include "observed for a year" when covered(observed, throughout = 1 year)
-include "starts only one of the drugs" when not tied(
-    first(drugs.drug_concept_id in target where drugs.drug_concept_id in (target, comparator))
-)
+include "starts only one of the drugs" when not tied(drugs.drug_concept_id in target)
 include "no earlier outcome" when not any(conditions.condition_concept_id in outcome)
 
 each t in 1..4 {{
