@@ -40,6 +40,7 @@ nav:
       - examples.md
   - Data:
       - files.md
+      - missing.md
       - audit.md
       - records.md
       - codes.md

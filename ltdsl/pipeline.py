@@ -1,7 +1,7 @@
 """One run: check the data, then analyse everyone, each subgroup and each variant, for each outcome."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -15,12 +15,14 @@ from ltdsl.compiler.variants import redefines
 from ltdsl.data.binding import Binding
 from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.analysis import Request, analyse, requests_of, rows_of
-from ltdsl.engine.context import Context, Progress, Workers
+from ltdsl.engine.context import Context, Progress
 from ltdsl.engine.estimands.subgroups import Subgroup, between_subgroups
 from ltdsl.engine.inference.bootstrap import bootstrap
 from ltdsl.engine.nuisance.cache import FitCache
 from ltdsl.engine.nuisance.folds import cut_folds, splits_people
 from ltdsl.engine.nuisance.population import population_of
+from ltdsl.executors.sharing import shared
+from ltdsl.imputation.tables import Imputations, impute, pool
 from ltdsl.results.record import AMONG
 from ltdsl.util.arrays import keep_freed_memory
 from ltdsl.util.threads import single_threaded_blas
@@ -31,11 +33,13 @@ def run(binding: Binding, progress: Progress, executor: object = None) -> Run:
     cache = FitCache() if len(study.studies) > 1 else None
 
     def parts(everyone: Cohort) -> Iterator[Part]:
+        if imputations := impute(everyone, progress, executor):
+            everyone = everyone.completed(imputations.tables[0])
         for request in requests_of(everyone.program):
             own = []
             for subgroup, context in _contexts(everyone, request, progress):
                 with _within(subgroup and f"subgroup {subgroup}"):
-                    own.append(_part(subgroup, context, request, executor, cache))
+                    own.append(_pooled(_part(subgroup, context, request, executor, cache), imputations, executor))
             yield from _compared(own) if request.by else own
 
     def with_variants(bound: Binding, cohort: Cohort) -> Run:
@@ -76,8 +80,8 @@ def _contexts(everyone: Cohort, request: Request, progress: Progress) -> Iterato
             cohort.sample = cohort.sample._replace(population=population)
             subgroup = ", ".join(filter(None, (AMONG + among.name, subgroup)))
         if cohort.sample.population_share:
-            shared = clusters and clusters._replace(of_person=clusters.of_person[cohort.order])
-            yield subgroup, Context(program, cohort, progress, unit=unit, study_clusters=shared)
+            spanning = clusters and clusters._replace(of_person=clusters.of_person[cohort.order])
+            yield subgroup, Context(program, cohort, progress, unit=unit, study_clusters=spanning)
             is_empty = False
     if among and is_empty:
         message, hint = f"nobody who is eligible has `{among.name}`", "correct the condition"
@@ -95,24 +99,23 @@ def _part(subgroup: str | None, context: Context, request: Request, executor: ob
     assert isinstance(cohort, Cohort)
     folds, findings = cut_folds(context, program.settings.seed)
     context = replace(context, folds=folds)
-    with _workers(executor if len(folds) > 1 and not is_bootstrapped else None, context) as workers:
+    with shared(executor if len(folds) > 1 and not is_bootstrapped else None, context) as workers:
         analysis = analyse(replace(context, workers=workers, cache=cache), request._replace(bands=not is_bootstrapped))
     analysis = replace(analysis, context=context, findings=findings + analysis.findings)
     if not is_bootstrapped:
         return Part(subgroup, cohort, analysis)
-    with _workers(executor, context) as workers:
+    with shared(executor, context) as workers:
         rows, replicates, found = bootstrap(
             context, analysis.rows, analysis.batches, partial(rows_of, request), workers
         )
     return Part(subgroup, cohort, replace(analysis, rows=rows, findings=analysis.findings + found), replicates)
 
 
-def _workers(executor: object, context: Context) -> AbstractContextManager[Workers | None]:
-    if executor is None:
-        return nullcontext()
-    from ltdsl.executors.workers import working
-
-    return working(executor, context)
+def _pooled(part: Part, imputations: Imputations | None, executor: object) -> Part:
+    if imputations is None:
+        return part
+    analysis, pooled = pool(part.analysis, imputations, executor)
+    return part._replace(analysis=analysis, pooled=pooled)
 
 
 @contextmanager

@@ -87,6 +87,16 @@ class Result:
         return self._record.stacked("replicates")
 
     @property
+    def imputed(self) -> pl.DataFrame:
+        """For each `else imputed` covariate that has gaps: its recorded values beside the imputed ones."""
+        return self._record["imputed"]
+
+    @property
+    def missing_information(self) -> pl.DataFrame:
+        """Each estimate's spread within and between the completed tables, and the share of information `lost`."""
+        return self._record["missing_information"]
+
+    @property
     def plot(self) -> Plots:
         """The report's figures, such as `plot.risks()`."""
         require_extra()

@@ -15,7 +15,20 @@ from tests.reference.shipped import ROOT
 # A stage imports only from those before it.
 STAGES = [
     *("diagnostics", "util", "learners", "syntax", "compiler", "lint", "editor", "engine"),
-    *("data", "draft", "plan", "records", "cohort", "audit", "executors", "results", "assess", "report", "result"),
+    *(
+        "data",
+        "draft",
+        "plan",
+        "records",
+        "cohort",
+        "audit",
+        "executors",
+        "imputation",
+        "results",
+        "assess",
+        "report",
+        "result",
+    ),
     *("explain", "pipeline", "study", "cli", "__init__", "__main__"),
 ]
 NUMERIC = {"numpy", "polars", "scipy", "statsmodels", "pandas"}

@@ -8,6 +8,7 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count
 from ltdsl.engine.analysis import Request, analyse
 from ltdsl.engine.inference.rows import Row, label_of
+from ltdsl.imputation.tables import pool
 
 _MOST_TIMES = 24
 
@@ -45,6 +46,8 @@ def curves(evidence: Evidence) -> Iterator[CurvePoint]:
         method = method if is_quick and settings.targeting != "covariate" else "ipw"
         fitted = (analysis if method == "gcomp" else evidence.analysis).probabilities
         analysis = analyse(evidence.context(methods=(method,), measures=()), Request(wider), fitted)
+        if pooled := evidence.part.pooled:
+            analysis = pool(analysis, pooled.imputations, None)[0]
         rows = {label_of(row): row for row in analysis.rows}
     rows |= {label_of(row): row for row in evidence.part.analysis.rows if row.method == method}
 

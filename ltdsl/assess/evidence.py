@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -94,14 +94,14 @@ class Evidence:
 
     @cached_property
     def unchanged(self) -> list[Row]:
-        """What a rerun is compared with: the result's own rows, unless those were levelled or bootstrapped."""
+        """What a rerun is compared with: the result's own rows, unless those were levelled, bootstrapped or pooled."""
         analysis, settings = self.analysis, self.program.settings
         is_levelled = any(note.code == "curve-levelled" for note in analysis.diagnostics)
-        if is_levelled or settings.variance == "bootstrap" or not analysis.request.contrasts:
+        if is_levelled or settings.variance == "bootstrap" or self.part.pooled or not analysis.request.contrasts:
             return self.rerun()
         return [row for row in self.main_rows(analysis.rows) if row.method == self.method]
 
-    def main_rows(self, rows: list[Row]) -> list[Row]:
+    def main_rows(self, rows: Sequence[Row]) -> list[Row]:
         """The means and differences at their last time. Without any, an MSM's coefficients that bear on treatment."""
         if not self.part.analysis.request.contrasts:
             treated = {row.term for row in rows if row.measure == "ratio" and not row.reference}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ltdsl.assess.description import cause_of, last_horizon, methods_used, truncation
+from ltdsl.assess.imputed import imputation_in_words
 from ltdsl.assess.run import Run
 from ltdsl.compiler.dated.model import FOLLOWED, EndOf, Lapse
 from ltdsl.compiler.program import Fit, Program
@@ -264,7 +265,7 @@ def assumptions(program: Program) -> dict[str, list[str]]:
         ],
         "The structural model": ["Its terms hold all that the treatment history does to the outcome."]
         * any(not msm.over for msm in program.msms),
-        "Missing values": filled,
+        "Missing values": [*filled, *imputation_in_words(program)],
         "Stated in the spec": [
             *(_code(line.statement.span.text) for line in program.assumptions),
             *known,

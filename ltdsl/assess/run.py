@@ -9,6 +9,7 @@ from ltdsl.cohort.cohort import Cohort
 from ltdsl.engine.analysis import Analysis
 from ltdsl.engine.inference.bootstrap import Replicate
 from ltdsl.engine.inference.rows import Row
+from ltdsl.imputation.tables import Pooled
 
 
 class Part(NamedTuple):
@@ -19,6 +20,11 @@ class Part(NamedTuple):
     analysis: Analysis
     replicates: Sequence[Replicate] = ()
     against_first: Sequence[Row] = ()  # its contrasts, each set against the first subgroup's
+    pooled: Pooled | None = None  # then the analysis is of the first completed table, but for its rows
+
+    @property
+    def assessed_rows(self) -> Sequence[Row]:
+        return self.pooled.rows[0] if self.pooled else self.analysis.rows
 
     @property
     def weighting_methods(self) -> list[str]:

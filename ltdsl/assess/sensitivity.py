@@ -38,7 +38,7 @@ def _estimate(row: Row) -> MethodEstimate:
 
 def methods(evidence: Evidence) -> Iterator[MethodEstimate]:
     asked = evidence.program.settings.methods
-    rows = evidence.main_rows(evidence.part.analysis.rows)
+    rows = evidence.main_rows(evidence.part.assessed_rows)
     others = tuple(method for method in ("gcomp", "ipw", "tmle") if method not in asked)
     if others and evidence.analysis.weights:
         rows = list({label_of(row): row for row in (*evidence.rerun(methods=others), *rows)}.values())
@@ -117,7 +117,7 @@ class Influential(NamedTuple):
 
 def influential(evidence: Evidence) -> Iterator[Influential]:
     analysis = evidence.part.analysis
-    for row in evidence.main_rows(analysis.rows):
+    for row in evidence.main_rows(evidence.part.assessed_rows):
         if row.method != evidence.method or not row.se:
             continue
         curves = {(key.regime, key.reference): curve for key, curve in analysis.influence.items() if _alike(key, row)}

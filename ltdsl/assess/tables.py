@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from ltdsl.assess.covariates import Covariates
+from ltdsl.assess.imputed import imputed, missing_information
 from ltdsl.assess.run import Part, Run
 from ltdsl.data.types import time_type
 from ltdsl.engine.inference.rows import RATIOS
@@ -177,4 +178,5 @@ MAKERS: dict[str, Callable[[Run], pl.DataFrame]] = {
             *(_coefficients, _ensembles, _replicates, _term_sizes, _rarest),
         )
     },
+    **{rows.__name__: _of_rows(rows.__name__, rows) for rows in (imputed, missing_information)},
 }

@@ -65,8 +65,9 @@ def filled(panel: Panel) -> Iterator[Diagnostic]:
         carried = int(np.count_nonzero(lacking & earlier)) * variable.item.carried
         rest = int(lacking.sum()) - carried
         parts = [f"{carried:,} carried from an earlier time"] * bool(carried)
-        parts += [f"{rest:,} {'flagged' if variable.item.flagged else 'left missing'}"] * bool(rest)
+        fate = "flagged" if variable.item.flagged else "imputed" if variable.item.imputed else "left missing"
+        parts += [f"{rest:,} {fate}"] * bool(rest)
         message = f"{panel.describe(Signal(variable), variable.nodes)} lacks {lacking.sum():,} of {total:,} values "
         message += f"({lacking.sum() / total:.1%}), for {panel.cohort.who(np.flatnonzero(lacking.any(axis=0)))}: "
-        hint = "a model or rule that needs one will stop the run" * bool(rest and not variable.item.flagged)
+        hint = "a model or rule that needs one will stop the run" * bool(rest and fate == "left missing")
         yield Diagnostic("incomplete", message + " and ".join(parts), variable.span, hint, "note")

@@ -1,7 +1,9 @@
 """The eligible people, longest followed first, and their values as arrays."""
 
 import threading
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -16,7 +18,7 @@ from ltdsl.data.people import People
 from ltdsl.diagnostics import Span, literal
 from ltdsl.engine.sample import Sample
 from ltdsl.plan.columns import Columns
-from ltdsl.plan.expressions import Translator
+from ltdsl.plan.expressions import CompletedTable, Translator
 from ltdsl.util import limits
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, indices
 
@@ -34,6 +36,14 @@ class CohortArrays:
         self._arrays: dict[Value, tuple[Numbers, bool]] = {}
         self._codes: dict[str, int] = {}
         self._lock = threading.Lock()
+
+    def completed(self, completion: CompletedTable) -> Self:
+        """With these imputed values. It shares the cut table, and the arrays that they do not bear on."""
+        other, imputed = copy(self), self.program.timeline.imputed
+        translator = Translator(self.columns.translator.binding, completion)
+        other.columns = Columns(translator, self.columns.cells, self.followed)
+        other._arrays = {value: array for value, array in self._arrays.copy().items() if not value.inputs & imputed}
+        return other
 
     @property
     def ids(self) -> pl.Series:

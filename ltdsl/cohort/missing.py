@@ -25,12 +25,12 @@ def missing_value(columns: Columns, node: Node, people: Integers, needed_by: str
     elif node.role not in COVARIATES:
         hint = "fill it in, or add a `censor` line before it for these people"
     else:
-        declared = f"`{name} carried` or " * node.variable.repeated + f"`{name} else flagged`"
-        hint = f"fill it in, or declare {declared}; in a rule, test `missing({name})` first"
+        others = f", `{name} carried`" * node.variable.repeated + f" or `{name} else flagged`"
+        hint = f"declare `{name} else imputed`{others}; in a rule, test `missing({name})` first"
         if node.variable.item.flagged:
             hint = f"`else flagged` fills only a model's terms; here, test `missing({name})` first"
         elif node.variable.item.carried:
-            hint = "there is no earlier value to carry: add `else flagged`, or `initially …`"
+            hint = "there is no earlier value to carry: add `else imputed`, `else flagged` or `initially …`"
     if node.variable.implied:
         hint = "fill it in, or leave these people out with `include`"
     message = f"{source_of(columns, node)} is missing for {who(columns.cells.ids.gather(people))}"

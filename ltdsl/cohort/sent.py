@@ -3,10 +3,15 @@
 A worker never calls Polars, whose threads do not survive the fork that starts most process pools.
 """
 
+from __future__ import annotations
+
+from collections.abc import Collection
+from copy import copy
 from typing import NoReturn
 
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.values import Value
+from ltdsl.plan.expressions import CompletedTable
 from ltdsl.util.arrays import Numbers
 
 
@@ -15,12 +20,26 @@ class NotSentError(Exception):
 
 
 class SentCohort(Cohort):
-    def __init__(self, cohort: Cohort) -> None:
+    def __init__(self, cohort: Cohort, only: Collection[Value] | None = None) -> None:
         self.program, self.followed, self.sample = cohort.program, cohort.followed, cohort.sample
-        self._arrays = {value: array for value, array in cohort._arrays.items() if not value.is_constant}
+        self._arrays = {
+            value: cohort.array(value) for value in (cohort._arrays if only is None else only) if not value.is_constant
+        }
         self._codes = dict(cohort._codes)
         self._texts = {value: cohort.is_text(value) for value in self._arrays}
         self._numbers = {value: cohort.is_number(value) for value in self._arrays}
+
+    @staticmethod
+    def changes(cohort: Cohort, completion: CompletedTable) -> SentCohort:
+        """Those of a cohort's arrays that other imputed values bear on."""
+        imputed = cohort.program.timeline.imputed
+        return SentCohort(cohort.completed(completion), [value for value in cohort._arrays if value.inputs & imputed])
+
+    def updated(self, changes: SentCohort) -> SentCohort:
+        other = copy(self)
+        other._arrays, other._codes = self._arrays | changes._arrays, changes._codes
+        other._texts, other._numbers = self._texts | changes._texts, self._numbers | changes._numbers
+        return other
 
     def array(self, value: Value) -> tuple[Numbers, bool]:
         if value.is_constant:

@@ -15,6 +15,7 @@ _KINDS_OF = {"outcome": ("binary", "continuous"), **dict.fromkeys(EXITS, ("binar
 _ROLES_WITH = {
     "carried": ("measure",),
     "flagged": COVARIATES,
+    "imputed": COVARIATES,
     "initially": ("measure", "decide", "outcome"),
     "dated": (*COVARIATES, "decide"),
 }
@@ -125,6 +126,9 @@ def _check_clauses(variable: Variable, timeline: Timeline, names: int) -> None:
         if getattr(item, clause) and variable.role not in roles:
             message = f"`{clause}` does not apply to `{variable.role}` lines"
             raise refuse("timeline", message, item.span, f"it applies to {listing(roles)} lines")
+    if item.flagged and item.imputed:
+        message = f"`{variable.name}` cannot be both flagged and imputed"
+        raise refuse("timeline", message, item.span, f"keep one; a model may also hold `missing({variable.name})`")
     if (item.carried or item.initially) and not variable.repeated:
         message = f"`{variable.name}` happens once, so it has no earlier value"
         raise refuse("timeline", message, item.span, "`carried` and `initially` belong in the `each` block")

@@ -147,7 +147,7 @@ class Resolver(WindowResolver):
         known = [*self.timeline.variables, *self.features, *self.groups, *dict(scope.parameters)]
         raise unknown(name, "declared", [*known, "baseline", "history"], hint)
 
-    def _variable(self, variable: Variable, index: int, scope: Scope, carry: bool = True) -> Value:
+    def _variable(self, variable: Variable, index: int, scope: Scope, filled: bool = True) -> Value:
         node = variable.latest(index) if variable.repeated else variable.nodes[0]
         if scope.limit is not None and node and node.position >= scope.limit:
             node = variable.latest_before(scope.limit)
@@ -157,14 +157,17 @@ class Resolver(WindowResolver):
             initial = self._initial_value(variable, scope.limit) if index >= -1 else ABSENT
             untreated = scope.untreated_before and variable.role == "decide" and variable.kind == "binary"
             return self.values.zero if initial is ABSENT and untreated else initial
-        if not (variable.item.carried and carry):
+        if not filled:
             return self.values.cell(node)
+        if not variable.item.carried:
+            return self.values.completed(node, self.values.cell(node))
 
         def element(number: int, limit: int | None) -> Value:
             return self._initial_value(variable, limit) if number < 0 else self.values.cell(variable.nodes[number])
 
         numbers = range(-1, bisect_right(variable.nodes, node))
-        return self.fold("carry", element, numbers, self.blocks.setdefault(variable, {}), scope.limit)
+        carried = self.fold("carry", element, numbers, self.blocks.setdefault(variable, {}), scope.limit)
+        return self.values.completed(node, carried)
 
     def _initial_value(self, variable: Variable, limit: int | None) -> Value:
         """The value before the first time. Nothing earlier can stand in for it, where it must fall back."""
@@ -172,7 +175,7 @@ class Resolver(WindowResolver):
         if initially is None:
             return ABSENT
         if isinstance(initially, n.Name) and (other := self.timeline.variables.get(initially.name)):
-            value = self.values.cell(other.nodes[0])
+            value = self.values.completed(other.nodes[0], self.values.cell(other.nodes[0]))
         else:
             value = self.resolve(initially, Scope(0))
         return ABSENT if limit is not None and value.inputs >> limit else value
@@ -247,10 +250,10 @@ class Resolver(WindowResolver):
         return self.values.apply("if", self.values.apply("missing", value), self.values.missing, value)
 
     def _uncarried(self, argument: n.Expression, scope: Scope) -> Value | None:
-        """`missing(x)` sees the gap that `carried` fills."""
+        """`missing(x)` sees the gap that `carried` or `else imputed` fills."""
         if not isinstance(argument, n.Reference) or (scope.column and isinstance(argument, n.Name)):
             return None
         variable = self.timeline.variables.get(n.name_of(argument).name)
-        if not (variable and variable.item.carried):
+        if not (variable and (variable.item.carried or variable.item.imputed)):
             return None
-        return self._variable(variable, self.index_of(argument, scope), scope, carry=False)
+        return self._variable(variable, self.index_of(argument, scope), scope, filled=False)

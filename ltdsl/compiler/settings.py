@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     truncate: float | Percentile | None = None  # None fades as the study grows
     variance: str = "robust"
     bootstrap: int = 500
+    imputations: int = 20
     past: str = "observed"
     targeting: str = "weighted"
     fit_on: str = "all"
@@ -57,6 +58,7 @@ _ALLOWED: dict[str, Allowed] = {
     "truncate": Number(lambda x: 0 <= x < 1, "a bound from 0 to below 1, or a percentile such as `99%`"),
     "level": Number(lambda x: 0 < x < 1, "a number between 0 and 1, such as 0.95"),
     "bootstrap": whole(2, 100_000),
+    "imputations": whole(2, 1_000),
     "folds": whole(1, 100),
     "seed": whole(0, 2**32 - 1),
 }

@@ -137,6 +137,10 @@ class Timeline:
         return self.bits_where(lambda variable: variable.role == "decide")
 
     @cached_property
+    def imputed(self) -> int:
+        return self.bits_where(lambda variable: variable.item.imputed)
+
+    @cached_property
     def first_decision(self) -> Node:
         return self.where("decide")[0]
 

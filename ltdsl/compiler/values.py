@@ -22,8 +22,8 @@ class Value:
     """An operator on other values, or a leaf.
 
     The leaves are `constant` (a number, text or None), `cell` (a Node's observed value), `natural`
-    (a Node's decision if left alone), `read` (a column of the table) and `present` (whether a
-    person has a row at a time index).
+    (a Node's decision if left alone), `imputed` (what is drawn for a Node's gaps), `read` (a column
+    of the table) and `present` (whether a person has a row at a time index).
     """
 
     __slots__ = ("depth", "inputs", "is_stochastic", "leaf", "op", "operands", "size", "text")
@@ -82,6 +82,12 @@ class Values:
 
     def cell(self, node: Node) -> Value:
         return self._made.get(("cell", node)) or self.leaf("cell", node, _holds_text(node), 1 << node.position)
+
+    def completed(self, node: Node, recorded: Value) -> Value:
+        """What was recorded, or else what is imputed."""
+        if not node.variable.item.imputed:
+            return recorded
+        return self.apply("carry", self.leaf("imputed", node, _holds_text(node), 1 << node.position), recorded)
 
     def natural(self, node: Node) -> Value:
         return self.leaf("natural", node, _holds_text(node))

@@ -58,7 +58,7 @@ class Analysis:
     history: HistoryWeights | None  # of the first MSM of the observed history
     effective_units: dict[Row, float]  # the people or clusters that an MSM's term rests on
     findings: Log
-    estimates: dict[Row, Estimate | None]  # a subgroup's, by a row without its numbers
+    estimates: dict[Row, Estimate | None]  # by a row without its numbers
 
     @cached_property
     def weights(self) -> dict[Regime, RegimeWeights]:
@@ -99,7 +99,7 @@ def analyse(context: Context, request: Request, given: Probabilities | None = No
     last = {regime: batch for batch in every for regime in batch.regimes}
     batches = [own.only(kept, own.horizons) for own in every if (kept := [r for r in own.regimes if last[r] is own])]
     shown = banded(program, rows) if request.bands else list(rows)
-    estimates = {label_of(row): estimate for row, estimate in rows.items()} if request.by else {}
+    estimates = {label_of(row): estimate for row, estimate in rows.items()}
     return Analysis(context, request, shown, influence, probabilities, batches, history, units, findings, estimates)
 
 

@@ -16,9 +16,10 @@ from ltdsl.compiler.program import Fit, Program, Regime, Step
 from ltdsl.compiler.timeline import Variable
 from ltdsl.compiler.values import ABSENT, INVALID, Value
 from ltdsl.engine.context import Context, no_progress
+from ltdsl.syntax.nodes import MsmLine
 
 # These compare by identity, so a message must name the worker's own and never carry a copy.
-_KNOWN_BY_IDENTITY = (Value, Variable, Fit, Step, Regime, Program)
+_KNOWN_BY_IDENTITY = (Value, Variable, Fit, Step, Regime, Program, MsmLine)
 _SINGLETONS = (ABSENT, INVALID)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
 from textwrap import fill, indent
 
+from ltdsl.assess.imputed import imputation_in_words
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.terms import Term, term_label
 from ltdsl.compiler.timeline import COVARIATES, INTERVENTIONS, Node, Variable
@@ -20,6 +21,7 @@ def explain(program: Program) -> str:
         "Timeline": _timeline(program),
         "Cuts": map(_wrapped, cuts(program.records)) if program.records else (),
         "Code lists": (_wrapped(codes.line.span.one_line) for codes in program.code_lists),
+        "Imputation": map(_wrapped, imputation_in_words(program)),
         "Features": (_wrapped(" ".join(line.span.text.split()[1:])) for line in program.resolver.features.values()),
         "Known at each decision and censoring line": _availability(program),
         "Denominators": _fits(program, program.denominator_at.values()),
@@ -81,6 +83,8 @@ def _timeline(program: Program) -> Iterator[str]:
             if variable.repeated and len(variable.nodes) < len(timeline.times):
                 facts.append("only" + timeline.at(*variable.nodes))
             facts += ["carried"] * variable.item.carried + ["else flagged"] * variable.item.flagged
+            facts += ["else imputed"] * variable.item.imputed
+            facts += ["else imputed"] * variable.item.imputed
             facts += [f"initially {variable.item.initially.span.text}"] if variable.item.initially else []
             head = f"{'  ' * repeated + variable.role:<12}{variable.name:<{width}}  "
             yield head + fill("; ".join(facts), 80, break_long_words=False).replace("\n", "\n" + " " * len(head))

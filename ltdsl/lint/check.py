@@ -11,6 +11,7 @@ from ltdsl.compiler.settings import as_statements
 from ltdsl.diagnostics import Diagnostic, Source, has_errors
 from ltdsl.lint import (
     ignored_decision,
+    imputed,
     long_lag,
     look_ahead,
     miscount,
@@ -55,6 +56,7 @@ def check(
         ]
     else:
         errors += [found for study in programs for found in _judge_models(study, errors)]
+        errors += [found for study in programs for found in imputed.check(study)]
     refused = []
     if program and not has_errors(errors):
         refused = refusals(program)

@@ -13,7 +13,7 @@ _NAMING = (n.FeatureLine, n.GroupLine, n.LearnerLine, n.RegimeLine)
 def check(study: Program) -> Iterator[Diagnostic]:
     """A line of the study may serve only its variants, so this rule takes them all together."""
     programs = study.studies
-    for rule in (_models, _removals, _constants, _late_rules, _bootstrap):
+    for rule in (_models, _removals, _constants, _late_rules, _bootstrap, _imputations):
         yield from (Diagnostic("no-effect", message, span, hint, "warning") for span, message, hint in rule(programs))
     # Without these lines, the estimate is for other people, or is no sensitivity analysis.
     for span, message, hint in (*_criteria(programs), *_additions(study)):
@@ -69,6 +69,12 @@ def _bootstrap(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
     if not any("variance" in program.setting_spans for program in programs):
         for span in filter(None, (program.setting_spans.get("bootstrap") for program in programs)):
             yield span, "this sets the number of replicates, but none are drawn", "add `set variance = bootstrap`"
+
+
+def _imputations(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
+    if not any(program.timeline.imputed for program in programs):
+        for span in filter(None, (program.setting_spans.get("imputations") for program in programs)):
+            yield span, "this sets the number of completed tables, but nothing is imputed", "declare `else imputed`"
 
 
 def _additions(study: Program) -> Iterator[tuple[Span, str, str]]:

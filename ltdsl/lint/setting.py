@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic
+from ltdsl.lint import imputed
 
 _WEIGHTED = "use `set targeting = weighted`"
 
@@ -16,6 +17,7 @@ def check(program: Program) -> Iterator[Diagnostic]:
     if "gcomp" in settings.methods and (learner := _shrinking_learner(program)):
         message = f"`gcomp` cannot use `{learner}`, which shrinks away much of an effect: only targeting restores it"
         yield Diagnostic("setting", message, spans["methods"], "use `tmle` or `sdr`, or a `glm` for the outcome")
+    yield from imputed.refused(program)
     if settings.measures and (reason := _why_no_measures(program)):
         yield Diagnostic("setting", reason[0], spans["measures"], reason[1])
     if settings.targeting == "covariate":

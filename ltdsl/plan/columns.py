@@ -29,6 +29,10 @@ class Columns:
         if value.op == "present":
             return self.cells.present(value.leaf)
         translator = self.translator
+        if value.op == "imputed" and (imputed := translator.completion.get(value.leaf)):
+            drawn, everyone = pl.Series(imputed.values), len(self.cells.people.ids)
+            whole = drawn.clear(everyone).scatter(imputed.people, drawn)
+            return whole if self.cells.order is None else whole[self.cells.order[: self.followed[value.leaf.position]]]
         people = self.followed[value.leaf.position if value.op == "cell" else 0]
         if translator.body(value).op == "read":
             return self._computed[translator.body(value)].slice(0, people)

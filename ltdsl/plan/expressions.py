@@ -6,17 +6,20 @@ and one column for each of the table's columns at each time.
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
+from typing import NamedTuple
 
 import polars as pl
 
 from ltdsl.compiler.operators import gives_text
+from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.binding import Binding
 from ltdsl.data.errors import refuse
 from ltdsl.data.frame import column
 from ltdsl.diagnostics import listing, literal
+from ltdsl.util.arrays import Integers, Numbers
 
 
 def divided(numerator: pl.Expr, denominator: pl.Expr | float) -> pl.Expr:
@@ -58,7 +61,17 @@ _COMPARISONS: dict[str, Callable[..., pl.Expr]] = {
     "starts with": lambda text, prefix: text.str.starts_with(prefix),
 }
 _BOOLEAN = (*_LOGIC, *_COMPARISONS, "missing", "present", "listed")
-STORED = ("cell", "read", "present")
+STORED = ("cell", "read", "present", "imputed")
+
+
+class Imputed(NamedTuple):
+    """What is drawn for one node's gaps."""
+
+    people: Integers  # among everyone in the table
+    values: Numbers  # or text
+
+
+CompletedTable = Mapping[Node, Imputed]
 
 
 def _unless_missing(terms: Iterable[pl.Expr], result: pl.Expr) -> pl.Expr:
@@ -144,9 +157,9 @@ class Expressions(ABC):
 
 
 class Translator(Expressions):
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: Binding, completion: CompletedTable | None = None) -> None:
         super().__init__()
-        self.binding, self.program = binding, binding.program
+        self.binding, self.program, self.completion = binding, binding.program, completion or {}
         self._names: dict[Value, str] = {}
 
     def name(self, value: Value) -> str:
@@ -197,6 +210,8 @@ class Translator(Expressions):
         if value.op == "read":
             name, frame = self.binding.names[value.leaf], self.binding.frame
             return None if frame.schema[name] == pl.Null else frame.is_text(name)
+        if value.op == "imputed" and value.leaf in self.completion:
+            return self.completion[value.leaf].values.dtype.kind == "U"
         return self.is_text(self.body(value)) if value.op == "cell" else value.text
 
     def _mismatch(self, value: Value, error: TypeError) -> Exception:

@@ -21,7 +21,7 @@ from ltdsl.results.record import Record, concern_table
 from ltdsl.results.schema import ASSESSMENTS
 from ltdsl.util.saving import FORCE, RECEIPT, Output, Writer, unwritable
 
-_TABLES = ("estimates", "followers", "ensembles", *ASSESSMENTS, "concerns")
+_TABLES = ("estimates", "followers", "ensembles", "imputed", "missing_information", *ASSESSMENTS, "concerns")
 _TOO_TELLING = ("coefficients", "replicates")  # which suppression leaves out
 _PEOPLE = {"weights": "person_weights", "influence": "person_influence", "influential": "influential"}
 _UNSUPPRESSED = (*(f"people/{name}.parquet" for name in _PEOPLE), *(f"tables/{name}.csv" for name in _TOO_TELLING))

@@ -1,4 +1,4 @@
-"""What a result says about its folds, its ensembles and its bootstrap."""
+"""What a result says about its folds, its ensembles, its bootstrap and its imputations."""
 
 import polars as pl
 
@@ -30,4 +30,6 @@ def sentences(study: Description) -> list[str]:
         said.append(f"Cross-fitted in {' to '.join(map(str, sorted({folds[0], folds[-1]})))} folds.")
     if counts := study.bootstrap:
         said.append(f"{counts['replicates']:,} bootstrap replicates, of which {counts['failed']:,} failed.")
+    if study.imputations:
+        said.append(f"Estimates are pooled over {study.imputations} completed tables; counts are of the first.")
     return said

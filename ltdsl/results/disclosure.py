@@ -193,8 +193,8 @@ class _Gate:
         count, few = col(column), col("_few") | (name not in _DESCRIPTIVE)
         if name == "baseline" and column == "count":  # nor may an arm's count be told from its size
             count = pl.when(~few | self._small(count.first().over("variable", "level"))).then(count)
-        elif name == "code_lists" and column == "records":  # a few people may have many
-            count = pl.when(~col("_few")).then(count)
+        elif name in ("code_lists", "imputed") and column in ("records", "values", "count"):
+            count = pl.when(~col("_few")).then(count)  # a few people may have many
         elif name == "baseline":
             few = self._small(count.first().over("variable"))
         return pl.when(few & (count == 0)).then(SMALL).otherwise(_rounded(count, self._threshold)).cast(pl.Int64)
@@ -212,7 +212,7 @@ class _Gate:
             value = _rounded(col("events"), self._threshold) / _few_digits(col("person_time")) * value.sign()
         elif name == "baseline" and column in ("before", "after"):
             return value.round(2)
-        elif column in (_SUMMARIES if name == "baseline" else _ESTIMATES):
+        elif column in (_SUMMARIES if name in ("baseline", "imputed") else _ESTIMATES):
             return _to_decimals(value, col("_decimals"))
         return _few_digits(value)
 
@@ -340,7 +340,7 @@ def _few_digits(value: pl.Expr) -> pl.Expr:
 def _decimals_of(table: pl.DataFrame) -> pl.Expr:
     """As many as a row's uncertainty gives meaning to. Rounding then moves an estimate by under a quarter of its SE."""
     if "sd" in table.columns:
-        known = (col("people") - col("missing")).clip(1)
+        known = (col("people") - (col("missing") if "missing" in table.columns else 0)).clip(1)
         decimals = _decimals(col("sd") / known.sqrt().clip(upper_bound=10))
         # Whole numbers have an SD of about 0.3 or more, and a mean in steps of one over their number.
         return pl.when(col("sd") >= 0.3).then(pl.min_horizontal(decimals, known.log10().floor())).otherwise(decimals)

@@ -113,6 +113,7 @@ class Description:
     in_study: InStudy | None = None
     labels: dict[str, str] = field(default_factory=dict)  # by name, and a level's by `name=level`
     last_time: float | None = None  # at which anything is estimated
+    imputations: int | None = None  # how many completed tables were pooled
 
     @cached_property
     def at(self) -> dict[float | None, Time]:

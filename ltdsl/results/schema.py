@@ -60,6 +60,9 @@ TABLES = {
     "person_influence": "method regime reference term time subgroup influence",
     "term_sizes": "subgroup regime term people",
     "rarest": "name people",
+    "imputed": "+variable +level +source +people +values +count +mean +sd +p25 +median +p75 +_fewest",
+    "missing_information": "+subgroup +method +measure +regime +reference +term +time"
+    " +within_se +between_sd +simulation_se +lost",
     **ASSESSMENTS,
 }
 FINDINGS = ("spec", "data", "fits", "weights", "assessments")
@@ -67,12 +70,12 @@ TEXTS = ("protocol", "assumptions", "provenance")
 
 _TEXT = (
     "subgroup variant method measure regime reference term caution criterion variable role model stratum learner"
-    " against failure name stage arm step steps covariate pattern feature id outcome"
+    " against failure name stage arm step steps covariate pattern feature id outcome source"
 )
 _WHOLE = (
     "fold rows replicate position people missing count at_risk events competing censored following followers excluded"
     " remaining clusters outside near_zero near_one surprises group unlikely times extreme impossible beyond_followers"
-    " beyond_data rank outcomes records _fewest"
+    " beyond_data rank outcomes records values _fewest"
 )
 _TYPES: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(_TEXT.split(), pl.String),

@@ -224,6 +224,7 @@ class Item(Located):
     definition: Expression | None = None
     carried: bool = False
     flagged: bool = False
+    imputed: bool = False
     initially: Name | Constant | None = None
     dated: Name | None = None
     on: Expression | None = None

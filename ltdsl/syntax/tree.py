@@ -206,7 +206,7 @@ _BUILDERS: dict[str, Any] = {
     "stretch": lambda span, start, end, step: n.Stretch(span, start.value, end.value, step and step.value),
     # Clauses
     "kind": lambda span, name, low, high: Clause(span, "kind", n.Kind(span, name, low and (low.value, high.value))),
-    **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "pooled")},
+    **{flag: lambda span, flag=flag: Clause(span, flag, True) for flag in ("carried", "flagged", "imputed", "pooled")},
     "same_day": lambda span, order: Clause(span, "same_day", str(order)),
     "within": lambda span, length, _, before: Clause(span, "within", n.Within(span, length, before)),
     "earlier": lambda span, _, before: Clause(span, "within", n.Within(span, None, before)),

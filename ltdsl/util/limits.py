@@ -17,6 +17,7 @@ ERRORS = 100  # reported in one run
 SPLINE_DEGREE = 20
 BRANCHES = 64  # the ways in which one rule's draws can fall
 DECISION_LEVELS = 50
+IMPUTED_LEVELS = 20
 SUBGROUPS = 100
 LEVELS = 1_000  # of a category in a fit
 LEVELS_ALWAYS_ALLOWED = 50  # a category with more must average two people a level

@@ -34,6 +34,7 @@ class Row(NamedTuple):
     caution: str | None = None
     against: str | None = None  # in a contrast between subgroups: the first one
     p_interaction: float | None = None  # likewise: against the same effect in them all
+    bounds: Bounds = None  # that the estimate and its limits are kept within
 
     def cautioned(self, *cautions: str | None) -> "Row":
         return self._replace(caution=", ".join(filter(None, (self.caution, *cautions))) or None)
@@ -77,7 +78,7 @@ def with_interval(
 ) -> Row:
     """NaN stands for no number. A ratio comes in as its logarithm."""
     se = sqrt(max(variance, 0)) if isfinite(variance) and isfinite(estimate) and not isnan(df) else nan
-    row = row._replace(estimate=_shown(row, estimate, bounds), se=None, lower=None, upper=None)
+    row = row._replace(estimate=_shown(row, estimate, bounds), se=None, lower=None, upper=None, bounds=bounds)
     if isnan(se) or row.estimate is None:
         return row
     row = row._replace(se=se, df=float(df) if isfinite(df) else None)

@@ -1,0 +1,1 @@
+"""Multiple imputation of covariates by chained equations, and Rubin's rules."""

@@ -1,0 +1,121 @@
+"""Chained equations (van Buuren, Stat. Methods Med. Res. 2007): each gap is drawn in turn, given all the others."""
+
+from collections.abc import Iterator
+from math import ceil, log
+
+import numpy as np
+
+from ltdsl.compiler.timeline import Node, bits
+from ltdsl.diagnostics import DataError, Diagnostic
+from ltdsl.engine.context import Context
+from ltdsl.imputation.draws import levels_drawn, matched
+from ltdsl.imputation.predictors import ImputationTerms, Trajectories
+from ltdsl.imputation.trajectories import Trajectory
+from ltdsl.learners.interface import LearnerError
+from ltdsl.util import limits
+from ltdsl.util.arrays import Floats, Numbers
+
+FEWEST_RECORDED = 10  # values at one time, for a model
+_FEW_AT_RISK = 50
+_STREAM = 2**20  # apart from the bootstrap's and the folds'
+
+
+class Chains:
+    def __init__(self, context: Context) -> None:
+        self._context, self._predictors = context, ImputationTerms(context)
+        self.imputed = [own for own in self._predictors.trajectories.values() if own.variable.item.imputed]
+        self.gaps = {node: own.gaps[node] for own in sorted(self.imputed, key=_share) for node in _in_turn(own)}
+        for own in self.imputed:
+            self._check(own)
+
+    @property
+    def sweeps(self) -> int:
+        """Each leaves about the share that is missing of what the start got wrong. A lone gap needs no second."""
+        if len(self.gaps) < 2:
+            return 1
+        return 1 + min(max(4, ceil(log(0.02) / log(min(max(map(_share, self.imputed)), 0.99)))), 30)
+
+    def draw(self, number: int) -> list[Numbers]:
+        """Numbers or text for each of the `gaps`. A table has a stream of its own, so it can be drawn anywhere."""
+        chance = np.random.default_rng([self._context.settings.seed, _STREAM, number])
+        now = self._predictors.trajectories | {own.variable: own.copied() for own in self.imputed}
+        unfilled = bits(self.gaps)  # the first sweep reads only what is complete by then
+        for node in [*self.gaps] * self.sweeps:
+            try:
+                self._draw(now, node, unfilled, chance)
+            except LearnerError as error:
+                message = f"the imputation model for `{node.name}`{self._context.program.timeline.at(node)} {error}"
+                raise DataError(Diagnostic("imputed", message, node.variable.span, "merge rare levels")) from None
+            unfilled &= ~bits([node])
+        return [self._drawn(now[node.variable], node) for node in self.gaps]
+
+    def _draw(self, now: Trajectories, node: Node, unfilled: int, chance: np.random.Generator) -> None:
+        own, gaps = now[node.variable], self.gaps[node]
+        number = own.nodes.index(node)
+        values = own.values[number]
+        if len(values) - len(gaps) < FEWEST_RECORDED:  # so few are left at risk that each keeps their last value
+            own.fill(node, gaps, own.values[number - 1][gaps])
+            return
+        for people, end, wanted in self._models(own, node):
+            x = self._predictors.design(now, node, people, end, unfilled)
+            recorded = np.delete(np.arange(people), gaps[gaps < people])
+            if own.coding.is_discrete:
+                drawn: Floats = levels_drawn(x, values, recorded, wanted, chance)
+            else:
+                scores, classes = own.columns[number, 0].astype(float), self._predictors.classes(node, people, end)
+                drawn = values[matched(x, scores, recorded, wanted, classes, chance)]
+            own.fill(node, wanted, drawn)
+
+    def _models(self, own: Trajectory, node: Node) -> Iterator[tuple[int, int, np.ndarray]]:
+        """How many people each is fitted on, the position before which it reads, and whose gaps it fills.
+
+        Whoever leaves before the variable's next value, or before the outcome, gets a model that does not read it.
+        """
+        followed, outcome, gaps = self._context.sample.followed, self._context.program.timeline.outcome, self.gaps[node]
+        later = [other for other in (*own.nodes, *outcome.nodes[-1:] * (outcome.role == "outcome")) if other > node]
+        everyone, end = followed[node.position], self._predictors.end
+        stay = followed[later[0].position] if later else everyone
+        stayers, leavers = gaps[gaps < stay], gaps[gaps >= stay]
+        if stay - len(stayers) < FEWEST_RECORDED:
+            stayers, leavers = gaps[:0], gaps
+        if len(stayers):
+            yield stay, end, stayers
+        if len(leavers):
+            yield everyone, later[0].position, leavers
+
+    def _drawn(self, own: Trajectory, node: Node) -> Numbers:
+        values = own.values[own.nodes.index(node)][self.gaps[node]]
+        if own.text is None:
+            return values
+        names = np.array([self._context.cohort.level(own.text, level) for level in own.coding.levels])
+        return names[own.coding.levels.searchsorted(values)]
+
+    def _check(self, own: Trajectory) -> None:
+        name, span = own.variable.name, own.variable.span
+        if _share(own) and own.coding.is_discrete and len(own.coding.levels) > limits.IMPUTED_LEVELS:
+            message = f"`{name}` has {len(own.coding.levels):,} levels, and an imputed category at most"
+            raise DataError(Diagnostic("limit", f"{message} {limits.IMPUTED_LEVELS}", span, "merge its rare levels"))
+        for node, values in zip(own.nodes, own.values, strict=True):
+            recorded = len(values) - len(own.gaps[node])
+            if recorded < min(FEWEST_RECORDED, len(values)) and (node == own.nodes[0] or len(values) > _FEW_AT_RISK):
+                message = f"`{name}`{self._context.program.timeline.at(node)} is recorded for {recorded} of "
+                message += f"{len(values):,} people, which is too few to impute it from"
+                hint = "leave it out, or declare it `else flagged`"
+                if own.variable.repeated:
+                    hint = "give its line the times at which it is measured, as in `at 1, 12`, or add `carried`"
+                raise DataError(Diagnostic("imputed", message, span, hint))
+
+
+def _share(own: Trajectory) -> float:
+    """That is missing."""
+    return sum(map(len, own.gaps.values())) / max(1, sum(map(len, own.values)))
+
+
+def _in_turn(own: Trajectory) -> list[Node]:
+    """Its nodes with gaps, from the better recorded end. Any at which too few are at risk for a model come last."""
+    counts = {node: (len(own.gaps[node]), len(values)) for node, values in zip(own.nodes, own.values, strict=True)}
+    shares = {node: gaps / people for node, (gaps, people) in counts.items() if people - gaps >= FEWEST_RECORDED}
+    nodes = list(shares)
+    if nodes and shares[nodes[0]] > shares[nodes[-1]]:
+        nodes.reverse()
+    return [node for node in dict.fromkeys([*nodes, *own.nodes]) if counts[node][0]]
