@@ -40,8 +40,15 @@ class _Story:
         }
         self._changed = {before: f"#changed {place}" for place, before in enumerate(changes)}
         rows = cutting.rows.with_columns(day.alias(self._changed[before]) for before, day in changes.items())
-        self.periods = rows.with_columns(cutting.columns()).filter(number == PERSON).collect().to_dicts()
+        own = rows.with_columns(cutting.columns()).filter(number == PERSON).collect()
+        self.periods = own.to_dicts()
+        self._parts = {derived: self._found(own.lazy(), derived) for derived in self.records.derived}
         self.tables = {table: self._own(table, number) for table in cutting.tables.frames if table}
+
+    def _found(self, rows: pl.LazyFrame, derived: m.Derived) -> list[NamedRow]:
+        """In each period, the cut, and the dates of the first and the last record that gave the value."""
+        found = self.cutting.found(rows, derived, cut := self.cutting.cut_of(derived))
+        return found.rows.select(cut=cut, earliest=found.earliest, latest=found.latest).collect().to_dicts()
 
     def _own(self, table: n.TableLine, number: int) -> list[NamedRow]:
         tables = self.cutting.tables
@@ -101,9 +108,7 @@ class _Story:
     def _values(self, row: NamedRow, readings: list[m.Derived]) -> str:
         rows = []
         for derived in sorted(readings, key=lambda derived: derived.span.start):
-            part = {
-                name: row[self.cutting.of(derived, name).meta.output_name()] for name in ("cut", "earliest", "latest")
-            }
+            part = self._parts[derived][row["#period"]]
             cut = f"{'through' if self.records.sees_its_day(derived) else 'before'} {self.show(part['cut'])}"
             if isinstance(reading := derived.reading, m.Aggregate) and reading.before:
                 end = pl.select(self.cutting.calendar.back(pl.lit(part["cut"], pl.Int64), reading.before)).item()

@@ -59,7 +59,7 @@ class _Cut:
             *same_day.outcomes_at_once(cutting),
             *same_day.passed_over(cutting),
             *same_day.decision_day(cutting, traced),
-            *same_day.conflicting_records(cutting, traced),
+            *same_day.conflicting_records(cutting),
         ]
         self.silences = silence.Silences(cutting, traced)
         self.outcomes = traced.filter("#outcome").select(PERSON, "#changed").collect()

@@ -1,5 +1,6 @@
 """The plan that cuts the records: the people's dates, their periods, the decisions, then the covariates."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -30,9 +31,11 @@ from ltdsl.records.readings import (
     SPELL_START,
     VALUE,
     CutReader,
+    Found,
     first_date,
     spells,
     stockpiled,
+    window_of,
     with_spell,
 )
 from ltdsl.records.tables import Tables
@@ -51,11 +54,15 @@ class Cutting:
         self.eager, self.times = eager, tables.program.timeline.times
         self._seed = tables.program.settings.seed
         self.numbered = self._shared(numbered_people(tables))
+        self._numbers = {derived: number for number, derived in enumerate(self.records.derived)}
         self._matched: dict[n.TableLine, pl.LazyFrame] = {}
         self._sorted: dict[n.TableLine, pl.LazyFrame] = {}
 
+    def _computed(self, plan: pl.LazyFrame) -> pl.LazyFrame:
+        return plan.collect(engine="in-memory").lazy() if self.eager else plan
+
     def _shared(self, plan: pl.LazyFrame) -> pl.LazyFrame:
-        return plan.collect().lazy() if self.eager else plan.cache()
+        return self._computed(plan) if self.eager else plan.cache()
 
     # Records
 
@@ -130,7 +137,7 @@ class Cutting:
             elif isinstance(date, m.Lapse | m.EndOf):
                 people = self._with_spell_end(people, date, name)
             else:
-                people = people.with_columns(self._computed(date).alias(name))
+                people = people.with_columns(self._plain_date(date).alias(name))
         return people
 
     def _with_spell_end(self, people: pl.LazyFrame, date: m.Lapse | m.EndOf, name: str) -> pl.LazyFrame:
@@ -146,7 +153,7 @@ class Cutting:
         kept = pl.selectors.by_name(people.collect_schema().names())
         return with_spell(people, spells(calendar, records, date.gap), start).select(kept, day.alias(name))
 
-    def _computed(self, date: m.Date) -> pl.Expr:
+    def _plain_date(self, date: m.Date) -> pl.Expr:
         match date:
             case m.ColumnDate(name):
                 return pl.col(f"#column {name}#")
@@ -167,9 +174,7 @@ class Cutting:
     def people(self) -> pl.LazyFrame:
         """One row a person: every date, the exit and its cause, and what is cut at time zero."""
         people = self._from_zero(self._with_dates(self.numbered, dict.fromkeys(m.parts(self.records.zero))))
-        for derived in filter(self.is_baseline, self.records.derived):
-            people = self._with_reading(people, derived, ZERO)
-        return self._shared(people)
+        return self.with_readings(people, filter(self.is_baseline, self.records.derived), ZERO)
 
     def tries(self, zero: m.FirstEligible) -> pl.LazyFrame:
         """A row for each day that may be time zero, and the first criterion that it #fails, if any."""
@@ -178,9 +183,7 @@ class Cutting:
         days = days.select((KEY // ROOM).cast(pl.UInt32).alias("#person"), date_of(KEY).alias(name))
         tries = self._from_zero(days.join(self.numbered, on="#person", maintain_order="left"))
         asked = read_by_criteria(self.tables.program)
-        for derived in (derived for derived in records.derived if derived.name in asked):
-            tries = self._with_reading(tries, derived, ZERO)
-        tries = self._shared(tries)
+        tries = self.with_readings(tries, (derived for derived in records.derived if derived.name in asked), ZERO)
         read = (value.alias(name) for name, value in self._values(tries).items() if name in asked)
         fails = failing(self.tables, tries.select(read), self.eager)
         return pl.concat([tries.select(PERSON, name), fails], how="horizontal")
@@ -206,20 +209,45 @@ class Cutting:
     # Periods
 
     def of(self, derived: m.Derived, part: str = "value") -> pl.Expr:
-        """A reading's `value`, `cut`, `earliest` or `latest` record, or the date on which it next `changes`."""
-        return pl.col(f"#{part} of {self.records.derived.index(derived)}")
+        """A reading's `value`; for a decision, also its `earliest` record, and the date when it next `changes`."""
+        return pl.col(f"#{part} of {self._numbers[derived]}")
 
-    def _with_reading(self, rows: pl.LazyFrame, derived: m.Derived, cut: pl.Expr) -> pl.LazyFrame:
-        is_watched, kept = derived in (*self.records.decisions, *self.records.judged), rows.collect_schema().names()
-        reader = CutReader(self.calendar, self.selected, self.date, cut, self.records.sees_its_day(derived))
-        found = reader.read(rows, derived.reading, is_watched)
-        parts = {"value": found.value, "cut": cut, "earliest": found.earliest, "latest": found.latest}
-        if is_watched and found.changes is not None:
-            parts["changes"] = found.changes
-        number = self.records.derived.index(derived)
-        return found.rows.select(
-            pl.selectors.by_name(kept), *(value.alias(f"#{part} of {number}") for part, value in parts.items())
-        )
+    def cut_of(self, derived: m.Derived) -> pl.Expr:
+        if self.is_baseline(derived):
+            return ZERO
+        if derived.cut.before:
+            return pl.col(f"#cut before {[self._numbers[decision] for decision in derived.cut.before]}")
+        return CLOSES if derived.cut.at == "close" else OPENS
+
+    def found(self, rows: pl.LazyFrame, derived: m.Derived, cut: pl.Expr, sees_its_day: bool | None = None) -> Found:
+        """One reading again, with the records that gave it."""
+        sees_its_day = self.records.sees_its_day(derived) if sees_its_day is None else sees_its_day
+        reader = CutReader(self.calendar, self.selected, self.date, cut, sees_its_day, traced=True)
+        return reader.read(reader.windowed(rows, window_of(derived.reading)), derived.reading)
+
+    def with_readings(self, rows: pl.LazyFrame, readings: Iterable[m.Derived], cut: pl.Expr) -> pl.LazyFrame:
+        """Each is read from the few columns that it needs, so that the time grows only as their number does."""
+        watched, alike = {*self.records.decisions, *self.records.judged}, defaultdict(list)
+        for derived in readings:
+            alike[self.records.sees_its_day(derived), window_of(derived.reading)].append(derived)
+        parts = [rows := self._shared(rows)]
+        for (sees_its_day, window), group in alike.items():
+            reader = CutReader(self.calendar, self.selected, self.date, pl.col("#cut"), sees_its_day)
+            dates = {
+                date for derived in group if (date := getattr(derived.reading, "date", None)) in self.records.dates
+            }
+            narrow = rows.select(ORIGIN, cut.alias("#cut"), *map(self.date, dates))
+            narrow = self._shared(reader.windowed(narrow, window))
+            for derived in group:
+                found = reader._replace(traced=derived in watched).read(narrow, derived.reading)
+                kept = {"value": found.value}
+                if derived in watched:
+                    kept |= {"earliest": found.earliest, "changes": found.changes}
+                named = {
+                    f"#{part} of {self._numbers[derived]}": made for part, made in kept.items() if made is not None
+                }
+                parts.append(self._computed(found.rows.select(**named)))
+        return self._shared(pl.concat(parts, how="horizontal"))
 
     @property
     def _last_listed(self) -> pl.Expr:
@@ -237,13 +265,17 @@ class Cutting:
         # Each opening is counted from time zero, so that a short month shifts none of the later ones.
         edges = [self.calendar.shift(ZERO, self.records.every.times(k)).alias(f"#edge {k}") for k in range(count + 1)]
         names = [edge.meta.output_name() for edge in edges]
-        people = self.people.with_columns(edges)
-        people = people.with_columns(
-            pl.concat_arr(names[:-1]).alias("#opens"), pl.concat_arr(names[1:]).alias("#closes")
+        last = pl.when(m.HAS_ZERO).then(self._last_listed.fill_null(NEVER)).otherwise(ZERO).clip(ZERO)
+        periods = (
+            self.people.select(PERSON, last.alias("#last"), *edges)
+            .select(
+                PERSON, "#last", pl.concat_arr(names[:-1]).alias("#opens"), pl.concat_arr(names[1:]).alias("#closes")
+            )
+            .explode("#opens", "#closes")
+            .with_columns((pl.int_range(pl.len()) % count).cast(pl.Int16).alias("#period"))
+            .filter(pl.col("#last") >= OPENS)
         )
-        period = (pl.int_range(pl.len()) % count).cast(pl.Int16)
-        rows = people.drop(names).explode("#opens", "#closes").with_columns(period.alias("#period"))
-        return rows.filter((PERIOD == 0) | (pl.col(m.HAS_ZERO) & (self._last_listed >= OPENS).fill_null(True)))
+        return periods.drop("#last").join(self.people, on="#person", maintain_order="left")
 
     def taken_up(self, decisions: Iterable[m.Derived]) -> pl.Expr:
         """The day, since the last opening, on which the first of these decisions changed; null if none did."""
@@ -277,13 +309,15 @@ class Cutting:
     @cached_property
     def rows(self) -> pl.LazyFrame:
         """One row for each person and period, with every reading and how it came about."""
-        rows, cuts = self._periods(), {"opening": OPENS, "state": OPENS, "close": CLOSES}
-        waiting = [derived for derived in self.records.derived if not self.is_baseline(derived)]
-        for number, before in enumerate(sorted(dict.fromkeys(derived.cut.before for derived in waiting), key=len)):
-            if before:
-                rows = self._with_cut(rows, before, f"#cut {number}")
-            for derived in (derived for derived in waiting if derived.cut.before == before):
-                rows = self._with_reading(rows, derived, pl.col(f"#cut {number}") if before else cuts[derived.cut.at])
+        rows, by_cut = self._periods(), defaultdict(list)
+        for derived in self.records.derived:
+            if not self.is_baseline(derived):
+                by_cut[derived.cut].append(derived)
+        for cut in sorted(by_cut, key=lambda cut: len(cut.before)):  # the decisions first
+            day = self.cut_of(by_cut[cut][0])
+            if cut.before:
+                rows = self._with_cut(rows, cut.before, day.meta.output_name())
+            rows = self.with_readings(rows, by_cut[cut], day)
         return rows
 
     def leaves_by(self, exit: m.Exit) -> pl.Expr:

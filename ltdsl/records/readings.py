@@ -14,6 +14,8 @@ from ltdsl.plan.expressions import divided
 from ltdsl.records.calendar import NEVER, ROOM, UNITS, Calendar, date_of
 
 KEY, VALUE, END, ORIGIN = pl.col("#key"), pl.col("#value"), pl.col("#end"), pl.col("#origin")
+FROM, TO = pl.col("#from"), pl.col("#to")
+Window = tuple[m.Length | None, m.Length | None]  # its length, and how long before the cut it ends
 SPELL_START, SPELL_REACH = pl.col("spell start") - ORIGIN, pl.col("spell #key") - ORIGIN
 _RUNNING = {"sum": "rolling_sum_by", "mean": "rolling_sum_by", "min": "rolling_min_by", "max": "rolling_max_by"}
 _JOINING = {"sum": pl.sum_horizontal, "mean": pl.sum_horizontal, "min": pl.min_horizontal, "max": pl.max_horizontal}
@@ -27,26 +29,42 @@ class Found(NamedTuple):
     changes: pl.Expr | None = None  # the first date after the cut on which the value can change
 
 
+def window_of(reading: m.Reading) -> Window:
+    source = reading.date if isinstance(reading, m.Since) else reading
+    return (source.within, source.before) if isinstance(source, m.Aggregate) else (None, None)
+
+
 class CutReader(NamedTuple):
     calendar: Calendar
     selected: Callable[[m.Aggregate | m.Covered], pl.LazyFrame]  # sorted: #key, and #value or #end
     date: Callable[[m.Date], pl.Expr]
     cut: pl.Expr
     sees_its_day: bool
+    traced: bool = False  # whether more than the value is wanted
 
     @property
     def through(self) -> pl.Expr:
         """The last date that counts."""
         return self.cut if self.sees_its_day else self.cut - 1
 
-    def read(self, rows: pl.LazyFrame, reading: m.Reading, with_changes: bool) -> Found:
+    def windowed(self, rows: pl.LazyFrame, window: Window) -> pl.LazyFrame:
+        """The rows, with the first and the last key of a window. Many readings may share it."""
+        within, before = window
+        end = self.calendar.back(self.cut, before) if before else self.cut
+        start = self.calendar.back(end, within) if within else -NEVER
+        return rows.with_columns(
+            (ORIGIN + start).alias("#from"), (ORIGIN + (end - 1 if before else self.through)).alias("#to")
+        )
+
+    def read(self, rows: pl.LazyFrame, reading: m.Reading) -> Found:
+        """`rows` have the reading's window."""
         if isinstance(reading, m.Happened):
             date = self.date(reading.date)
             past = pl.when(date <= self.through).then(date)
             return Found(rows, past.is_not_null(), past, past, pl.when(past.is_null()).then(date))
         if isinstance(reading, m.Since):
             inner = reading.date if isinstance(reading.date, m.Aggregate) else m.Happened(reading.date)
-            found = self.read(rows, inner, False)
+            found = self.read(rows, inner)
             unit = UNITS.get(reading.function.removesuffix("s_since")) if reading.function != "year" else None
             value = divided(self.cut - found.latest, unit) if unit else self.calendar.year(found.latest)
             return found._replace(value=value, changes=None)
@@ -54,13 +72,8 @@ class CutReader(NamedTuple):
             if reading.throughout:
                 return self._throughout(rows, self.selected(reading), reading.gap, reading.throughout)
             return self._covered(rows, self.selected(reading), reading.gap)
-        earlier = (
-            self._replace(cut=self.calendar.back(self.cut, reading.before), sees_its_day=False)
-            if reading.before
-            else self
-        )
-        found = earlier._aggregate(rows, reading)
-        return self._with_changes(found, reading) if with_changes else found
+        found = self._aggregate(rows, reading)
+        return self._with_changes(found, reading) if self.traced else found
 
     def _covered(self, rows: pl.LazyFrame, records: pl.LazyFrame, gap: m.Length) -> Found:
         # A record of the cut's own day may not count, so it must not lengthen the spell before it.
@@ -89,16 +102,14 @@ class CutReader(NamedTuple):
             records = records.with_row_index("place")
         if function in _RUNNING:
             records = self._running(records, function, within)
-        rows = rows.with_columns((calendar.back(self.cut, within) if within else pl.lit(-NEVER)).alias("#start"))
-        start, dates = pl.col("#start"), {}
-        for side in [function] if function in ("first", "last") else ["first", "last"]:
-            at = ORIGIN + (start if side == "first" else self.through)
+        sides = [function] if function in ("first", "last") else ["first", "last"]
+        sides = ["last"] if function in ("any", "none") and not self.traced else sides
+        for side in sides:
+            at = FROM if side == "first" else TO
             rows = _nearest(rows, records, at, "forward" if side == "first" else "backward", side)
-            date = pl.col(f"{side} #key") - ORIGIN
-            dates[side] = pl.when(date.is_between(start, self.through)).then(date)
-        earliest, latest = dates.get("first", dates.get("last")), dates.get("last", dates.get("first"))
-        assert earliest is not None and latest is not None
-        some = latest.is_not_null()
+        oldest, newest = (pl.col(f"{side} #key") for side in (sides[0], sides[-1]))
+        some = (oldest <= TO if function == "first" else newest >= FROM).fill_null(False)
+        earliest, latest = (pl.when(some).then(key - ORIGIN) for key in (oldest, newest))
         count = pl.when(some).then(pl.col("last place").cast(pl.Int32) - pl.col("first place") + 1).otherwise(0)
 
         if function in ("any", "none", "count"):
@@ -109,7 +120,7 @@ class CutReader(NamedTuple):
         else:
             pieces = [pl.when(some).then(pl.col("last so far"))]
             if within:
-                opening = calendar.block(start, within)
+                opening = calendar.block(FROM - ORIGIN, within)
                 pieces = [
                     pl.when(some & (pl.col("last block") > opening)).then(pl.col("last so far")),
                     pl.when(some & (pl.col("first block") == opening)).then(pl.col("first to come")),

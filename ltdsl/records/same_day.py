@@ -15,7 +15,7 @@ from ltdsl.records.checks import is_death
 from ltdsl.records.cutting import PERIOD, ZERO, Cutting
 from ltdsl.records.findings import Finding, by_person, could_be_eligible
 from ltdsl.records.matching import PERSON
-from ltdsl.records.readings import KEY, ORIGIN, VALUE, CutReader, first_date
+from ltdsl.records.readings import KEY, ORIGIN, VALUE, first_date
 from ltdsl.syntax import nodes as n
 
 _MOST_TIED = 0.05  # of a covariate's values: two tests that fall on one day by chance are about as good as each other
@@ -23,22 +23,10 @@ _MOST_TIED = 0.05  # of a covariate's values: two tests that fall on one day by 
 
 def traces(cutting: Cutting) -> dict[str, pl.Expr]:
     """What these checks need of the cutting's rows."""
-    columns = {
+    return {
         _day_name(cutting, before): ORIGIN + pl.when(PERIOD == 0).then(ZERO).otherwise(cutting.taken_up(before))
         for before in {derived.cut.before for derived in _unordered(cutting.records)}
     }
-    for number, derived in enumerate(cutting.records.derived):
-        reading = derived.reading
-        if isinstance(reading, m.Aggregate) and reading.value and reading.function in ("first", "last"):
-            if reading.ties:
-                continue
-            value = _as_used(VALUE, derived, cutting.tables.gives_text(reading))
-            disagree = (KEY.shift() == KEY) & (value.shift() != value)
-            if len(days := cutting.selected(reading).filter(disagree).select(KEY).collect().to_series()):
-                is_read = 1 if cutting.is_baseline(derived) else derived.periods or len(cutting.times)
-                tied = (ORIGIN + cutting.of(derived, "latest")).is_in(days.implode())
-                columns[f"#tied {number}"] = pl.when(is_read > PERIOD).then(tied)
-    return columns
 
 
 def _day_name(cutting: Cutting, before: tuple[m.Derived, ...]) -> str:
@@ -63,21 +51,39 @@ def _as_used(value: pl.Expr, derived: m.Derived, is_text: bool) -> pl.Expr:
     return pl.any_horizontal(compare(value, constant) for constant in constants)
 
 
-def conflicting_records(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
+def _on_tied_days(cutting: Cutting, derived: m.Derived) -> pl.DataFrame | None:
+    """For each value that is read, whether it comes from such a day. None where no day's records disagree."""
+    reading = derived.reading
+    if (
+        not (isinstance(reading, m.Aggregate) and reading.value and reading.function in ("first", "last"))
+        or reading.ties
+    ):
+        return None
+    value = _as_used(VALUE, derived, cutting.tables.gives_text(reading))
+    disagree = (KEY.shift() == KEY) & (value.shift() != value)
+    if not len(days := cutting.selected(reading).filter(disagree).select(KEY).collect().to_series()):
+        return None
+    periods = derived.periods or len(cutting.times)
+    rows = cutting.people if cutting.is_baseline(derived) else cutting.rows.filter(periods > PERIOD)
+    found = cutting.found(rows, derived, cutting.cut_of(derived))
+    return found.rows.select(PERSON, tied=(ORIGIN + found.latest).is_in(days.implode())).collect()
+
+
+def conflicting_records(cutting: Cutting) -> Iterator[Finding]:
     """`first` or `last` lands on a day whose records disagree."""
     variables = cutting.tables.program.timeline.variables
-    for number, derived in enumerate(cutting.records.derived):
-        if (name := f"#tied {number}") not in traced.collect_schema():
+    for derived in cutting.records.derived:
+        if (values := _on_tied_days(cutting, derived)) is None:
             continue
         call, variable = derived.span.one_line, variables.get(derived.owner)
         message = f"`{derived.owner}` depends on the order of records of one day that disagree, for {{who}}"
         hint = "say which counts, by ending the call with `, ties = mean`, `min`, `max` or `order`, the table's own"
         if cutting.is_baseline(derived) or derived in cutting.records.decisions:
             hint = f"leave out those at time zero with `include when not tied({call})`; or {hint}"
-        counts, concerns = by_person(traced, pl.col(name)), partial(could_be_eligible, [derived.owner])
+        counts, concerns = by_person(values.lazy(), pl.col("tied")), partial(could_be_eligible, [derived.owner])
         found = Finding("same-day", "error", message, derived.span, hint, counts, "warning", concerns)
         is_covariate = variable and variable.role in COVARIATES
-        if is_covariate and (traced.select(pl.col(name).mean()).collect().item() or 0) <= _MOST_TIED:
+        if is_covariate and (values.select(pl.mean("tied")).item() or 0) <= _MOST_TIED:
             found = found._replace(severity="note", if_few=None)
         yield found
 
@@ -121,8 +127,7 @@ def decision_day(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
 def _changed_by_its_day(cutting: Cutting, derived: m.Derived, rows: pl.LazyFrame) -> pl.DataFrame:
     values = []
     for sees_its_day in (False, True):
-        reader = CutReader(cutting.calendar, cutting.selected, cutting.date, pl.col("#day") - ORIGIN, sees_its_day)
-        read = reader.read(rows, derived.reading, with_changes=False)
+        read = cutting.found(rows, derived, pl.col("#day") - ORIGIN, sees_its_day)
         values.append(read.rows.select(PERSON, read.value.alias("#value")).collect())
     is_text = values[0].schema["#value"] == pl.String
     without, with_it = (frame.select(_as_used(VALUE, derived, is_text)).to_series() for frame in values)

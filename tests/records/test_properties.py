@@ -42,7 +42,7 @@ def cut(study, tables):
     tables = frames(tables)
     cutting = Cutting(Tables(study._program, study._tables(tables.pop("table"), tables)), eager=True)
     records = study._program.records
-    when = cutting.of(next(one for one in records.derived if one.owner == "newest"), "cut")
+    when = cutting.cut_of(next(derived for derived in records.derived if derived.owner == "newest"))
     rows = cutting.rows.select(*cutting.columns(), cut=(when // calendar.DAY).cast(pl.Date)).collect()
     names = {one.name: one.owner for one in records.derived} | {one.column: one.name for one in records.exits}
     late = next(one.late for one in records.exits if one.late)
