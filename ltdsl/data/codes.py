@@ -20,6 +20,7 @@ from ltdsl.syntax import nodes as n
 
 _ANCESTOR, _DESCENDANT = "ancestor_concept_id", "descendant_concept_id"
 _MARKS = str.maketrans("", "", ". -")
+_HEADING = re.compile(r"(?!\d{5,}$).*\d(\.?\w+)?")  # a long number is a concept, and a closing dot pads a Read code
 _LOST_IN_A_NUMBER = re.compile(r"0\d+(\.\d+)?|\d+\.\d*0|[\d.]+\*")
 
 
@@ -34,7 +35,7 @@ class CodeCount(NamedTuple):
 
 def as_codes(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     text = plain(values, dtype).cast(pl.String)
-    return text.str.strip_suffix(".0") if dtype.is_float() else text.str.strip_chars()
+    return text.str.strip_suffix(".0") if dtype.is_numeric() else text.str.strip_chars()
 
 
 class CodeFiles:
@@ -150,6 +151,7 @@ class CodeColumn:
             raise refuse("code-list", message, listed.line.name.span, "export that column as text")
         both_padded = self._has_zeros and any(code[0] == "0" for code in codes)
         values = self._dotless if ignores_dots else self.values
+        unseen = []
         for code in codes:
             stem, is_prefix = code.removesuffix("*"), code.endswith("*")
             places = self._alike(stem, is_prefix)
@@ -159,11 +161,21 @@ class CodeColumn:
             held |= found
             if not is_prefix:
                 named |= found
+                unseen += [code] * (not found)
             for place in places if len(found) < len(places) else ():
                 spellings = self._spellings(self.values[place], stem, not (is_prefix or found or both_padded))
                 if place not in found and any(test(*pair) for pair in spellings):
                     near[place] = code
+        for code in () if self._is_number else filter(_HEADING.fullmatch, unseen):
+            if held.isdisjoint(below := self._below(code)):
+                near |= {place: code for place in below if place not in near}
         return held, named, near
+
+    def _below(self, heading: str) -> list[int]:
+        """Published lists write `N18` or `N18.x` for all that lies below it."""
+        stem = re.sub(r"(?i)(?<=\d)\.?x+$", "", heading)
+        pairs = ((place, next(self._spellings(self.values[place], stem, False))) for place in self._alike(stem, True))
+        return [place for place, (value, start) in pairs if value.startswith(start)]
 
     def _alike(self, stem: str, is_prefix: bool) -> range:
         key = _key(stem)

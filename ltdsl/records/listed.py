@@ -1,5 +1,6 @@
 """Code lists in one table. Each distinct code is judged once, and a record looks up its own."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -80,6 +81,8 @@ class ListedColumn:
         hint = f"if they are the same codes, spell them as the table does: {listing(values, 5, chr(34))}"
         if ("." in values[0]) != ("." in code):
             hint = "if dots do not count, end the `codes` line with `ignoring dots`"
+        if values[0].startswith(stem := re.sub(r"(?i)\.?x+$", "", code)):
+            hint = f'if all that start so count, write `"{stem}*"`'
         hint += f"; if they are other codes, name them {'after' if effect == 'misses' else 'before'} `except`"
         severity: Severity = "warning" if is_few(records, self.matches(listed)) else "error"
         return Diagnostic("code-list", message, listed.line.name.span, hint, severity)

@@ -70,6 +70,7 @@ def test_parquet_parts_may_differ_in_order_and_type(tmp_path):
         ({"a.parquet": {"x": [1]}, "k=1/b.parquet": {"x": [2]}}, "not partitioned alike"),
         ({"a.parquet": {"x": [7]}, "b.parquet": {"x": ["007"]}}, "no leading zeros"),
         ({"a.parquet": {"x": [7]}, "b.parquet": {"x": [datetime.date(2020, 1, 1)]}}, "holds dates"),
+        ({"a.csv": "x\n1\n", "a.csv.gz": gzip.compress(b"x\n1\n")}, "is a copy"),
         ({"a.xlsx": "x"}, "parts are Parquet"),
     ],
 )

@@ -93,6 +93,9 @@ def test_descendants(tmp_path):
         ("389, 4280", ["0389", "4280"], "such as `0389` for `389`"),
         ("0389, 4280", ["389", "4280"], "such as `389` for `0389`"),
         ('"0002-1433", "1"', ["00021433", "1"], "another spelling"),
+        ('"N18", "I50"', ["N18.3", "I50"], r'write `"N18\*"`'),
+        ('"428.x", "4019"', ["4280", "4019"], r'write `"428\*"`'),
+        ('"I*" except "I50"', ["I500", "I10"], "does not except"),
         ("0389, 4280", [389, 4280], "holds numbers"),
         ('"38*"', [389, 4280], "holds numbers"),
         ('"no.csv" column code', ["A"], "there is no file"),
@@ -107,6 +110,7 @@ def test_what_stops_a_run(tmp_path, lists, codes, said):
 
 def test_another_code_is_no_other_spelling(tmp_path):
     assert matched(tmp_path, 'codes a = "250.1*"', ["250.1", "25.01"]) == ["250.1"]
+    assert matched(tmp_path, 'codes a = "E11", "E112", 40276, "C10.."', ["E112", "E119", "402761", "C10E."]) == ["E112"]
     assert matched(tmp_path, 'codes a = "250*" except "25.01"', ["250.1", "25.01"]) == ["250.1"]
 
 
@@ -117,6 +121,8 @@ def test_another_code_is_no_other_spelling(tmp_path):
         ('codes a = "A"\ncodes a = "B"', "dx.code in a", "given twice"),
         ("codes a = N18", "dx.code in a", "stands in quotes"),
         ('codes a = "N*8"', "dx.code in a", "neither a code"),
+        ('codes a = "I60-I64"', "dx.code in a", "neither a code"),
+        ('codes a = "425.4 - 425.9"', "dx.code in a", "neither a code"),
         ('codes a = "a.csv"', "dx.code in a", "needs a column"),
         ("codes a = descendants(1)", "dx.code in a", "needs a vocabulary"),
         ('codes ckd = "A"', "dx.code in ckdd", "did you mean `ckd`"),

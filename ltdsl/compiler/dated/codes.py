@@ -12,7 +12,8 @@ from ltdsl.compiler.spec import Spec
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
 
-NO_CODE = re.compile(r"^\s*\*?\s*$|\*.|[%?,;|]")  # other languages' wildcards, and several codes in one
+_RANGE = r"^([A-Z]\d[\w.]*\s*[-–]\s*[A-Z]\d|\d{3}(\.\w+)?\s*[-–]\s*\d{3}(\.|\*|$))"  # I60-I64, but no NDC
+NO_CODE = re.compile(rf"^\s*\*?\s*$|\*.|[%?,;|]|{_RANGE}")  # other languages' wildcards, and several codes in one
 CODE_FORM = 'write each code by itself, and end a prefix with `*`, as in `"E10*", "E11*"`'
 
 

@@ -1,6 +1,7 @@
 """One table from the many files of a folder or a pattern, as warehouses export them."""
 
-import filecmp
+import hashlib
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
@@ -72,14 +73,17 @@ def _files(path: Path) -> list[Path]:
 
 
 def _check_copies(files: list[Path], frames: tuple[Frame, ...]) -> None:
-    """A part that was downloaded twice would count its records twice."""
-    alike: dict[tuple[Path, int], list[Path]] = {}
+    """A part that was downloaded twice, unpacked beside itself or linked to would count its records twice."""
+    sizes = Counter((file.parent, file.stat().st_size) for file in files)
+    seen: dict[object, Path] = {}
     for file, frame in zip(files, frames, strict=True):
-        others = alike.setdefault((file.parent, file.stat().st_size), [])
-        for twin in others:
-            if filecmp.cmp(twin, file, shallow=False) and len(frame.lazy().head(1).collect()):
-                raise refuse("duplicate-row", f"{file} is a copy of {twin.name}", None, "remove one of them")
-        others.append(file)
+        marks: list[object] = [str(file.resolve()).removesuffix(".gz")]
+        if sizes[file.parent, file.stat().st_size] > 1 and len(frame.lazy().head(1).collect()):
+            with file.open("rb") as content:
+                marks.append((file.parent, hashlib.file_digest(content, "sha256").digest()))
+        for twin in (seen.setdefault(mark, file) for mark in marks):
+            if twin != file:
+                raise refuse("duplicate-row", f"{file} is a copy of {twin}", None, "remove one of them")
 
 
 def _partitions(files: list[Path], root: Path) -> pl.DataFrame:
