@@ -16,6 +16,7 @@ class Target(NamedTuple):
     reference: str | None = None
     term: str | None = None
     time: float | None = None
+    outcome: str | None = None  # where there are several
 
 
 class Scenario(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ltdsl.assess.description import cause_of, last_horizon, methods_used, truncation
 from ltdsl.assess.imputed import imputation_in_words
 from ltdsl.assess.run import Run
-from ltdsl.compiler.dated.model import FOLLOWED, EndOf, Lapse
+from ltdsl.compiler.dated.model import FOLLOWED
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.diagnostics import listing, literal
@@ -122,9 +122,7 @@ def _follow_up(program: Program) -> Iterator[str]:
     timeline = program.timeline
     if program.records:
         yield f"Dated records are cut by {_code(program.records.clock.span.text)}."
-        for date, span in program.records.dates.items():
-            if isinstance(date, Lapse | EndOf):
-                yield f"{_code(span.text)} is {date.meaning}."
+        yield from (f"{_code(written)} is {meaning}." for written, meaning in program.records.meanings)
     start = "time zero" if program.records else f"just before {_code(timeline.label(timeline.entry))}"
     yield f"From {start} until {until(program)}."
     for variable in declared(program, "censor"):

@@ -19,12 +19,7 @@ def cuts(records: m.Records) -> Iterator[str]:
         yield f"{names}: within the period; the earliest date wins, and a tie goes to the first named here"
     for name in (exit.name for exit in records.exits if exit.late):
         yield f"{name}{m.LATE}: {name} again, for those drawn to count as event-free through that period"
-    for date, span in records.dates.items():
-        if isinstance(date, m.FirstEligible | m.Lapse | m.EndOf):
-            yield f"{span.one_line}: {date.meaning}"
-    for reading, span in {derived.reading: derived.span for derived in records.derived}.items():
-        if words := m.in_words(reading):
-            yield f"{span.one_line}: {words}"
+    yield from (f"{written}: {meaning}" for written, meaning in records.meanings)
     yield "The plan below starts from the table that these cuts make. `--person ID` shows them for one person."
 
 

@@ -231,9 +231,11 @@ def wrong_lengths(cutting: Cutting, table: n.TableLine) -> Iterator[Finding]:
         faults: list[tuple[str, str, str, pl.Expr, Severity | None]] = []
         if isinstance(table.lasting, n.Name):
             length = f"{table.name.name}.{table.lasting.name}"
-            hint = f"correct them, or leave them out by adding `and {length} >= 0` to the condition"
-            wrong = (end < start).fill_null(True) & (pl.col("#until").is_null() if table.until else True)
-            faults.append(("missing-value", f"`{length}` is missing or negative", hint, wrong, None))
+            hint = f"say how long those last, as in `lasting {spelled(table.lasting.name)} else 30 days`"
+            faults.append(("missing-value", f"`{length}` is missing", hint, end.is_null(), None))
+            hint = f"correct them; if they are no supplies, add `and coalesce({length}, 0) >= 0` to the condition"
+            negative = (end < start) & (pl.col("#until").is_null() if table.until else True)
+            faults.append(("missing-value", f"`{length}` is negative", hint, negative, None))
         if table.until:
             last, hint = f"`{table.name.name}.{table.until.name}`", "they cover nothing: correct them"
             faults.append(("wrong-date", f"{last} is before the start", hint, pl.col("#until") < start, "warning"))

@@ -90,10 +90,11 @@ class Cutting:
     def end(self, table: n.TableLine) -> pl.Expr:
         """The first date that a record no longer covers. One without a length covers its own day."""
         date, ends = date_of(KEY), [self.calendar.end_of(pl.col("#until"))] * bool(table.until)
-        if isinstance(table.lasting, n.Duration):
-            ends.append(self.calendar.shift(date, length(table.lasting)))
-        elif table.lasting:
-            ends.append(date + pl.col("#lasting"))
+        for span in filter(None, (table.lasting, table.otherwise)):
+            if isinstance(span, n.Duration):
+                ends.append(self.calendar.shift(date, length(span)))
+            else:
+                ends.append(date + pl.col("#lasting"))
         return pl.coalesce(ends) if ends else self.calendar.end_of(date)
 
     def selected(self, reading: m.Aggregate | m.Supply | m.FirstRecord) -> pl.LazyFrame:

@@ -167,6 +167,7 @@ class TableLine(Statement):
     id: Name
     dated: Name
     lasting: Name | Duration | None = None
+    otherwise: Duration | None = None  # where that is missing
     until: Name | None = None
     same_day: str | None = None  # whether its records come `before` or `after` a decision of the same day
 

@@ -12,7 +12,7 @@ from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
 
 _CHAINED = ("+", "and", "or")
-_OF_RECORDS = ("on", "where", "lasting", "until")
+_OF_RECORDS = ("on", "where", "lasting", "otherwise", "until")
 _NESTS = n.Operation | n.Call | n.Subscript | n.Window | n.Each | n.Variant
 _FORMULA_LEVEL = {"+": 0, "-": 0, "*": 1, ":": 2, "^": 3}
 

@@ -62,3 +62,20 @@ def test_the_claims_example_is_what_its_script_makes():
     tables, _ = runpy.run_path(str(CLAIMS / "simulate.py"))["simulate"](4_000, seed=1)
     for name, table in tables.items():
         assert_frame_equal(pl.read_csv(CLAIMS / f"{name}.csv", schema=table.schema), table)
+
+
+def test_the_new_user_study_finds_exactly_the_eligible_in_claims_and_in_omop(tmp_path):
+    folder = CLAIMS.with_name("new-users")
+    simulator = runpy.run_path(str(folder / "simulate.py"))
+    tables, truth = simulator["simulate"](1_500, seed=2)
+    for name, table in (tables | simulator["as_omop"](tables)).items():
+        table.write_parquet(tmp_path / f"{name}.parquet")
+    features, entered = [], 'baseline entered = days_since("2000-01-01"), '
+    for name in ("study.ltm", "omop.ltm"):
+        (tmp_path / name).write_text((folder / name).read_text().replace("baseline ", entered, 1))
+        features.append(ltdsl.load(tmp_path / name).outcomes["cataract"].features())
+    claims, omop = features
+    eligible = truth.filter(pl.col("kind").is_in(["new", "returning"]), ~pl.col("operated"))
+    expected = eligible.select("id", (pl.col("zero") - pl.date(2000, 1, 1)).dt.total_days())
+    assert claims.filter(t=1).select("id", "entered").rows() == expected.rows()
+    assert_frame_equal(claims.drop("sex"), omop.rename({"person_id": "id"}).drop("male"))

@@ -1,6 +1,7 @@
 """The forms of a new-user study, on a few people whose answers can be read off their records."""
 
 import polars as pl
+import pytest
 
 import ltdsl
 from ltdsl.explain.person import explain_person
@@ -72,3 +73,12 @@ def test_explain_shows_the_days_that_were_tried():
     study, given = ltdsl.compile(SPEC), tables()
     told = " ".join(explain_person(study._program, study._tables(given.pop("table"), given), 4).split())
     assert "400 fails: enrolled 765 fails: new user 1131 eligible" in told
+
+
+def test_a_missing_supply_is_given_a_length_and_not_dropped():
+    given = tables()
+    given["rx"] = given["rx"].with_columns(pl.when(pl.col("id") != 2).then("days"))
+    with pytest.raises(ltdsl.DataError, match="lasting days else 30 days"):
+        ltdsl.compile(SPEC).features(**given)
+    rows = ltdsl.compile(SPEC.replace("lasting days", "lasting days else 31 days")).features(**given)
+    assert rows.filter(id=2)["a"].to_list() == [1, 1, 1, 0]

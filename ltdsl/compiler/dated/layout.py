@@ -48,8 +48,9 @@ def check_layout(spec: Spec, records: m.Records, block: n.Each, lines: list[n.Li
         if unit.role == "frequency":
             raise refuse("records", "dated records describe one person a row", unit.span, "use `weight`")
     for table in records.tables.values():
-        if isinstance(table.lasting, n.Duration):
-            length(table.lasting)
+        for span in (table.lasting, table.otherwise):
+            if isinstance(span, n.Duration):
+                length(span)
     for stated in records.stated:
         roles, wanted = _SUBJECTS[stated.claim]
         names = [name.name for line in lines if line.role in roles for item in line.items for name in item.names]

@@ -172,16 +172,15 @@ class Since:
 Reading = Aggregate | Covered | Happened | Since
 
 
-def in_words(reading: Reading) -> str:
-    """What its options mean, where they are not plain."""
+def _in_words(reading: Reading) -> str:
     words = []
     if isinstance(reading, Covered) and reading.throughout:
         gaps = f", but for gaps of up to {reading.gap}" * (reading.gap != NO_TIME)
-        words.append(f"covered on every day for {reading.throughout} up to the cut{gaps}")
+        words.append(f"whether there is cover on every day for {reading.throughout} up to the cut{gaps}")
     if isinstance(reading, Covered) and reading.stockpile:
-        words.append(f"an early refill waits for the supply before it to end, for at most {reading.stockpile}")
+        words.append(f"cover in which an early refill waits, at most {reading.stockpile}, for the supply before it")
     if isinstance(reading, Aggregate) and reading.before:
-        words.append(f"its window ends {reading.before} before the cut, and leaves that day out")
+        words.append(f"read from a window that ends {reading.before} before the cut, without that day")
     return "; ".join(words)
 
 
@@ -324,6 +323,19 @@ class Records:
         for decision in self.decisions:
             for selection in selections(decision.reading) if not (decision.cut.once or decision.periods) else ():
                 yield decision, "decide", FirstRecord(selection, after_zero=True)
+
+    @property
+    def meanings(self) -> Iterator[tuple[str, str]]:
+        """The forms that are not plain, as written and in words."""
+        for date, span in self.dates.items():
+            if isinstance(date, FirstEligible | Lapse | EndOf):
+                yield span.one_line, date.meaning
+        for reading, span in {derived.reading: derived.span for derived in self.derived}.items():
+            if words := _in_words(reading):
+                yield span.one_line, words
+        for name, table in self.tables.items():
+            if table.lasting and table.otherwise:
+                yield f"{name}.{table.lasting.span.text}", f"{table.otherwise.span.text} where it is missing"
 
     def is_dated(self, name: str) -> bool:
         """Whether a variable is one of the exits, or its twin."""
