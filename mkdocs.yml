@@ -53,6 +53,7 @@ nav:
       - populations.md
       - msm.md
       - survival.md
+      - trials.md
       - outcomes.md
       - learners.md
       - The bootstrap and executors: bootstrap.md

@@ -12,6 +12,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.reference.crossing import cross, executors
+from tests.reference.crossing_trials import cross_trials
 
 if __name__ == "__main__":
     first = int(sys.argv[1]) if len(sys.argv) > 1 else 0
@@ -22,6 +23,7 @@ if __name__ == "__main__":
         for seed in range(first, first + studies):
             try:
                 totals += cross(seed, pools)
+                totals += cross_trials(seed)
             except Exception:
                 totals["failed"] += 1
                 print(traceback.format_exc(), flush=True)

@@ -17,6 +17,7 @@ from ltdsl.assess import (
     probabilities,
     regressions,
     sensitivity,
+    trials,
     weights,
 )
 from ltdsl.assess.arms import ArmFlow, Arms, ArmSummary
@@ -27,6 +28,7 @@ from ltdsl.assess.targeting import TargetingStep, targeting
 from ltdsl.cohort.outcomes import Outcomes
 from ltdsl.data.codes import CodeCount
 from ltdsl.data.types import time_type
+from ltdsl.results.schema import ASSESSMENTS, columns_of
 from ltdsl.util.threads import single_threaded_blas
 
 T = TypeVar("T")
@@ -46,7 +48,7 @@ class Assessment:
         with single_threaded_blas():
             table = pl.DataFrame(list(map(tuple, rows)), schema=schema, orient="row").fill_nan(None)
         return table.rename({"fewest": "_fewest"}, strict=False).cast(
-            {name: time_type(self.program.timeline.times) for name in ("time", "horizon") if name in schema}
+            {name: time_type(self.program.timeline.times) for name in ("time", "horizon", "trial") if name in schema}
         )
 
     def _each(self, kind: type[Any], assess: Callable[[T], Iterable[Any]], sources: Iterable[T] = ()) -> pl.DataFrame:
@@ -76,6 +78,21 @@ class Assessment:
     def flow(self) -> pl.DataFrame:
         """The table's people, those whom each `include` leaves out, and how follow-up ends for the rest."""
         return self._table(describe.Flow, describe.flow(self._cohort))
+
+    @cached_property
+    def trial_flow(self) -> pl.DataFrame:
+        """In nested trials: the person-trials that are screened, left out by each `include`, and analysed."""
+        return self._table(trials.TrialFlow, trials.flow(self._cohort))
+
+    @cached_property
+    def trials(self) -> pl.DataFrame:
+        """How many enter each nested trial and each of its arms, and the arm's events."""
+        return self._each(trials.TrialEntry, trials.entries)
+
+    @cached_property
+    def drift(self) -> pl.DataFrame:
+        """The effect in stretches of nested trials, and its trend across them."""
+        return self._each(trials.Drift, trials.drift)
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
@@ -230,3 +247,37 @@ class Assessment:
     def e_values(self) -> pl.DataFrame:
         """How strongly an unmeasured cause must go with both treatment and outcome to explain each contrast away."""
         return self._each(sensitivity.EValue, sensitivity.e_values)
+
+
+class TrialAssessment(Assessment):
+    """Of nested trials. What follows the regimes from one time zero is either done afresh here, or left empty."""
+
+    _AS_EVER = (
+        "flow trial_flow trials drift outcomes code_lists probabilities overlap implausible denominator_calibration"
+        " influential methods truncation e_values"
+    )
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        for name in ASSESSMENTS.keys() - {*self._AS_EVER.split(), *vars(TrialAssessment)}:
+            setattr(self, name, pl.DataFrame(schema=columns_of(name)))
+
+    @cached_property
+    def baseline(self) -> pl.DataFrame:
+        return self._table(describe.Characteristic, trials.baseline(self._cohort))
+
+    @cached_property
+    def following(self) -> pl.DataFrame:
+        return self._each(weights.Following, trials.following)
+
+    @cached_property
+    def weights(self) -> pl.DataFrame:
+        return self._each(weights.WeightSummary, trials.weights)
+
+    @cached_property
+    def balance(self) -> pl.DataFrame:
+        return self._each(balance.Balance, trials.balance)
+
+    @cached_property
+    def positivity(self) -> pl.DataFrame:
+        return self._each(positivity.PositivityCount, trials.positivity)

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from ltdsl.compiler.program import Fit, Program
-from ltdsl.diagnostics import Diagnostic, Severity, Span, listing
+from ltdsl.diagnostics import Diagnostic, Severity, Span, counted, listing
 from ltdsl.results.record import HISTORY
 
 FALSE_ALARMS = 0.01  # the chance that a test fires without cause
@@ -26,6 +26,9 @@ def worst_first(table: pl.DataFrame, holds: pl.Expr, badness: pl.Expr) -> list[C
 def where(program: Program, case: Case) -> str:
     """Only an estimate has a `reference`. Its time is a period's end, and a model's is the period."""
     timeline, time = program.timeline, case.get("time")
+    if timeline.openings and time is not None:
+        when = f" after {counted(round(time), 'period', 'periods')}"
+        return when + (f" (subgroup {case['subgroup']})" if case["subgroup"] else "")
     when = "" if time is None else timeline.when([timeline.times.index(time)])
     if when and timeline.period and "reference" in case:
         when = f" {timeline.by} {timeline.horizon(case['time'])}"

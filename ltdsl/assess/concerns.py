@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 from polars import col
 
+from ltdsl.assess import trials
 from ltdsl.assess.assessment import Assessment
 from ltdsl.assess.cases import (
     FALSE_ALARMS,
@@ -56,7 +57,7 @@ def find(assess: Assessment, weights: list[Diagnostic]) -> list[Diagnostic]:
     misfit, reach = list(_residuals(assess)), [*_predictions(assess), *_sparse_cells(assess)]
     overlap = list(_poor_overlap(assess))
     # A fault in one kind of model is harmless if the other kind passes its checks, and alone gives that estimate.
-    if not _warns([*histories, *misfit, *reach]) and _agrees(assess, "gcomp"):
+    if not (assess.program.timeline.openings or _warns([*histories, *misfit, *reach])) and _agrees(assess, "gcomp"):
         reason = "g-computation, which uses no weights, gives nearly the same estimate"
         denominators, methods = _noted(denominators, reason), _noted(methods, reason)
     elif not _warns([*histories, *denominators, *overlap, *weights]) and _agrees(assess, "ipw"):
@@ -64,7 +65,7 @@ def find(assess: Assessment, weights: list[Diagnostic]) -> list[Diagnostic]:
         reach = _noted(reach, reason)
         if _balances_squares(assess):  # or else both kinds of model may miss the same curve
             misfit, methods = _noted(misfit, reason), _noted(methods, reason)
-    stability = [*_truncation(assess), *methods, *_influence(assess)]
+    stability = [*_truncation(assess), *methods, *_influence(assess), *_drift(assess)]
     found = [*overlap, *histories, *denominators, *weights, *stability, *misfit, *reach]
     return sorted(found, key=lambda concern: concern.severity != "warning")
 
@@ -99,7 +100,8 @@ def _balances_squares(assess: Assessment) -> bool:
 
 def quick(assess: Assessment) -> Iterator[Diagnostic]:
     """What every run shows. Only heavy truncation costs anything: the last time is estimated again without it."""
-    rows = [(evidence.part.subgroup, row) for evidence in assess.evidence for row in final_weights(evidence)]
+    health = trials.final_weights if assess.program.timeline.openings else final_weights
+    rows = [(evidence.part.subgroup, row) for evidence in assess.evidence for row in health(evidence)]
     for found in _about_weights(assess.program, rows):
         yield _untruncated(assess, found) if found.code == "heavy-truncation" else found
 
@@ -288,6 +290,14 @@ def _influence(assess: Assessment) -> Iterator[Diagnostic]:
         found = concern("influential-person", message, estimate_span(assess.program, case), hint)
         is_harmless = abs(case["shift_in_se"]) <= HARMLESS  # the robust standard error may be far larger
         yield from _noted([found], "without them the estimate hardly moves") if is_harmless else [found]
+
+
+def _drift(assess: Assessment) -> Iterator[Diagnostic]:
+    trends = assess.drift.filter(term=trials.TREND)
+    for case in worst_first(trends, beyond_chance(trends), col("estimate") / col("se"))[:1]:
+        message = f"{estimand(case | {'term': None})}{where(assess.program, case)} drifts from trial to trial"
+        hint = "the estimate is the mean over all person-trials; to see it apart, write `by trial >= …`"
+        yield concern("trials", message, estimate_span(assess.program, case | {"term": None}), hint, "note")
 
 
 def _surprises(assess: Assessment) -> Iterator[Diagnostic]:

@@ -66,6 +66,7 @@ def describe(run: Run) -> Description:
         is_control=program.is_control,
         in_study=in_study and InStudy([in_study.times.get(time) for time in timeline.times], in_study.unit),
         imputations=program.settings.imputations if run.parts[0].pooled else None,
+        has_trials=bool(timeline.openings),
     )
 
 
@@ -103,6 +104,11 @@ def _estimand(program: Program) -> str:
         what = f"the cumulative risk of {outcome.name}" + " by each time" * outcome.repeated
     elif outcome.repeated:
         what += " at each time"
+    if timeline.openings:
+        reaching = program.analysed_openings
+        what = what.replace(" by each time", "").replace(" at each time", "")
+        what += f" after each number of periods, over the person-trials that open{timeline.at(*reaching)}"
+        what += " (later trials do not reach the last horizon)" * (len(reaching) < len(timeline.openings))
     populations = [f"those with {asked.among.name}" if asked.among else "everyone" for asked in program.contrasts]
     said = (
         f"Estimated: {what}, if {' or '.join(dict.fromkeys(populations))} followed the regime"

@@ -99,6 +99,11 @@ def _design(program: Program) -> Iterator[str]:
     timeline, outcome = program.timeline, words(program, program.timeline.outcome.name)
     effect = f"the effect of {_joined(_names(program, 'decide'))} on {outcome}"
     yield f"We emulated a target trial«trial» of {effect}, with observational data."
+    if timeline.openings:
+        yield (
+            f"We pooled a sequence of {len(program.analysed_openings)} nested trials. People entered every trial "
+            "at whose opening they were eligible, and the standard errors allowed for that."
+        )
     own = [line for line in program.eligibility if line.name not in (HAS_ZERO, FOLLOWED)]
     if criteria := [f"`{line.span.one_line}`" if line.name == line.span.text else line.name for line in own]:
         yield f"The eligibility criteria were: {'; '.join(criteria)}."
@@ -198,7 +203,8 @@ def _inference(run: Run) -> Iterator[str]:
     if not has_intervals(run):
         return
     source = {
-        "robust": "the influence curve, with a small-sample correction that builds on Tran and others«robust»",
+        "robust": "the influence curve, with a small-sample correction"
+        + " that builds on Tran and others«robust»" * (not program.timeline.openings),
         "influence": "the influence curve",
         "bootstrap": f"{settings.bootstrap:,} bootstrap replicates",
     }

@@ -65,13 +65,20 @@ def _of_history(evidence: Evidence, history: HistoryWeights) -> Iterator[Positiv
             yield _chances(evidence, HISTORY, node, people, wanted)
 
 
+def chances_of(evidence: Evidence, node: Node, people: Rows, wanted: Floats, needed: Floats | float = 1.0) -> Floats:
+    """1 over the largest weight that is at all likely to be needed.
+
+    `wanted` is (levels, people): the chance that each is given each level. `needed` is that of being a member.
+    """
+    own = of_each_level(evidence.analysis.probabilities[node][..., people])
+    chances = np.divide(own, wanted * needed, np.ones(own.shape), where=(wanted > UNLIKELY) * needed > 0)
+    return np.asarray(chances.min(axis=0))
+
+
 def _chances(
     evidence: Evidence, name: str, node: Node, people: Rows, wanted: Floats, needed: Floats | float = 1.0
 ) -> PositivityCount:
-    """`wanted` is (levels, people): the chance that each is given each level. `needed` is that of being a member."""
-    own, heads = of_each_level(evidence.analysis.probabilities[node][..., people]), evidence.heads[people]
-    # This is 1 over the largest weight that is at all likely to be needed.
-    chance = np.divide(own, wanted * needed, np.ones(own.shape), where=(wanted > UNLIKELY) * needed > 0).min(axis=0)
+    chance, heads = chances_of(evidence, node, people, wanted, needed), evidence.heads[people]
     counts = round(heads.sum()), head_count(heads, chance < UNLIKELY)
     return PositivityCount(name, evidence.timeline.time_of(node), node.name, *counts, chance.min())
 

@@ -8,7 +8,7 @@ from ltdsl.assess.run import Run
 from ltdsl.compiler.dated.model import FOLLOWED
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
-from ltdsl.diagnostics import listing, literal
+from ltdsl.diagnostics import counted, listing, literal
 from ltdsl.results.record import METHODS, time_word
 
 _VARIANCES = {
@@ -60,6 +60,9 @@ def until(program: Program) -> str:
     ends += ["censoring"] * bool(timeline.where("censor"))
     time = timeline.times[last_horizon(program).index]
     last = timeline.end_of(time) or f"{time_word(timeline.clock, program.labels)} {literal(time)}"
+    if timeline.openings:
+        periods = last_horizon(program).index + 1
+        last = f"{timeline.end_of(time) or counted(periods, 'period', 'periods')} after the opening"
     return " or ".join(filter(None, [", ".join(ends), last if timeline.has_block else "the outcome's measurement"]))
 
 
@@ -124,6 +127,9 @@ def _follow_up(program: Program) -> Iterator[str]:
         yield f"Dated records are cut by {_code(program.records.clock.span.text)}."
         yield from (f"{_code(written)} is {meaning}." for written, meaning in program.records.meanings)
     start = "time zero" if program.records else f"just before {_code(timeline.label(timeline.entry))}"
+    if timeline.openings:
+        yield f"A trial opens{timeline.at(*timeline.openings)}. Eligibility is judged anew at each opening."
+        start = f"the opening, just before {_code(timeline.first_decision.name)},"
     yield f"From {start} until {until(program)}."
     for variable in declared(program, "censor"):
         yield f"{_variable(program, variable)} censors a person; every strategy prevents it."
@@ -145,6 +151,8 @@ def _contrasts(program: Program) -> Iterator[str]:
         measure = "risk" if program.timeline.outcome.kind == "binary" else "mean"
         who = f"those with {_code(among)}" if among else "everyone"
         yield f"The {measure} had {who} followed {quoted(program, regime)}{against}{within}."
+    if program.timeline.openings and program.contrasts:
+        yield f"It is the mean over the person-trials that open{program.timeline.at(*program.analysed_openings)}."
     for msm in program.msms:
         yield f"The coefficients of {_code(msm.statement.span.text)}."
 

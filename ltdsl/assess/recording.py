@@ -62,9 +62,9 @@ class _Assessed:
 
     @cached_property
     def _assessment(self) -> Assessment:
-        from ltdsl.assess.assessment import Assessment
+        from ltdsl.assess.assessment import Assessment, TrialAssessment
 
-        return Assessment(self._run)
+        return (TrialAssessment if self._run.cohort.program.timeline.openings else Assessment)(self._run)
 
     def table(self, name: str) -> pl.DataFrame:
         table: pl.DataFrame = getattr(self._assessment, name)

@@ -42,8 +42,8 @@ def methods(evidence: Evidence) -> Iterator[MethodEstimate]:
     others = tuple(method for method in ("gcomp", "ipw", "tmle") if method not in asked)
     if others and evidence.analysis.weights:
         rows = list({label_of(row): row for row in (*evidence.rerun(methods=others), *rows)}.values())
-    crude = {regime.name: _crude(evidence, regime) for regime in evidence.analysis.weights}
-    for row in {(row.regime, row.reference): row for row in rows if not row.term}.values():
+    crude = {regime.name: _crude(evidence, regime) for regime, own in evidence.analysis.weights.items() if own}
+    for row in {(row.regime, row.reference): row for row in rows if crude and not row.term}.values():
         value = crude[str(row.regime)][row.time] - (crude[row.reference][row.time] if row.reference else 0)
         yield MethodEstimate("crude", row.measure, row.regime, row.reference, None, row.time, value, None, None, None)
     order = ["gcomp", "ipw", *asked, "tmle"]
@@ -167,8 +167,8 @@ def e_values(evidence: Evidence) -> Iterator[EValue]:
                 node for node in evidence.timeline.outcome.nodes if evidence.timeline.time_of(node) == row.time
             )
             y = analysis.context.observed(horizon).astype(float)
-            mass = evidence.mass[: len(y)]
-            if not (sd := sqrt(np.average((y - np.average(y, weights=mass)) ** 2, weights=mass))):
+            y, mass = np.nan_to_num(y), evidence.mass[: len(y)] * np.isfinite(y)  # some may not have entered yet
+            if not mass.any() or not (sd := sqrt(np.average((y - np.average(y, weights=mass)) ** 2, weights=mass))):
                 continue
             numbers = [exp(np.clip(0.91 * x / sd, -50, 50)) for x in numbers]
         ratio, *limits = numbers

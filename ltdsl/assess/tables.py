@@ -40,10 +40,14 @@ def _exclusions(run: Run) -> TableRows:
 
 
 def _sample(run: Run) -> TableRows:
+    nested = run.cohort.program.timeline.openings
     for subgroup, cohort in ({None: run.cohort} | {p.subgroup: p.cohort for p in run.parts if p.subgroup}).items():
         sample = cohort.sample.among(np.flatnonzero(cohort.sample.members))
         clusters = None if sample.cluster is None else len(np.unique(sample.cluster))
-        yield subgroup, round(sample.people), None if sample.frequency is None else sample.rows, clusters
+        trials = (
+            round(float(cohort.trial_counts @ cohort.sample.heads(np.arange(cohort.sample.rows)))) if nested else None
+        )
+        yield subgroup, round(sample.people), None if sample.frequency is None else sample.rows, clusters, trials
 
 
 def _followers(run: Run) -> TableRows:
@@ -132,7 +136,9 @@ def person_weights(run: Run) -> pl.DataFrame:
             sampling = 1.0 if sample.weight is None else sample.weight
             for horizon, weight in analysis.history.at_horizons.items() if analysis.history else ():
                 yield part, (None, time_of(horizon)), weight * sampling
-            for regime, weights in analysis.weights.items() if part.weighting_methods else ():
+            for regime, weights in (
+                analysis.weights.items() if part.weighting_methods and not analysis.trial_terms else ()
+            ):
                 at_each = at_horizons(analysis.context, weights, list(analysis.support[regime]))
                 for horizon, weight in zip(analysis.support[regime], at_each, strict=True):
                     yield part, (regime.name, time_of(horizon)), weight * sampling

@@ -60,7 +60,7 @@ class Panel:
                 row[: self.followed[node.position + 1]] = 0
             else:
                 row[:count] = self.take(array(cell(node))[0], count)
-        rows[np.isinf(rows)] = np.nan
+        rows[np.isinf(rows) | self._before_entry(nodes)] = np.nan
         return rows
 
     def take(self, array: np.ndarray, count: int) -> np.ndarray:
@@ -69,7 +69,14 @@ class Panel:
 
     def at_risk(self, nodes: Sequence[Node | None]) -> Flags:
         counts = np.array([self.followed[node.position] if node else 0 for node in nodes])
-        return np.arange(self.size) < counts[:, None]
+        return (np.arange(self.size) < counts[:, None]) & ~self._before_entry(nodes)
+
+    def _before_entry(self, nodes: Sequence[Node | None]) -> Flags:
+        """In nested trials, a person's data may begin late."""
+        if not self.cohort.columns.cells.latest_start:
+            return np.zeros((1, 1), bool)
+        times = [node.index if node and node.variable.repeated else len(self.timeline.times) for node in nodes]
+        return np.asarray(np.array(times)[:, None] < self.take(self.cohort.columns.cells.first_index, self.size))
 
     def values(self, signal: Signal, nodes: Sequence[Node | None]) -> Floats:
         """(nodes, people)"""

@@ -20,7 +20,7 @@ from ltdsl.engine.sample import Sample
 from ltdsl.plan.columns import Columns
 from ltdsl.plan.expressions import CompletedTable, Translator
 from ltdsl.util import limits
-from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, indices
+from ltdsl.util.arrays import Flags, Floats, Integers, Numbers, Rows, indices
 
 
 class CohortArrays:
@@ -48,6 +48,28 @@ class CohortArrays:
     @property
     def ids(self) -> pl.Series:
         return self.columns.cells.ids
+
+    @cached_property
+    def entered(self) -> Flags:
+        """(openings, people): who is in each nested trial."""
+        assert self.follow_up.enrolment
+        return self.follow_up.enrolment.entered.take(self.order, axis=1)
+
+    @property
+    def trial_counts(self) -> Integers:
+        """(people,): how many of the trials that are analysed each is in."""
+        return np.asarray(self.entered[: len(self.program.analysed_openings)].sum(axis=0))
+
+    @cached_property
+    def _entry(self) -> Integers:
+        positions = np.array([node.position for node in self.program.timeline.openings], np.int32)
+        return np.asarray(positions[self.entered.argmax(axis=0)])
+
+    def at_risk(self, position: int) -> Rows:
+        """Those followed just before a position. In nested trials, follow-up begins with a person's first trial."""
+        if not self.follow_up.enrolment or (has_begun := self._entry[: self.followed[position]] <= position).all():
+            return slice(0, self.followed[position])
+        return np.flatnonzero(has_begun)
 
     def who(self, people: Integers) -> str:
         return who(self.ids.gather(people))

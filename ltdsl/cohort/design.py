@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from itertools import compress, product, takewhile
+from itertools import chain, compress, product, takewhile
 from math import prod
 
 import numpy as np
@@ -16,7 +16,7 @@ from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
 from ltdsl.cohort.prior import prior_of
 from ltdsl.compiler.interventions import Intervention
-from ltdsl.compiler.timeline import before
+from ltdsl.compiler.timeline import before, union
 from ltdsl.compiler.values import ABSENT
 from ltdsl.engine.interface import Block
 from ltdsl.learners.interface import Change, Prior, Summary
@@ -111,14 +111,38 @@ class Design:
         part.unseen = self.unseen & {factor.label for factor in part._inputs}
         return part
 
-    def under(self, intervention: Intervention) -> Change:
-        """The columns that differ under an intervention, with the fit's own encodings."""
+    def on(self, blocks: Sequence[Block]) -> Design:
+        """The same columns for other rows, at some of its blocks' nodes."""
+        places = {own.fit: number for number, own in enumerate(self._blocks)}
+        numbers, other, inputs = [places[block.fit] for block in blocks], copy(self), {}
+        for factor in self._inputs:
+            factors = {new: factor.factors[old] for new, old in enumerate(numbers) if old in factor.factors}
+            inputs[factor] = Input(factor.label, factors, factor.encoding, factor.fill).read(self._cohort, blocks)
+            inputs[factor].nodes = union(own.value.inputs for own in factors.values())
+        other._blocks, other._inputs, other.rows = blocks, list(inputs.values()), sum(count(b.rows) for b in blocks)
+        other._plan = [tuple((inputs[factor], which) for factor, which in column) for column in self._plan]
+        other._absences = [tuple(absent[number] for number in numbers) for absent in self._absences]
+        other.unseen = {factor.label for factor in other._inputs if factor.has_unseen_level()}
+        vars(other).pop("matrix", None)
+        sizes = [count(block.rows) for block in blocks]
+        is_dense = np.ones(len(self.columns), bool) if self.x.is_dense is None else self.x.is_dense
+        dense, products = np.empty((is_dense.sum(), other.rows)), map(_product, compress(other._plan, is_dense[1:]))
+        columns = chain([np.ones(1)], products, (np.repeat(absent, sizes) for absent in other._absences))
+        for row, column, centre in zip(dense, columns, self.centres[is_dense], strict=True):
+            np.subtract(column, centre, out=row)
+        sparse = map(_product, compress(other._plan, ~is_dense[1:]))
+        other.x = Matrix(dense) if is_dense.all() else Matrix.beside(dense, is_dense, sparse)
+        return other
+
+    def under(self, intervention: Intervention | Sequence[Intervention]) -> Change:
+        """The columns that differ under an intervention, or one for each block, with the fit's own encodings."""
+        each = [intervention] * len(self._blocks) if isinstance(intervention, Intervention) else intervention
         changed = {
             factor: Input(factor.label, factor.factors, factor.encoding, factor.fill).read(
-                self._cohort, self._blocks, intervention
+                self._cohort, self._blocks, each
             )
             for factor in self._inputs
-            if factor.nodes & intervention.nodes
+            if any(own.value.inputs & each[number].nodes for number, own in factor.factors.items())
         }
         self.unseen |= {factor.label for factor in changed.values() if factor.has_unseen_level()}
         columns = {
@@ -142,7 +166,7 @@ class Design:
         number = [own.fit.node for own in self._blocks].index(block.fit.node)
         inputs = {
             factor: Input(factor.label, {0: factor.factors[number]}, factor.encoding, factor.fill).read(
-                self._cohort, [block], intervention
+                self._cohort, [block], [intervention]
             )
             for factor in self._inputs
             if number in factor.factors

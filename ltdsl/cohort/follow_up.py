@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltdsl.cohort.checks import check_kind
+from ltdsl.cohort.enrolment import Enrolment, always_excluded, enrol, judged, unseen_past
 from ltdsl.cohort.missing import missing_value, source_of, unusable
 from ltdsl.cohort.outcomes import Outcomes
 from ltdsl.cohort.words import check_words
@@ -22,28 +23,34 @@ class FollowUp(NamedTuple):
     excluded: list[tuple[str, Flags]]  # by each criterion in turn
     notes: list[Diagnostic]
     outcomes: Sequence[Outcomes] = ()  # what became of each that is recorded
+    enrolment: Enrolment | None = None  # in nested trials. The eligible are then those who enter any
 
 
 def follow(columns: Columns) -> FollowUp:
     """`columns` covers everyone in the table, at every time."""
     program, people = columns.translator.program, columns.cells.people
     timeline, binding = program.timeline, columns.translator.binding
-    eligible, undecided, excluded = _eligibility(columns)
+    eligible, undecided, excluded = (~always_excluded(columns), [], []) if timeline.openings else _eligibility(columns)
     exit = np.full(len(eligible), len(timeline.nodes), np.min_scalar_type(len(timeline.nodes)))
     notes: list[Diagnostic] = []
     followed = eligible.copy()
     present = np.ascontiguousarray((people.rows >= 0).T)  # (times, people)
     needs_row = {reading.node for reading in program.sources.readings if reading.column.row is not None}
-    checked_time = -1
+    checked_time, enrolment = -1, None
 
     for node in timeline.nodes[: timeline.outcome.nodes[-1].position + 1]:
         if node in needs_row and node.index > checked_time:
             checked_time = node.index
-            if (absent := followed & ~present[node.index]).any():
+            if (absent := followed & ~present[node.index] & (columns.cells.first_index <= node.index)).any():
                 raise _reversed_coding(columns, node, exit, followed, absent) or _missing_row(columns, node, absent)
         if binding.frame.words:
             check_words(binding, people, node, followed)
-        if node == timeline.entry:
+        if timeline.openings and node == timeline.openings[-1]:
+            enrolment, excluded = enrol(columns, exit)
+            eligible = np.asarray(enrolment.entered.any(axis=0))
+            followed &= eligible
+            notes += unseen_past(columns, enrolment)
+        elif node == timeline.entry and not timeline.openings:
             for criterion, unknown in zip(program.eligibility, undecided, strict=True):
                 if (gone := unknown & eligible & ~followed).any():
                     message = f"follow-up ends before `{criterion.name}` is known for {who(people.ids.filter(gone))}"
@@ -65,7 +72,7 @@ def follow(columns: Columns) -> FollowUp:
             notes += _check_losses(columns, node, followed, leaving)
             exit[np.flatnonzero(leaving)] = node.position
             followed ^= leaving
-    return FollowUp(eligible, exit, excluded, _gaps(columns, exit, present) + notes)
+    return FollowUp(eligible, exit, excluded, _gaps(columns, exit, present) + notes, enrolment=enrolment)
 
 
 def check_present(columns: Columns, node: Node, exit: Integers, followed: Flags | None = None) -> None:
@@ -73,6 +80,7 @@ def check_present(columns: Columns, node: Node, exit: Integers, followed: Flags 
     series = columns.series(columns.translator.program.values.cell(node))
     if series.has_nulls():
         followed = np.ones(len(series), bool) if followed is None else followed
+        followed = followed & (columns.cells.first_index[: len(series)] <= node.index)
         if (absent := followed & series.is_null().to_numpy()).any():
             error = missing_value(columns, node, np.flatnonzero(absent))
             raise _reversed_coding(columns, node, exit, followed, absent) or error
@@ -84,9 +92,9 @@ def _eligibility(columns: Columns) -> tuple[Flags, list[Flags], list[tuple[str, 
     eligible = np.ones(len(columns.cells.ids), bool)
     undecided, excluded = [], []
     for criterion in program.eligibility:
-        fails = columns.series(program.values.apply("not", criterion.value)).cast(bool)
-        undecided.append(fails.is_null().to_numpy())
-        excluded.append((criterion.name, eligible & fails.fill_null(False).to_numpy()))
+        fails, unknown = judged(columns, criterion.value)
+        undecided.append(unknown)
+        excluded.append((criterion.name, eligible & fails))
         eligible &= ~excluded[-1][1]
         if not eligible.any():
             raise refuse(

@@ -34,12 +34,13 @@ class Input:
         self.fill = fill  # the median, of a covariate that can be void
         self.nodes = 0  # those that it reads, as bits
 
-    def read(self, cohort: CohortArrays, blocks: Sequence[Block], intervention: Intervention | None = None) -> Input:
-        if len(blocks) == 1:
-            self.numbers, self.void = _read(cohort, self.factors[0], blocks[0], intervention)
+    def read(self, cohort: CohortArrays, blocks: Sequence[Block], under: Sequence[Intervention] = ()) -> Input:
+        """As observed, or under an intervention for each block."""
+        if len(blocks) == 1 and self.factors:
+            self.numbers, self.void = _read(cohort, self.factors[0], blocks[0], under[0] if under else None)
             return self
         pieces = [
-            _read(cohort, self.factors[number], block, intervention)
+            _read(cohort, self.factors[number], block, under[number] if under else None)
             if number in self.factors
             else (np.zeros(count(block.rows), np.int8), np.ones(count(block.rows), bool))
             for number, block in enumerate(blocks)
@@ -115,10 +116,13 @@ def _read(
 ) -> tuple[Numbers, Flags | None]:
     value = intervention.of(factor.value) if intervention else factor.value
     array, finite = cohort.array(value)
-    numbers, void = array[block.rows], None
+    rows = block.rows
+    if not isinstance(rows, slice) and len(rows) and rows[-1] >= len(array):
+        rows = rows[rows < len(array)]
+    numbers, void = array[rows], None
     if not finite:
         if factor.gap:
-            void = cohort.array(intervention.of(factor.gap) if intervention else factor.gap)[0][block.rows] == 1
+            void = cohort.array(intervention.of(factor.gap) if intervention else factor.gap)[0][rows] == 1
             numbers = np.where(void, 0, numbers)
         if not (usable := np.isfinite(numbers)).all():
             people = indices(block.rows)[np.flatnonzero(~usable)]

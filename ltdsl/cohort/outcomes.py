@@ -23,7 +23,7 @@ class Outcomes(NamedTuple):
 def account(columns: Columns, eligible: Flags, exit: Integers, excluded: list[tuple[str, Flags]]) -> list[Outcomes]:
     """`columns` covers everyone in the table. Raises DataError if the totals disagree."""
     program = columns.translator.program
-    timeline, heads = program.timeline, _heads(columns)
+    timeline, heads = program.timeline, heads_of(columns)
     recorded = columns.translator.binding.recorded or _in_cells(columns, exit)
     before, later, counted = (series.to_numpy() * heads for series in recorded[:3])
     if program.records:  # the dates know nothing of a censoring that has none
@@ -57,7 +57,7 @@ def account(columns: Columns, eligible: Flags, exit: Integers, excluded: list[tu
     return [Outcomes(stage, name, round(count)) for stage, name, count in [("recorded", None, total), *parts]]
 
 
-def _heads(columns: Columns) -> Floats:
+def heads_of(columns: Columns) -> Floats:
     """Nothing has checked the frequencies yet, and a bad one counts as 0."""
     if frequency := columns.translator.program.units.get("frequency"):
         given = columns.series(frequency.value).cast(pl.Float64, strict=False).to_numpy()

@@ -7,12 +7,13 @@ from ltdsl.compiler.availability import Availability
 from ltdsl.compiler.dated.lowering import lowered
 from ltdsl.compiler.dated.undated import undated_uses
 from ltdsl.compiler.declarations import Groups, read_groups, read_timeline
-from ltdsl.compiler.estimands import at_entry, read_contrasts, read_msms, until_exit
+from ltdsl.compiler.estimands import at_entry, at_openings, read_contrasts, read_msms, until_exit
 from ltdsl.compiler.findings import Findings, TooLargeError, duplicate, refuse
 from ltdsl.compiler.formulas import Formulas
 from ltdsl.compiler.labels import read_labels
 from ltdsl.compiler.learners import Learners
 from ltdsl.compiler.models import Models, read_assumptions
+from ltdsl.compiler.openings import read_openings
 from ltdsl.compiler.outcomes import OutcomeSpecs, drop_idle_variants
 from ltdsl.compiler.periods import regridded
 from ltdsl.compiler.program import Layout, Named, Program
@@ -23,6 +24,7 @@ from ltdsl.compiler.sources import read_sources
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.steps import Steps
 from ltdsl.compiler.timeline import Timeline
+from ltdsl.compiler.trials import read_courses
 from ltdsl.compiler.variants import varied
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
@@ -88,6 +90,7 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
     groups = read_groups(spec)
     timeline = read_timeline(spec, groups)
     timeline.period = records.clock.every if records else None
+    timeline.openings = read_openings(spec, timeline)
     spec.findings.spend(3 * len(timeline.nodes) + len(spec.statements))
     layout = _layout(spec, timeline)
     availability = Availability(_resolver(spec, timeline, groups))
@@ -100,8 +103,11 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
     }
     eligibility = []
     for line in spec.all(n.Include):
-        name, value, condition = at_entry(availability, line.condition, "eligibility")
-        eligibility.append(Named(line.label or name, until_exit(availability.resolver, value), condition))
+        name, value, condition = (at_openings if timeline.openings else at_entry)(
+            availability, line.condition, "eligibility"
+        )
+        value = value if timeline.openings else until_exit(availability.resolver, value)
+        eligibility.append(Named(line.label or name, value, condition))
 
     formulas = Formulas(availability)
     models = Models(spec, formulas, Learners(spec, estimators))
@@ -111,8 +117,10 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
     # Each regime's steps, and lint's rules for each variable, go over every decision and censoring node.
     spec.findings.spend(sum(map(len, denominators)) * (len(regimes) + len(timeline.variables) // 4))
     steps = Steps(models)
-    if not regimes:
-        steps.of(None)  # so that the outcome's model is checked all the same
+    contrasts = read_contrasts(spec, availability, regimes)
+    courses = read_courses(steps, list(regimes.values()), contrasts) if timeline.openings else {}
+    if not regimes:  # so that the outcome's model is checked all the same
+        steps.of(None, *timeline.openings[:1], *timeline.outcome.nodes[-1:] * bool(timeline.openings))
     title = spec.single(n.Title, "study")
     return Program(
         source=spec.source,
@@ -128,14 +136,15 @@ def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[s
         numerators=numerators,
         assumptions=read_assumptions(spec, availability.resolver),
         regimes=regimes,
-        steps={regime: steps.of(regime) for regime in regimes.values()},
-        contrasts=read_contrasts(spec, availability, regimes),
+        steps={regime: courses[regime].steps if courses else steps.of(regime) for regime in regimes.values()},
+        contrasts=contrasts,
         msms=read_msms(spec, formulas, regimes, numerators),
         settings=settings,
         setting_spans=setting_spans,
         leaks=list(availability.leaks.values()),
         removals=formulas.removals,
         records=records,
+        courses=courses,
     )
 
 

@@ -4,6 +4,7 @@ from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.findings import refuse
 from ltdsl.compiler.formulas import Formulas
 from ltdsl.compiler.models import declared, nodes_at
+from ltdsl.compiler.openings import horizons_after
 from ltdsl.compiler.program import Contrast, Denominator, Msm, Named, Regime
 from ltdsl.compiler.regimes import members
 from ltdsl.compiler.resolver import Resolver
@@ -31,12 +32,24 @@ def _target_population(availability: Availability, condition: n.Expression) -> N
     node = availability.resolver.timeline.first_decision
     advice = f"use only the first decision, `{availability.resolver.timeline.label(node)}`, and what is known before it"
     site = Site("`estimate … among`", node, before(node.position + 1), advice)
-    value = availability.read(condition, Scope(node.index, untreated_before=True), site)
+    scope = Scope(
+        node.index, untreated_before=True, trial=node.index if availability.resolver.timeline.openings else None
+    )
+    value = availability.read(condition, scope, site)
     return Named(
         condition.span.one_line.strip("`") if isinstance(condition, n.Name) else condition.span.one_line,
         value,
         condition,
     )
+
+
+def at_openings(availability: Availability, expression: n.Expression, subject: str) -> Named:
+    """A value that describes a person in each nested trial, and so must be known when it opens."""
+    advice, found = "use only what is known before the trial's first decision", []
+    for node in availability.resolver.timeline.openings:
+        scope = Scope(node.index, untreated_before=True, trial=node.index)
+        found.append(availability.read(expression, scope, Site.before(subject, node, advice)))
+    return Named(expression.span.one_line.strip("`"), availability.resolver.values.bundle(tuple(found)), expression)
 
 
 def until_exit(resolver: Resolver, criterion: Value) -> Value:
@@ -64,13 +77,16 @@ def _listed(
 
 def read_contrasts(spec: Spec, availability: Availability, regimes: dict[str, Regime]) -> list[Contrast]:
     resolver, timeline = availability.resolver, availability.resolver.timeline
-    contrasts = []
+    contrasts, describing = [], at_openings if timeline.openings else at_entry
     for line in spec.all(n.EstimateLine):
-        by = tuple(at_entry(availability, expression, "`estimate … by`") for expression in line.by)
+        by = tuple(describing(availability, expression, "`estimate … by`") for expression in line.by)
         among = _target_population(availability, line.among) if line.among else None
         compared, references = (_listed(spec, resolver, regimes, side) for side in (line.regimes, line.references))
         with spec.findings.collect():
-            horizons = tuple(nodes_at(timeline, timeline.outcome, line.at))
+            if timeline.openings or line.after:
+                horizons = horizons_after(timeline, line)
+            else:
+                horizons = tuple(nodes_at(timeline, timeline.outcome, line.at))
             if compared == references and len(compared) == 1:
                 raise refuse("regime", "a regime is compared with itself", line.span, "name another after `vs`")
             against: list[Regime | None] = [*references] or [None]

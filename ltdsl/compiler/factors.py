@@ -120,6 +120,8 @@ class Factors:
     def _name(self, expression: n.Expression, scope: Scope, value: Value) -> tuple[str, int | None]:
         is_fixed = isinstance(expression, n.Subscript) and not self.resolver.is_relative(expression.at)
         if isinstance(expression, n.Window) and expression.end and not self.resolver.is_relative(expression.end):
+            if self.resolver.from_opening(expression.end):
+                return f"{expression.name.name}[{expression.end.span.text}{f'-{scope.back}' * bool(scope.back)}]", None
             # A pooled fit matches terms by name, and these stay at their own times.
             index = self.resolver.index_of(expression, scope)
             time = literal(self.timeline.times[index]) if index >= 0 else "initially"

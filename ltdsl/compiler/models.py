@@ -62,9 +62,12 @@ class Models:
             if model.after:
                 raise refuse("model", "`after` names a step of the outcome's model", model.after.span, "use `at`")
             places = nodes_at(timeline, variable, model.at) if model.at else ()
-        elif model.pooled or model.by:
-            hint = "the outcome has one regression at each step; write an interaction, such as `sex * (…)`"
-            raise refuse("model", "`pooled` and `by` are for decisions and censoring", model.name.span, hint)
+        elif model.by:
+            hint = "write an interaction, such as `sex * (…)`"
+            raise refuse("model", "`by` is for decisions and censoring", model.name.span, hint)
+        elif model.at and (model.pooled or timeline.openings):
+            hint = f"remove `at`, and let the terms hold `{timeline.clock}`"
+            raise refuse("model", "each of this model's regressions spans several times", model.at.span, hint)
         elif model.after:
             step = declared(timeline, model.after, INTERVENTIONS, "model", "a decision or a censoring line")
             places = nodes_at(timeline, step, model.at)

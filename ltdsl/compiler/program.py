@@ -83,6 +83,11 @@ class Step:
         """The position just after the step."""
         return self.nodes[-1].position + 1
 
+    @property
+    def lines(self) -> tuple[Variable, ...]:
+        """What it has in common with its like at other times."""
+        return tuple(node.variable for node in self.nodes)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regime:
@@ -92,10 +97,37 @@ class Regime:
     rules: dict[Node, Named]  # a decision without a rule takes its natural course
     span: Span
     stochastic: dict[Node, StochasticRule] = field(default_factory=dict)  # the rules that read `natural` or draw
+    in_trial: dict[Node, Regime] = field(default_factory=dict)  # by opening, where a rule reads `trial` or `elapsed`
 
     def is_fixed(self, node: Node) -> bool:
         """Whether the history alone decides what the regime does at a decision or censoring node."""
         return node.role == "censor" or (node in self.rules and not self.rules[node].value.is_stochastic)
+
+
+class Move(NamedTuple):
+    """One step of one trial, and the rules that hold there."""
+
+    step: Step
+    regime: Regime
+
+    @property
+    def rules(self) -> tuple[Value | None, ...]:
+        return tuple(rule.value if (rule := self.regime.rules.get(node)) else None for node in self.step.nodes)
+
+
+class Course(NamedTuple):
+    """A regime in the nested trials that reach the last horizon. A stage is the same step of each."""
+
+    openings: tuple[Node, ...]
+    stages: list[list[Move]]  # by stage, then by trial
+    settled: int  # from this stage on, the rules depend on the time alone, and not on the trial
+    pooled_from: int  # from this stage on, the outcome regressions serve every trial and horizon
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Some trial's at each place, for lint and `explain`."""
+        found = {move.step.start: move.step for stage in self.stages for move in stage}
+        return tuple(found[start] for start in sorted(found))
 
 
 class Contrast(NamedTuple):
@@ -170,6 +202,7 @@ class Program:
     removals: dict[Span, bool]  # for what follows each `-` of a formula: whether it ever takes a term away
     records: Records | None = None  # how the long table is cut from dated ones
     labels: dict[str, str] = field(default_factory=dict)  # by name, and a level's by `name=level`
+    courses: dict[Regime, Course] = field(default_factory=dict)  # in nested trials
     variants: dict[n.Variant, Program] = field(default_factory=dict)
     other_outcomes: dict[str, Program] = field(default_factory=dict)  # each has variants of its own
     is_control: bool = False
@@ -189,6 +222,11 @@ class Program:
         """The regimes that an `estimate` or `msm` line names."""
         compared = (regime for asked in self.contrasts for regime in (asked.regime, asked.reference) if regime)
         return list(dict.fromkeys([*compared, *(regime for msm in self.msms for regime in msm.over)]))
+
+    @property
+    def analysed_openings(self) -> tuple[Node, ...]:
+        """Those of the nested trials that reach the last horizon. An MSM has none, and takes them all."""
+        return next(iter(self.courses.values())).openings if self.courses and self.contrasts else self.timeline.openings
 
     @property
     def shown(self) -> list[Variable]:

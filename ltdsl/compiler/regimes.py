@@ -1,6 +1,7 @@
 """Regimes, their families, and what each does at every decision."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from math import prod
 
@@ -8,11 +9,12 @@ from ltdsl.compiler.availability import Availability, Site
 from ltdsl.compiler.findings import TooLargeError, duplicate, refuse, unknown
 from ltdsl.compiler.grid import listed
 from ltdsl.compiler.models import declared
+from ltdsl.compiler.openings import horizons_after, reads_trial
 from ltdsl.compiler.program import Named, Regime
 from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.stochastic import as_stochastic
-from ltdsl.compiler.timeline import Node, Variable
+from ltdsl.compiler.timeline import Node, Timeline, Variable
 from ltdsl.compiler.values import Value, Values
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import listing, literal
@@ -23,9 +25,11 @@ from ltdsl.util import limits
 def read_regimes(spec: Spec, availability: Availability) -> dict[str, Regime]:
     regimes: dict[str, Regime] = {}
     resolver = availability.resolver
-    decisions = len(resolver.timeline.where("decide"))
+    decisions, openings = len(resolver.timeline.where("decide")), resolver.timeline.openings
+    periods = _most_periods(spec, resolver.timeline)
     for family, statement in spec.named(n.RegimeLine, lambda regime: regime.name.name).items():
         rules = _rules(spec, resolver, statement)
+        by_trial = bool(openings) and reads_trial(statement.rules)
         choices: dict[str, list[float | str]] = {}
         for name, values in statement.parameters:
             choices[name.name] = [0.0]
@@ -42,8 +46,11 @@ def read_regimes(spec: Spec, availability: Availability) -> dict[str, Regime]:
             parameters = tuple(zip(choices, chosen, strict=True))
             regime = Regime(_member_name(family, chosen), family, parameters, {}, statement.name.span)
             for variable, rule in rules.items():
-                for node in variable.nodes:
-                    _add_rule(availability, regime, node, rule)
+                for node in (node for node in variable.nodes if not openings or node >= openings[0]):
+                    if not by_trial:
+                        _add_rule(availability, regime, node, rule)
+                    for opening in (opening for opening in openings if by_trial and opening <= node):
+                        _add_to_trial(availability, regime, opening, node, rule, periods)
             regimes[regime.name] = regime
     return regimes
 
@@ -67,8 +74,31 @@ def _rules(spec: Spec, resolver: Resolver, statement: n.RegimeLine) -> dict[Vari
     return rules
 
 
-def _add_rule(availability: Availability, regime: Regime, node: Node, rule: n.Expression) -> None:
-    scope = Scope(node.index, untreated_before=True, parameters=regime.parameters, deciding=node)
+def _most_periods(spec: Spec, timeline: Timeline) -> int:
+    """How far any nested trial is followed."""
+    periods = len(timeline.times) if any(spec.all(n.MsmLine)) else 1
+    for line in spec.all(n.EstimateLine) if timeline.openings else ():
+        with spec.findings.collect():
+            periods = max(periods, horizons_after(timeline, line)[-1].index + 1)
+    return periods
+
+
+def _add_to_trial(
+    availability: Availability, regime: Regime, opening: Node, node: Node, rule: n.Expression, periods: int
+) -> None:
+    """The regime itself keeps some trial's rule for each decision, by which lint judges the models."""
+    if node.index - opening.index < periods:
+        own = regime.in_trial.setdefault(opening, replace(regime, rules={}, stochastic={}, in_trial={}))
+        _add_rule(availability, own, node, rule, opening.index)
+        if node in own.rules and node not in regime.rules:
+            regime.rules[node] = own.rules[node]
+            regime.stochastic.update({node: own.stochastic[node]} if node in own.stochastic else {})
+
+
+def _add_rule(
+    availability: Availability, regime: Regime, node: Node, rule: n.Expression, trial: int | None = None
+) -> None:
+    scope = Scope(node.index, untreated_before=True, parameters=regime.parameters, deciding=node, trial=trial)
     value = availability.read(rule, scope, Site.before(f"the regime `{regime.family}`", node))
     with availability.resolver.findings.collect():
         _check_fits(value, node, rule)

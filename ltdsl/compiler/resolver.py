@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from ltdsl.compiler.declarations import Groups
 from ltdsl.compiler.findings import Findings, TooLargeError, refuse, unknown
 from ltdsl.compiler.operators import CHANCE, ENCODINGS, FUNCTIONS, OF_RECORDS, PARTIAL, SINCE, SUMMARIES
-from ltdsl.compiler.timeline import Timeline, Variable
+from ltdsl.compiler.timeline import Node, Timeline, Variable
 from ltdsl.compiler.values import ABSENT, INVALID, Value, leaves
 from ltdsl.compiler.windows import Scope, WindowResolver
 from ltdsl.diagnostics import Span, SpecError
@@ -111,6 +111,9 @@ class Resolver(WindowResolver):
                 return self.values.constant(value)
         if name.name == self.timeline.clock and self.timeline.has_block:
             return self.time(scope.now)
+        if self.timeline.openings and name.is_word("trial", "elapsed"):
+            opening = self.opening(name, scope)
+            return self.time(opening) if name.name == "trial" else self.values.constant(scope.now - opening)
         if name.name == "natural" and scope.deciding:
             return self.values.natural(scope.deciding)
         return scope.column(name) if scope.column else None
@@ -147,6 +150,10 @@ class Resolver(WindowResolver):
         known = [*self.timeline.variables, *self.features, *self.groups, *dict(scope.parameters)]
         raise unknown(name, "declared", [*known, "baseline", "history"], hint)
 
+    def value_at(self, node: Node) -> Value:
+        """As a formula reads it."""
+        return self._variable(node.variable, node.index, Scope(node.index))
+
     def _variable(self, variable: Variable, index: int, scope: Scope, filled: bool = True) -> Value:
         node = variable.latest(index) if variable.repeated else variable.nodes[0]
         if scope.limit is not None and node and node.position >= scope.limit:
@@ -154,7 +161,7 @@ class Resolver(WindowResolver):
         elif scope.limit is None and variable.repeated and index >= len(self.timeline.times):
             return self._future()
         if node is None:
-            initial = self._initial_value(variable, scope.limit) if index >= -1 else ABSENT
+            initial = self.initial_value(variable, scope.limit) if index >= -1 else ABSENT
             untreated = scope.untreated_before and variable.role == "decide" and variable.kind == "binary"
             return self.values.zero if initial is ABSENT and untreated else initial
         if not filled:
@@ -163,13 +170,13 @@ class Resolver(WindowResolver):
             return self.values.completed(node, self.values.cell(node))
 
         def element(number: int, limit: int | None) -> Value:
-            return self._initial_value(variable, limit) if number < 0 else self.values.cell(variable.nodes[number])
+            return self.initial_value(variable, limit) if number < 0 else self.values.cell(variable.nodes[number])
 
         numbers = range(-1, bisect_right(variable.nodes, node))
         carried = self.fold("carry", element, numbers, self.blocks.setdefault(variable, {}), scope.limit)
         return self.values.completed(node, carried)
 
-    def _initial_value(self, variable: Variable, limit: int | None) -> Value:
+    def initial_value(self, variable: Variable, limit: int | None) -> Value:
         """The value before the first time. Nothing earlier can stand in for it, where it must fall back."""
         initially = variable.item.initially
         if initially is None:

@@ -104,6 +104,7 @@ class Timeline:
     variables: dict[str, Variable]
     nodes: list[Node]
     period: n.Duration | None = None  # with a `clock` line, how long each time lasts
+    openings: tuple[Node, ...] = ()  # with a `trials` line, each trial's first decision
 
     def where(self, *roles: str) -> list[Node]:
         return [node for node in self.nodes if node.role in roles]
@@ -159,7 +160,14 @@ class Timeline:
         """The same, but in the clock's unit if there is one."""
         return [self.elapsed(1)] * len(self.outcome.nodes) if self.period else self.period_lengths
 
+    def outcomes_of(self, opening: Node) -> list[Node]:
+        """A trial's horizons: after one period, after two, and so on."""
+        return self.outcome.nodes[bisect_right(self.outcome.nodes, opening) :]
+
     def time_of(self, node: Node) -> float | None:
+        """In nested trials, a horizon's time is its number of periods."""
+        if self.openings and node.role in OUTCOMES:
+            return node.index + 1.0
         return self.times[node.index] if node.variable.repeated else None
 
     def label(self, node: Node) -> str:

@@ -64,6 +64,7 @@ class Values:
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Value] = {}
+        self._bundles: dict[tuple[Value, ...], Value] = {}
         self.missing = self.constant(None)
         self.zero, self.one = self.constant(0.0), self.constant(1.0)
 
@@ -104,6 +105,10 @@ class Values:
             raise TooLargeError(message, hint="use a coarser grid, shorter windows or fewer regimes")
         made = self._simplified(op, operands) or Value(op, operands, text=text)
         return self._made.setdefault((op, operands), made)
+
+    def bundle(self, at_openings: tuple[Value, ...]) -> Value:
+        """What is read at the opening of every nested trial. Only its operands are ever computed."""
+        return self._bundles.setdefault(at_openings, Value("openings", at_openings))
 
     def fold(self, op: str, operands: Sequence[Value]) -> Value:
         """A summary that skips missing values, in blocks so that no operation is large."""

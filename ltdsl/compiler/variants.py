@@ -37,7 +37,7 @@ def namesake(statement: n.Statement) -> object:
             return n.Include, statement.label
         case n.Unit():
             return n.Unit, statement.role
-        case n.EstimateLine() | n.MsmLine() | n.Clock() | n.Vocabulary():
+        case n.EstimateLine() | n.MsmLine() | n.Clock() | n.Vocabulary() | n.TrialsLine():
             return type(statement)
     return None
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ltdsl.compiler.findings import Findings, refuse
 from ltdsl.compiler.grid import index_of
+from ltdsl.compiler.openings import reads_trial
 from ltdsl.compiler.operators import SINCE, SUMMARIES
 from ltdsl.compiler.running import Blocks, Element, fold_stretch
 from ltdsl.compiler.timeline import Node, Timeline
@@ -27,6 +28,7 @@ class Scope(NamedTuple):
     deciding: Node | None = None  # in a regime's rule
     column: Callable[[n.Name], Value | None] | None = None  # in a definition: the table's own columns
     skipping: bool = False  # what lies before the first time is missing, so `and`, `or` and `if` can still decide
+    trial: int | None = None  # the index of `trial`
 
 
 def is_summary(expression: n.Expression) -> bool:
@@ -87,10 +89,10 @@ class WindowResolver(ABC):
 
     def subscript(self, at: n.Expression, scope: Scope) -> int:
         """`t - 1` counts grid times back; a number is a time on the grid."""
-        if self.is_relative(at):
+        if self._moves(at):
             if isinstance(at, n.Name):
-                return scope.now
-            if isinstance(at, n.Operation) and at.operator in "+-" and self.is_relative(at.operands[0]):
+                return scope.now if self.is_relative(at) else self.opening(at, scope)
+            if isinstance(at, n.Operation) and at.operator in "+-" and self._moves(at.operands[0]):
                 shift = sum(self._number(operand, scope) for operand in at.operands[1:])
                 if shift % 1 == 0:
                     return self.subscript(at.operands[0], scope) + int(shift if at.operator == "+" else -shift)
@@ -100,11 +102,24 @@ class WindowResolver(ABC):
     def is_relative(self, at: n.Expression) -> bool:
         return any(n.name_of(reference).name == self.timeline.clock for reference in n.references(at))
 
+    def from_opening(self, at: n.Expression) -> bool:
+        return bool(self.timeline.openings) and any(n.name_of(name).is_word("trial") for name in n.references(at))
+
+    def _moves(self, at: n.Expression) -> bool:
+        return self.is_relative(at) or self.from_opening(at)
+
+    def opening(self, word: n.Name, scope: Scope) -> int:
+        if scope.trial is None:
+            hint = "it serves rules, outcome models, MSMs, `include` and `by`; what people did knows no trial"
+            hint += f". For a column of that name, write it in backticks: `{word.name}`"
+            raise refuse("trials", f"`{word.name}` has no value here", word.span, hint)
+        return scope.trial
+
     def _number(self, expression: n.Expression, scope: Scope) -> float:
         value = self.resolve(expression, scope._replace(column=None))
         if value is INVALID:
             raise SpecError
-        if not isinstance(value.leaf, float) or self.is_relative(expression):
+        if not isinstance(value.leaf, float) or self._moves(expression):
             raise self._not_a_time(expression.span)
         return value.leaf
 
@@ -196,7 +211,8 @@ class WindowResolver(ABC):
         """Grid times since the condition first, or last, held."""
         values, (condition,) = self.values, call.arguments
         now = min(scope.now, len(self.timeline.times))
-        kept = self.blocks.setdefault((call, scope.untreated_before, scope.parameters), {})
+        trial = scope.trial if reads_trial(condition) else None
+        kept = self.blocks.setdefault((call, scope.untreated_before, scope.parameters, trial), {})
 
         def time_if_held(index: int, limit: int | None) -> Value:
             then = scope._replace(now=index, limit=limit, back=None, deciding=None, column=None)

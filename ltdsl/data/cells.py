@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from ltdsl.compiler.sources import SourceColumn
+from ltdsl.compiler.timeline import EXITS
 from ltdsl.data.binding import Binding
 from ltdsl.data.people import People
 from ltdsl.data.types import plain_series
@@ -30,6 +31,21 @@ class Cells:
         return self.people.ids if self.order is None else self.people.ids.gather(self.order)
 
     @cached_property
+    def first_index(self) -> Integers:
+        """The time at which each person's data begin. Only in nested trials can that be late."""
+        program, rows = self.binding.program, self.people.rows
+        if not program.timeline.openings:
+            return np.zeros(len(self.ids), np.int16)
+        seen = np.zeros((len(self.ids), len(program.timeline.times) + 1), bool)
+        seen[:, -1] = True
+        if program.layout.long:
+            seen[:, :-1] = (rows >= 0)[slice(None) if self.order is None else self.order]
+        for node, column, *_ in () if program.layout.long else program.sources.readings:
+            if node.variable.repeated and node.role not in EXITS and self.binding.names[column] != column.fallback:
+                seen[:, node.index] |= self.read(column).is_not_null().to_numpy()
+        return seen.argmax(axis=1).astype(np.int16)
+
+    @cached_property
     def _first_rows(self) -> pl.Series:
         first = self.people.first_row
         return pl.Series((first if self.order is None else first[self.order]).astype(np.uint32))
@@ -42,6 +58,14 @@ class Cells:
         if stacked.min(initial=0) >= 0:
             return pl.Series(stacked.view(np.uint32))
         return pl.Series(stacked).cast(pl.UInt32, strict=False)
+
+    def before_first(self, index: int, people: int) -> tuple[pl.Series, pl.Series]:
+        """Whether a time lies before each of the first people's data, and whether it is the last that does."""
+        return pl.Series(self.first_index[:people] > index), pl.Series(self.first_index[:people] == index + 1)
+
+    @cached_property
+    def latest_start(self) -> int:
+        return int(self.first_index.max(initial=0))
 
     def _at(self, stacked: pl.Series, index: int) -> pl.Series:
         return stacked.slice(self._starts[index], self.counts[index])

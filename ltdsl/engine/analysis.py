@@ -13,7 +13,7 @@ from ltdsl.engine.context import Context
 from ltdsl.engine.estimands.contrasts import Answer, clever_covariate_rows, mean_rows
 from ltdsl.engine.estimands.msm.run import msm_rows
 from ltdsl.engine.estimands.msm.weights import HistoryWeights
-from ltdsl.engine.estimands.survival import survival_rows
+from ltdsl.engine.estimands.survival import OtherEvents, survival_rows
 from ltdsl.engine.estimators.backward import estimate_means
 from ltdsl.engine.findings import Fitted, Log, said_once
 from ltdsl.engine.inference.bands import banded
@@ -22,6 +22,7 @@ from ltdsl.engine.inference.rows import Row, label_of
 from ltdsl.engine.nuisance.batches import Batch, Support, prepare, support_notes, support_of, weights_of
 from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.engine.nuisance.weights import RegimeWeights, nodes_to_fit
+from ltdsl.engine.trials.answer import trial_answers
 from ltdsl.util.arrays import Floats
 
 
@@ -59,6 +60,7 @@ class Analysis:
     effective_units: dict[Row, float]  # the people or clusters that an MSM's term rests on
     findings: Log
     estimates: dict[Row, Estimate | None]  # by a row without its numbers
+    trial_terms: dict[Regime, Floats]  # in nested trials: each person-trial's part in the last horizon's mean
 
     @cached_property
     def weights(self) -> dict[Regime, RegimeWeights]:
@@ -85,7 +87,8 @@ def analyse(context: Context, request: Request, given: Probabilities | None = No
     program, given = context.program, given or {}
     fitted, findings = fit_denominators(context, program.denominators, _nodes_to_fit(program, request) - set(given))
     probabilities, history = given | fitted, None
-    answers = list(_estimate_lines(context, request.contrasts, probabilities)) if request.contrasts else []
+    lines = _trial_lines if program.timeline.openings else _estimate_lines
+    answers = list(lines(context, request.contrasts, probabilities)) if request.contrasts else []
     for msm in request.msms:
         answer, weights = msm_rows(context, msm, probabilities)
         answers, history = [*answers, answer], history or weights
@@ -93,6 +96,7 @@ def analyse(context: Context, request: Request, given: Probabilities | None = No
     rows = {row: estimate for answer in answers for row, estimate in answer.rows.items()}
     influence = {label: curve for answer in answers for label, curve in answer.influence.items()}
     units = {label: size for answer in answers for label, size in answer.effective_units.items()}
+    terms = {regime: own for answer in answers for regime, own in answer.trial_terms.items()}
     findings += [found for answer in answers for found in answer.findings]
     # An MSM follows its regimes to every horizon, so its batch stands for an `estimate` line's.
     every = [batch for answer in answers for batch in answer.batches]
@@ -100,7 +104,9 @@ def analyse(context: Context, request: Request, given: Probabilities | None = No
     batches = [own.only(kept, own.horizons) for own in every if (kept := [r for r in own.regimes if last[r] is own])]
     shown = banded(program, rows) if request.bands else list(rows)
     estimates = {label_of(row): estimate for row, estimate in rows.items()}
-    return Analysis(context, request, shown, influence, probabilities, batches, history, units, findings, estimates)
+    return Analysis(
+        context, request, shown, influence, probabilities, batches, history, units, findings, estimates, terms
+    )
 
 
 def rows_of(request: Request, context: Context) -> list[Row]:
@@ -124,7 +130,11 @@ def _estimate_lines(context: Context, contrasts: Sequence[Contrast], probabiliti
             yield Answer({}, {}, findings)
             yield mean_rows(context, contrasts, batches, method, means[method])
     if settings.measures:
-        yield survival_rows(context, contrasts, batches, means)
+        yield survival_rows(context, contrasts, batches, means, OtherEvents(context, batches))
+
+
+def _trial_lines(context: Context, contrasts: Sequence[Contrast], probabilities: Probabilities) -> Iterator[Answer]:
+    return trial_answers(context, contrasts, _regimes(contrasts), probabilities)
 
 
 def _regimes(contrasts: Sequence[Contrast]) -> list[Regime]:
@@ -133,6 +143,7 @@ def _regimes(contrasts: Sequence[Contrast]) -> list[Regime]:
 
 def _nodes_to_fit(program: Program, request: Request) -> set[Node]:
     ends = {regime: max(asked.horizons[-1] for asked in request.contrasts) for regime in _regimes(request.contrasts)}
+    ends = dict.fromkeys(ends, program.timeline.outcome.nodes[-1]) if program.timeline.openings else ends
     ends |= {regime: program.timeline.outcome.nodes[-1] for msm in request.msms for regime in msm.over}
     weighted = {node for msm in request.msms if not msm.over for node in weighted_nodes(program, msm)}
     return weighted.union(*(nodes_to_fit(program, regime, end) for regime, end in ends.items()))

@@ -84,13 +84,13 @@ class Context:
     def outcomes(self, outcome: Variable, horizons: Sequence[Node]) -> Numbers:
         """(horizons, people), as modelled. An event's is 1 from then on, and 0 after any other event.
 
-        A censored person's entry is never read: they are in no fit, and their weight is 0.
+        The entry of someone who is censored, or enters later, is never read: they are in no fit, and their weight is 0.
         """
         family = family_of(outcome)
         y = np.zeros((len(horizons), self.sample.rows), np.int8 if family.is_risk else float)
         if outcome.role == "outcome":
             for row, values in zip(y, map(self.observed, horizons), strict=True):
-                row[: len(values)] = (values.astype(float) - family.low) / family.width
+                row[: len(values)] = np.nan_to_num((values.astype(float) - family.low) / family.width)
         else:
             for node in outcome.nodes:
                 y[sum(horizon < node for horizon in horizons) :, self.sample.leaving(node)] = 1
@@ -103,6 +103,7 @@ class Context:
         if decision not in self._levels:
             last = self.program.timeline.outcome.nodes[-1]
             found = np.unique(np.concatenate([np.unique(self.observed(n)) for n in decision.nodes if n < last]))
+            found = found[found == found]  # whoever enters late has no earlier decision
             if len(found) > (most := limits.DECISION_LEVELS):
                 message = f"`{decision.name}` has {len(found):,} levels, and a decision at most {most}"
                 raise DataError(Diagnostic("limit", message, decision.span, "merge levels, or declare it `continuous`"))

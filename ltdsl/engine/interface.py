@@ -12,7 +12,7 @@ from ltdsl.compiler.values import Value
 from ltdsl.engine.sample import Sample
 from ltdsl.learners.interface import Change, Prior, Summary
 from ltdsl.learners.matrix import Matrix
-from ltdsl.util.arrays import Floats, Integers, Numbers, Rows
+from ltdsl.util.arrays import Flags, Floats, Integers, Numbers, Rows
 
 
 class Block(NamedTuple):
@@ -51,7 +51,10 @@ class DesignLike(Protocol):
 
     def prior(self, is_weak: bool) -> Prior: ...
 
-    def under(self, intervention: Intervention) -> Change: ...
+    def under(self, intervention: Intervention | Sequence[Intervention]) -> Change: ...
+
+    def on(self, blocks: Sequence[Block]) -> DesignLike:
+        """The same columns for other rows, at some of its blocks' nodes."""
 
     def at(self, block: Block, intervention: Intervention) -> tuple[Floats, set[str]]:
         """The columns for other rows, at the node of one of its blocks; and the categories with a new level there."""
@@ -60,6 +63,13 @@ class DesignLike(Protocol):
 class CohortLike(Protocol):
     @property
     def sample(self) -> Sample: ...
+
+    @property
+    def entered(self) -> Flags:
+        """(openings, people): who is in each nested trial."""
+
+    def at_risk(self, position: int) -> Rows:
+        """Those followed just before a position, less any who have not yet entered a nested trial."""
 
     def array(self, value: Value) -> tuple[Numbers, bool]:
         """A value for everyone who has it, NaN where missing; and whether none is."""

@@ -32,7 +32,8 @@ def explain(program: Program) -> str:
         "Target populations": _populations(program),
         "Outcomes, each studied with the others absent": _outcomes(program),
         "Variants": _variants(program),
-        "Polars plan": plan_text(program),
+        "Trials": _trials(program),
+        "Polars plan": () if program.timeline.openings else plan_text(program),
     }
     parts = [printable(program.title)] if program.title else []
     for title, lines in sections.items():
@@ -90,7 +91,23 @@ def _timeline(program: Program) -> Iterator[str]:
             yield head + fill("; ".join(facts), 80, break_long_words=False).replace("\n", "\n" + " " * len(head))
     for criterion in program.eligibility:
         wording = criterion.name if program.records else criterion.span.text
-        yield f"include, judged just before {timeline.label(timeline.entry)}: {wording}"
+        when = "at each opening" if timeline.openings else f"just before {timeline.label(timeline.entry)}"
+        yield f"include, judged {when}: {wording}"
+
+
+def _trials(program: Program) -> Iterator[str]:
+    timeline = program.timeline
+    if timeline.openings:
+        yield f"one opens just before {timeline.first_decision.name}{timeline.at(*timeline.openings)}"
+    for regime, course in ((regime, program.courses[regime]) for regime in program.asked if program.courses):
+        first, *_, last = (moves[0].step.nodes[0].index - course.openings[0].index for moves in course.stages * 2)
+        fits = "one outcome regression for each `elapsed`, over all trials"
+        if course.pooled_from < len(course.stages):
+            since = course.stages[course.pooled_from][0].step.nodes[0].index - course.openings[0].index
+            fits = "pooled outcome regressions" + f" from `elapsed` = {since}, and one for each before" * (
+                since > first
+            )
+        yield _wrapped(f"{regime.name}: to `elapsed` = {last} in the trials{timeline.at(*course.openings)}; {fits}")
 
 
 def _grid(times: tuple[float, ...]) -> str:
@@ -146,7 +163,8 @@ def _fits(program: Program, fits: Iterable[Fit]) -> Iterator[str]:
 
     def formula(node: Node) -> tuple[str, str]:
         fit = by_node[node]
-        head = fit.variable.name + " pooled" * fit.pooled + f" after {node.name}" * (node.variable is not fit.variable)
+        pooled = bool(fit.statement and fit.statement.pooled)
+        head = fit.variable.name + " pooled" * pooled + f" after {node.name}" * (node.variable is not fit.variable)
         body = " ~ " + (" + ".join(_compressed(fit.terms, node.index)) or "1")
         body += f" by {', '.join(by.name for by in fit.by)}" * bool(fit.by)
         body += f" using {fit.learner.name}" * (fit.learner.name != "glm")

@@ -40,5 +40,5 @@ def _regimes(program: Program) -> Iterator[tuple[Span, str, str]]:
 def _conditions(program: Program) -> Iterator[tuple[Span, str, str]]:
     known = (line.condition for fit in program.denominator_at.values() for line in fit.known)
     for condition in (*program.eligibility, *known):
-        if condition.value.text:
+        if condition.value.text or (condition.value.op == "openings" and condition.value.operands[0].text):
             yield condition.span, "this condition is text", 'write a comparison, as in `sex == "female"`'

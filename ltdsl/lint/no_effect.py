@@ -45,7 +45,8 @@ def _criteria(programs: list[Program]) -> Iterator[tuple[Span, str, str]]:
     for program in programs:
         for criterion in program.eligibility:
             # A variant may write `when 1` to lift a criterion.
-            if criterion.value.is_constant and criterion.value.leaf and any(n.references(criterion.expression)):
+            each = criterion.value.operands if program.timeline.openings else (criterion.value,)
+            if all(value.is_constant and value.leaf for value in each) and any(n.references(criterion.expression)):
                 hint = "nothing is read from before the first time: give earlier history as a `baseline` column"
                 yield criterion.span, "this criterion holds for everyone, whatever the data", hint
 

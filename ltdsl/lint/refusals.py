@@ -3,9 +3,9 @@
 from ltdsl.compiler.findings import TooLargeError
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import Diagnostic, Span, listing
-from ltdsl.lint import fixed_dose, malformed, msm_undefined, setting, target_population
+from ltdsl.lint import fixed_dose, malformed, msm_undefined, nested_trials, setting, target_population
 
-_RULES = (malformed, fixed_dose, setting, msm_undefined, target_population)
+_RULES = (nested_trials, malformed, fixed_dose, setting, msm_undefined, target_population)
 
 
 def refusals(program: Program) -> list[Diagnostic]:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ltdsl.compiler.values import Value
+from ltdsl.compiler.timeline import EXITS, Node
+from ltdsl.compiler.values import ABSENT, Value
 from ltdsl.data.cells import Cells
 from ltdsl.plan.expressions import Translator
 
@@ -20,8 +21,21 @@ class Columns:
     def series(self, value: Value) -> pl.Series:
         if value not in self._computed:
             for part in self.translator.in_order([value], self._computed.__contains__):
-                self._computed[part] = self._compute(part)
+                series = self._compute(part)
+                is_early = part.op == "cell" and part.leaf.index < self.cells.latest_start
+                self._computed[part] = self._before_entry(part.leaf, series) if is_early else series
         return self._computed[value]
+
+    def _before_entry(self, node: Node, series: pl.Series) -> pl.Series:
+        """For whoever enters late, the times before their data are like those before the grid."""
+        variable, cell = node.variable, pl.lit(series)
+        is_before, is_just_before = self.cells.before_first(node.index, len(series))
+        if variable.repeated:
+            is_zero = node.role in EXITS or (node.role == "decide" and variable.kind == "binary")
+            cell = pl.when(is_before).then(pl.lit(0, pl.Int8) if is_zero else None).otherwise(cell)
+        if (initial := self.translator.program.resolver.initial_value(variable, None)) is not ABSENT:
+            cell = pl.when(is_just_before).then(self.series(initial).head(len(series))).otherwise(cell)
+        return pl.select(cell).to_series()
 
     def _compute(self, value: Value) -> pl.Series:
         if value.op == "read":

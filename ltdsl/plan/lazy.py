@@ -13,6 +13,7 @@ from ltdsl.compiler.values import Value
 from ltdsl.data.binding import Binding
 from ltdsl.data.frame import column
 from ltdsl.data.types import time_type
+from ltdsl.diagnostics import Diagnostic, SpecError
 from ltdsl.plan.expressions import STORED, Translator
 from ltdsl.plan.features import Feature, features_by_time
 from ltdsl.plan.tables import PERSON, by_person
@@ -25,6 +26,9 @@ def lazy_plan(binding: Binding) -> pl.LazyFrame:
     """It is right only for data that pass the cohort's checks."""
     program, translator = binding.program, Translator(binding)
     timeline, values = program.timeline, program.values
+    if timeline.openings:
+        hint = "remove the `trials` line, and what reads `trial` or `elapsed`, to see the history features"
+        raise SpecError(Diagnostic("trials", "nested trials have no table of features", program.layout.span, hint))
     rows = features_by_time(program)
     followed = _followed(program)
     at_risk = [followed[bisect_left(timeline.nodes, now, key=lambda node: node.index)] for now in range(len(rows))]

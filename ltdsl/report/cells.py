@@ -108,7 +108,7 @@ class PageTables:
             return wording.p_value
         return self.count if column.dtype.is_integer() else number
 
-    def _heading(self, measure: str, interval: bool = True) -> str:
+    def heading(self, measure: str, interval: bool = True) -> str:
         unit = {"mean": ", %", "difference": ", points"}.get(measure, "") * self.study.is_risk
         return measure_name(self.study, measure).capitalize() + unit + f" ({self.interval})" * interval
 
@@ -128,13 +128,13 @@ class PageTables:
         def numbers(row: NamedRow) -> NamedRow:
             counts = {} if row["method"] == METHODS["msm"] else support[row["regime"], row["time"], row["subgroup"]]
             sizes = {capital(n): self.count(counts[n]) for n in ("followers", "events") if counts.get(n) is not None}
-            return {self._heading("mean"): wording.with_interval(self.study, row)} | sizes
+            return {self.heading("mean"): wording.with_interval(self.study, row)} | sizes
 
         return self._by_method(self._final().filter(measure="mean"), "Regime", numbers)
 
     def contrasts(self) -> TextTable:
         def numbers(row: NamedRow) -> NamedRow:
-            return {self._heading(row["measure"]): wording.with_interval(self.study, row)}
+            return {self.heading(row["measure"]): wording.with_interval(self.study, row)}
 
         return self._by_method(
             self._final().filter(col("measure").is_in(["difference", "ratio"]), ~wording.TERMS), "Comparison", numbers
@@ -158,7 +158,7 @@ class PageTables:
     def terms(self) -> TextTable:
         table = self._final().filter(wording.TERMS)
         headings = {key: f"{name.capitalize()} ({self.interval})" for key, name in wording.TERM_MEASURES.items()}
-        headings["coefficient"] = self._heading("coefficient")
+        headings["coefficient"] = self.heading("coefficient")
         return self._by_method(
             table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.study, row)}
         )
@@ -176,7 +176,7 @@ class PageTables:
             )
 
         return _joined(
-            (labels(row), {self._heading("estimate"): wording.with_interval(self.study, row)}) for row in rows
+            (labels(row), {self.heading("estimate"): wording.with_interval(self.study, row)}) for row in rows
         )
 
     def between_subgroups(self) -> TextTable:
@@ -187,7 +187,7 @@ class PageTables:
             labels = {"Measure": wording.measure_in_full(self.study, row) + points} | self._labels(row, "Comparison")
             tests = {"p": wording.p_value(row["p_value"]), "p, all subgroups": wording.p_value(row["p_interaction"])}
             labels |= {"Against": row["against"], "Method": row["method"] if several else None}
-            rows.append((labels, {self._heading("estimate"): wording.with_interval(self.study, row)} | tests))
+            rows.append((labels, {self.heading("estimate"): wording.with_interval(self.study, row)} | tests))
         return _joined(rows)
 
     def variants(self) -> TextTable:
@@ -195,7 +195,7 @@ class PageTables:
             (
                 self._labels(row, "Estimate") | {"Variant": row["variant"], "Method": METHODS[row["method"]]},
                 {
-                    self._heading(row["measure"]).replace("Risk ratio", "Hazard ratio"): wording.with_interval(
+                    self.heading(row["measure"]).replace("Risk ratio", "Hazard ratio"): wording.with_interval(
                         self.study, row
                     )
                 },
@@ -212,7 +212,7 @@ class PageTables:
             return TextTable([], [], 0)
         return _joined(
             (
-                self._labels(row, self._heading(row["measure"])),
+                self._labels(row, self.heading(row["measure"])),
                 {METHODS[row["method"]]: wording.with_interval(self.study, row)},
             )
             for row in wording.headline(self.shown.tables["methods"]).to_dicts()
@@ -231,7 +231,7 @@ class PageTables:
                 _HEADINGS[name]: number(row[name]) for name in ("mean_change", "p99_change") if row[name] is not None
             }
             labels = {"Subgroup": row["subgroup"], "Model": what, "Estimate": estimand_name(row)}
-            rows.append((labels, {self._heading(row["measure"], False): was, "Put back": now} | moved))
+            rows.append((labels, {self.heading(row["measure"], False): was, "Put back": now} | moved))
         return _joined(rows)
 
     def influential(self) -> TextTable:
@@ -240,7 +240,7 @@ class PageTables:
         for row in (table if len(table) <= 10 else table.filter(rank=1)).to_dicts():
             shift = number(wording.percent_factor(self.study, row["measure"]) * row["shift"])
             numbers = {
-                f"Shift in {self._heading(row['measure'], False).lower()}": shift,
+                f"Shift in {self.heading(row['measure'], False).lower()}": shift,
                 "In SEs": number(row["shift_in_se"], 2),
             }
             labels = self._labels(row, "Estimate") | {"Rank": row["rank"] if len(table) <= 10 else None}
@@ -282,7 +282,8 @@ class PageTables:
         return rows.select(pl.lit("").alias("arm"), col("stage").replace("eligible", "entered"), "name", "people")
 
     def _stage(self, stage: str, name: str | None) -> str:
-        end = f" to {self.study.when(self.study.last_time) or 'the end'}" + " with no event" * (self.study.by == "by")
+        end = f" to {(not self.study.has_trials and self.study.when(self.study.last_time)) or 'the end'}"
+        end += " with no event" * (self.study.outcome.role == "event")
         return _STAGES.get(stage, stage).format(name or end)
 
     def arms(self) -> TextTable:
@@ -293,7 +294,7 @@ class PageTables:
             mean = row["mean"] and row["mean"] * wording.percent_factor(study, "mean")
             counts = {"People": row["people"], "Events": row["events"]}
             amounts = {
-                f"Crude {self._heading('mean', False).lower()}": mean,
+                f"Crude {self.heading('mean', False).lower()}": mean,
                 time.capitalize(): row["person_time"],
                 f"Crude rate per 1,000 {time}": row["rate"] and 1000 * row["rate"],
                 f"Median follow-up, {unit}": row["median_follow_up"],

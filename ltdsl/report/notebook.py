@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _STATEMENTS = (
     "study|data|table|clock|cluster|weight|frequency|each|baseline|measure|decide|censor|event|competing|outcome|include"
-    "|group|feature|model|learner|known|assume|regime|estimate|msm|numerator|variant|control|label|set"
+    "|trials|group|feature|model|learner|known|assume|regime|estimate|msm|numerator|variant|control|label|set"
 )
 _PIECES = re.compile(
     rf"""(?P<comment>\#.*)|(?P<text>"[^"\n]*"|`[^`\n]*`)|(?P<keyword>^[ \t]*(?:{_STATEMENTS})(?![\w.]))"""

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.report import digests, learning, outcomes, wording
+from ltdsl.report import digests, learning, outcomes, trials, wording
 from ltdsl.report.cells import PageTables
 from ltdsl.report.labelling import labelled
 from ltdsl.report.notebook import highlighted
@@ -81,6 +81,7 @@ def render(shown: Record) -> str:
         shown=shown,
         tables=tables,
         digests=digests,
+        trials=trials,
         methods=METHODS,
         coefficient_scale=wording.coefficient_scale(study),
         main=wording.main_method(tables.estimates),

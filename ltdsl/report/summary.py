@@ -19,6 +19,11 @@ def overview(result: Record) -> list[str]:
     people = many(sample["people"])
     people += f" in {many(sample['rows'], 'row', 'rows')}" if sample["rows"] else ""
     people += f" in {many(sample['clusters'], 'cluster', 'clusters')}" if sample["clusters"] else ""
+    people += (
+        f", who make {many(sample['person_trials'], 'person-trial', 'person-trials')}"
+        if sample["person_trials"]
+        else ""
+    )
     people += f", weighted by {study.weight}" if study.weight else ""
     left_out = [
         f"{many(count, *('row', 'rows') * bool(sample['rows']))} left out by: {name}."
@@ -62,7 +67,10 @@ def footnotes(result: Record) -> list[str]:
         level = literal(100 * result.study.level)
         said.append(f"A {level}% band holds for all its times, and all the members of a family, at once.")
     if "restricted_mean" in result["estimates"]["measure"]:
-        said.append("A restricted mean runs to the end of the period that opens at its time.")
+        opens = "that opens at its time" if not result.study.has_trials else "after which it is given"
+        said.append(f"A restricted mean runs to the end of the period {opens}.")
+    if result.study.has_trials and len(result["followers"]):
+        said.append("Followers and events count people, each once however many trials they are in.")
     if "hazard_ratio" in result["estimates"]["measure"]:
         said.append("The average hazard ratio weights each period by the chance of no event under both regimes.")
     if left_out := len(result["estimates"]) - len(_printed(result)):
@@ -93,6 +101,8 @@ def tables(result: Record) -> list[TextTable]:
     }
 
     def timed(row: dict[str, Any]) -> dict[str, Any]:
+        if study.has_trials:
+            return {"after": study.end_of(row["time"]) if study.unit else row["time"]}
         return {study.clock: row["time"]} | ({study.by: study.end_of(row["time"])} if study.unit else {})
 
     level = literal(100 * result.study.level)

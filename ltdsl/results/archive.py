@@ -208,7 +208,7 @@ class _ArchiveReader:
         schema = pl.read_parquet_schema(parquet)
         added = {column: kind for column, kind in columns.items() if column not in (*schema, *required_columns(name))}
         for column, kind in columns.items():
-            if (added | schema).get(column) not in (kind, *[pl.Int64] * (column in ("time", "horizon"))):
+            if (added | schema).get(column) not in (kind, *[pl.Int64] * (column in ("time", "horizon", "trial"))):
                 raise TypeError(f"the table {name} lacks its column {column}")
 
         def decode() -> pl.DataFrame:

@@ -28,7 +28,7 @@ _DESCRIPTIVE = {"estimates", "followers", "following", "sample", "exclusions", "
 _DESCRIPTIVE |= {"arms", "arm_flow", "curves"}
 
 # Columns, by what they hold. Any other whole number is taken for a count.
-_KEYS = ("time", "horizon", "group", "times", "level", "fold", "low", "high", "bound", "position")
+_KEYS = ("time", "horizon", "group", "times", "level", "fold", "low", "high", "bound", "position", "trial")
 COUNTS = pl.selectors.integer() - pl.selectors.by_name(_KEYS, require_all=False)
 _BASES = ("people", "followers", "following", "at_risk", "rows")  # a row's numbers rest on the first that it has
 _LABELS = {"covariate", "term", "pattern", "stratum", "group"}  # such a row shows that someone has this value
@@ -191,9 +191,13 @@ class _Gate:
     def _count(self, name: str, column: str) -> pl.Expr:
         """Among few people a zero says what is true of each of them, so it is shown as small too."""
         count, few = col(column), col("_few") | (name not in _DESCRIPTIVE)
-        if name == "baseline" and column == "count":  # nor may an arm's count be told from its size
+        if name == "baseline" and self._record.study.has_trials and column in ("people", "missing"):
+            count = pl.when(~col("_few") | (column == "people") | (count == 0)).then(count).otherwise(1)
+        elif name == "baseline" and column == "count":  # nor may an arm's count be told from its size
             count = pl.when(~few | self._small(count.first().over("variable", "level"))).then(count)
-        elif name in ("code_lists", "imputed") and column in ("records", "values", "count"):
+        elif column == "person_trials" or (
+            name in ("code_lists", "imputed") and column in ("records", "values", "count")
+        ):
             count = pl.when(~col("_few")).then(count)  # a few people may have many
         elif name == "baseline":
             few = self._small(count.first().over("variable"))

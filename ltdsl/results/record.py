@@ -114,6 +114,7 @@ class Description:
     labels: dict[str, str] = field(default_factory=dict)  # by name, and a level's by `name=level`
     last_time: float | None = None  # at which anything is estimated
     imputations: int | None = None  # how many completed tables were pooled
+    has_trials: bool = False  # then an estimate's time is a number of periods since its trial opened
 
     @cached_property
     def at(self) -> dict[float | None, Time]:
@@ -129,6 +130,8 @@ class Description:
         return self.at[time].period if time in self.at else None
 
     def end_of(self, time: float | None) -> str | None:
+        if self.has_trials and time is not None:
+            return self.times[int(time) - 1].end or f"{time:g} period{'s' * (time != 1)}"
         return self.at[time].end if time in self.at else None
 
     def when(self, time: float | None) -> str | None:
@@ -138,7 +141,7 @@ class Description:
     @property
     def by(self) -> str:
         """The word before an estimate's time."""
-        return "by" if self.outcome.role == "event" else "at"
+        return "after" if self.has_trials else "by" if self.outcome.role == "event" else "at"
 
     @property
     def is_risk(self) -> bool:

@@ -19,6 +19,9 @@ ASSESSMENTS = {
     "arms": "+arm +people +events +mean +person_time +rate +median_follow_up +_fewest",
     "arm_flow": "+arm +stage +name +people",
     "curves": "+subgroup +method +measure +regime +reference +time +estimate +se +lower +upper +at_risk +_fewest",
+    "trial_flow": "+stage +name +person_trials +people",
+    "trials": "+subgroup +trial +regime +people +events",
+    "drift": "+subgroup +measure +regime +reference +term +time +people +estimate +se +lower +upper +p_value +_fewest",
     "at_risk": "time at_risk events competing censored",
     "following": "subgroup regime time following events",
     "probabilities": "subgroup model time taken people min p05 p25 median p75 p95 max outside",
@@ -50,7 +53,7 @@ TABLES = {
     " +against +p_interaction +outcome",
     "followers": "regime time subgroup followers events truncated truncated_weight effective",
     "exclusions": "criterion excluded remaining",
-    "sample": "subgroup people rows clusters",
+    "sample": "subgroup people rows clusters +person_trials",
     "history_weights": "min mean max",
     "timeline": "variable role repeated position time",
     "coefficients": f"{_FIT} term coefficient",
@@ -75,7 +78,7 @@ _TEXT = (
 _WHOLE = (
     "fold rows replicate position people missing count at_risk events competing censored following followers excluded"
     " remaining clusters outside near_zero near_one surprises group unlikely times extreme impossible beyond_followers"
-    " beyond_data rank outcomes records values _fewest"
+    " beyond_data person_trials rank outcomes records values _fewest"
 )
 _TYPES: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(_TEXT.split(), pl.String),
@@ -85,7 +88,7 @@ _TYPES: dict[str, type[pl.DataType]] = {
 
 
 def columns_of(table: str) -> dict[str, type[pl.DataType]]:
-    """`time` and `horizon` become whole numbers where the grid's are."""
+    """`time`, `horizon` and `trial` become whole numbers where the grid's are."""
     level = pl.Int64 if table == "sparse_cells" else pl.String
     types = _TYPES | {"level": level} | ({"after": pl.String} if TABLES[table].startswith(_FIT) else {})
     return {name: types.get(name, pl.Float64) for name in TABLES[table].replace("+", "").split()}

@@ -64,6 +64,10 @@ class Duration(Located):
 class Name(Located):
     name: str
 
+    def is_word(self, *words: str) -> bool:
+        """Whether it is one of these, and not in backticks."""
+        return self.name in words and self.span.text == self.name
+
 
 class NameRange(Located):
     """`lab{1..35}`."""
@@ -243,6 +247,10 @@ class Each(Statement):
     statements: tuple[Statement, ...]
 
 
+class TrialsLine(Statement):
+    at: Times
+
+
 class Include(Statement):
     label: str | None
     condition: Expression
@@ -301,6 +309,7 @@ class EstimateLine(Statement):
     regimes: tuple[Name | Call, ...]
     references: tuple[Name | Call, ...]
     at: Times | None = None
+    after: Times | None = None  # periods since a trial opened
     by: tuple[Expression, ...] = ()
     among: Expression | None = None
     outcomes: tuple[Name, ...] = ()

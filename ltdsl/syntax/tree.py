@@ -210,6 +210,7 @@ _BUILDERS: dict[str, Any] = {
     "same_day": lambda span, order: Clause(span, "same_day", str(order)),
     "within": lambda span, length, _, before: Clause(span, "within", n.Within(span, length, before)),
     "earlier": lambda span, _, before: Clause(span, "within", n.Within(span, None, before)),
+    "periods": lambda span, _, times: Clause(span, "after", times),
     "after": lambda span, _, name: Clause(span, "after", name),
     **{
         field: lambda span, value, field=field: Clause(span, field, value)
@@ -231,6 +232,7 @@ _BUILDERS: dict[str, Any] = {
     "item": lambda span, names, *clauses: n.Item(span, _spread(names), **_fields(clauses)),
     "line": lambda span, role, items, at: n.Line(span, str(role), items, at),
     "each": n.Each,
+    "trials": n.TrialsLine,
     "outcomes": lambda span, names: Clause(span, "outcomes", names),
     "include": lambda span, label, *parts: n.Include(span, _text(label), parts[-1], **_fields(parts[:-1])),
     "control": n.Control,

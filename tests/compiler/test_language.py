@@ -133,7 +133,7 @@ def test_subgroups_that_share_a_trouble_report_it_once():
         ("feature f = cd4[2 * t]", "grid"),
         ('feature f = art + "x"', "type"),
         ("model cd4 ~ age", "model"),
-        ("model death pooled ~ art", "model"),
+        ("model death ~ art by sex", "model"),
         ("model art ~ cd4 - 1", "formula"),
         ("model art ~ cd4^2", "formula"),
         ("model art ~ 1\nmodel art ~ cd4", "duplicate"),

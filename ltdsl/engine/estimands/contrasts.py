@@ -30,6 +30,7 @@ class Answer(NamedTuple):
     findings: Log
     batches: Sequence[Batch] = ()  # the regimes whose followers and weights are to be shown
     effective_units: Mapping[Row, float] = {}  # the people or clusters that an MSM's term rests on
+    trial_terms: Mapping[Regime, Floats] = {}  # in nested trials: each person-trial's part in the last horizon's mean
 
 
 def pairs_at(contrasts: Sequence[Contrast], horizon: Node) -> list[Pair]:

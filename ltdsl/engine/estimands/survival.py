@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,17 +19,37 @@ from ltdsl.engine.inference.rows import Row
 from ltdsl.engine.nuisance.batches import Batch, batches_of, support_notes, support_of, weights_of
 
 
+class Events(Protocol):
+    """The same regimes, weights and regressions' terms serve each competing event."""
+
+    def batches(self, outcome: Variable) -> list[Batch]: ...
+
+    def means(self, outcome: Variable, method: str) -> tuple[Estimates, Log]: ...
+
+
+class OtherEvents(NamedTuple):
+    context: Context
+    own: Sequence[Batch]  # of the study's outcome
+
+    def batches(self, outcome: Variable) -> list[Batch]:
+        first = self.own[0]
+        return batches_of(self.context, weights_of(self.own), outcome, first.horizons, first.probabilities)
+
+    def means(self, outcome: Variable, method: str) -> tuple[Estimates, Log]:
+        return estimate_means(self.context, self.batches(outcome), method)
+
+
 def survival_rows(
-    context: Context, contrasts: Sequence[Contrast], batches: Sequence[Batch], risks: Mapping[str, Estimates]
+    context: Context,
+    contrasts: Sequence[Contrast],
+    batches: Sequence[Batch],
+    risks: Mapping[str, Estimates],
+    events: Events,
 ) -> Answer:
     """From each method's risks of the outcome. All but a competing risk need them at every earlier time too."""
     timeline, wanted, answer = context.program.timeline, context.settings.measures, Answer({}, {}, [])
     horizons, regimes = batches[0].horizons, range(len(support_of(batches)))
-    # The same regimes, weights and regressions' terms serve each competing event.
-    competing = {
-        event: batches_of(context, weights_of(batches), event, horizons, batches[0].probabilities)
-        for event in dict.fromkeys(node.variable for node in timeline.where("competing"))
-    }
+    competing = {event: events.batches(event) for event in {node.variable: 0 for node in timeline.where("competing")}}
     for event, own in competing.items() if "competing_risk" in wanted else ():
         notes = [note for note in support_notes(context, own) if note.diagnostic.code == "no-interval"]
         answer.findings.extend(_about(event, [note for note in notes if pairs_at(contrasts, note.nodes[0])]))
@@ -46,7 +67,7 @@ def survival_rows(
     for method, outcome in risks.items():
         others = {}
         for event, own in competing.items():
-            means, findings = estimate_means(context, own, method)
+            means, findings = events.means(event, method)
             others[event], notes = levelled(
                 context, own, method, means, None if context.settings.needs_whole_curve else contrasts
             )

@@ -35,6 +35,7 @@ class Support(NamedTuple):
     has_estimate: bool
     varies: bool  # their outcome
     has_interval: bool
+    mean_weight: tuple[float, float] = (1.0, 0.0)  # in nested trials: over the person-trials, and its standard error
 
     @property
     def has_few_events(self) -> bool:

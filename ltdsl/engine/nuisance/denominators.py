@@ -78,7 +78,7 @@ def _fit_in_turn(context: Context, pools: Sequence[Sequence[Fit]]) -> Iterator[t
 def _shared_designs(context: Context, first: Fit, second: Fit) -> dict[Node, DesignLike]:
     """A time's censoring model is usually its decision's model and the decision, so one design serves both."""
     sample, shared = context.sample, len(first.terms)
-    if len(context.folds) > 1 or not sample.mass.all():
+    if len(context.folds) > 1 or not sample.mass.all() or context.program.timeline.openings:
         return {}
     if any(fit.pooled or fit.by or fit.known for fit in (first, second)) or first.node.index != second.node.index:
         return {}
@@ -154,12 +154,13 @@ def of_each_level(fitted: Floats) -> Floats:
 
 def choosing(context: Context, model: Fit) -> Rows:
     """Those for whom a node is a choice, and needs a fit."""
-    node, everyone = model.node, slice(0, context.sample.followed[model.node.position])
+    node, everyone = model.node, context.cohort.at_risk(model.node.position)
     if context.program.sources.definitions[node.position].is_constant:  # such as `last_row`, at the last time
         return slice(0, 0)
     if not model.known:
         return everyone
-    free = np.ones(everyone.stop, bool)
+    free = np.zeros(context.sample.followed[node.position], bool)
+    free[everyone] = True
     for certainty in model.known:
         people, decision = known_decisions(context, certainty.condition, certainty.decision, everyone)
         if len(contrary := people[context.observed(node)[people] != decision]):

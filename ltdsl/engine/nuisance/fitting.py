@@ -13,7 +13,7 @@ from ltdsl.engine.findings import Fitted, Log, Note, Response
 from ltdsl.engine.interface import Block, DesignLike
 from ltdsl.engine.nuisance.aliasing import unidentified_columns
 from ltdsl.engine.nuisance.choose import choose
-from ltdsl.learners.interface import Learner, LearnerError, Model, Prior, Start, Training
+from ltdsl.learners.interface import Change, Learner, LearnerError, Model, Prior, Start, Training
 from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.util.threads import parallel_map
@@ -134,12 +134,12 @@ def predict(
     context: Context,
     regression: Regression,
     responses: slice = slice(None),
-    intervention: Intervention | None = None,
+    intervention: Intervention | Sequence[Intervention] | Change | None = None,
     rows: Integers | None = None,
 ) -> Floats:
     """(responses, rows) on the link's scale, as observed or under an intervention."""
     task, design, model, findings = regression
-    change = design.under(intervention) if intervention else None
+    change = intervention if intervention is None or isinstance(intervention, Change) else design.under(intervention)
     aliased = model.summary.aliased
     if change and aliased and (blind := unidentified_columns(design, _usable_rows(context, task), aliased, change)):
         message = "cannot tell the effect of <names> from its other terms<when>, though a regime changes it"

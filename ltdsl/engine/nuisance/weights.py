@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.compiler.program import Program, Regime, Step
+from ltdsl.compiler.program import Fit, Move, Program, Regime, Step
 from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.context import Context
@@ -114,6 +115,16 @@ def follow_all(
     return dict(zip(steps, weights, strict=True)), findings
 
 
+def step_ratio(
+    context: Context, move: Move, fitted: Probabilities, people: Integers, positivity: PositivityCheck | None = None
+) -> Floats:
+    """These people's 1 / G over one step, whatever went before. It is 0 for those who leave the regime there."""
+    keeping, g = _Walk(context, move.regime, fitted, {}).through(move.step, people, np.ones(len(people)), positivity)
+    ratio = np.zeros(context.sample.followed[move.step.start])
+    ratio[keeping] = _inverse(g)
+    return ratio.take(people)
+
+
 def _inverse(g: Floats) -> Floats:
     return np.asarray(1 / g.clip(1e-300, 1e300))
 
@@ -128,7 +139,6 @@ def after_first_decision(context: Context, regime: Regime, fitted: Probabilities
 class _Walk:
     def __init__(self, context: Context, regime: Regime, fitted: Probabilities, densities: dict[Node, Floats]) -> None:
         self.context, self.regime, self.probabilities, self._densities = context, regime, fitted, densities
-        self._models = {fit.node: fit for pool in context.program.denominators for fit in pool}
         population, first = context.sample.population, context.program.timeline.first_decision
         # A rule that reads `natural` moves members from one decision to another, so its own ratio holds π.
         reads_natural = first in regime.stochastic and regime.stochastic[first].reads_natural
@@ -140,6 +150,10 @@ class _Walk:
         people = np.flatnonzero(self.context.sample.mass * chance)
         is_in_ratio = any(members is not None for members in self._members.values())
         return people, np.ones(len(people)) if is_in_ratio else _inverse(chance[people])
+
+    @cached_property
+    def _models(self) -> dict[Node, Fit]:
+        return self.context.program.denominator_at
 
     def through(
         self, step: Step, people: Integers, g: Floats, positivity: PositivityCheck | None = None

@@ -41,7 +41,7 @@ def overlap(shown: Record, subgroup: str | None) -> Iterator[Chart]:
     for model, bins in list(series(within(shown, "overlap", subgroup), "model"))[:_MOST_MODELS]:
         yield _histogram(titled(f"Probability of {model}", subgroup), bins)
         if len(timed := by_time(spread.filter(model=model), "side")):
-            labels = time_axis(shown.study), "Median and quartiles"
+            labels = time_axis(shown.study, of_grid=True), "Median and quartiles"
             title = titled(f"Probability of {model} at each time", subgroup)
             yield curves(title, labels, timed, _SIDES, "median", bands=True, scale="zero")
 

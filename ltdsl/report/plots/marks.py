@@ -64,9 +64,12 @@ class TimeAxis(NamedTuple):
     places: dict[float | None, float | None]  # of the grid's times, and under None of time zero
 
 
-def time_axis(study: Description, of_estimates: bool = False) -> TimeAxis:
+def time_axis(study: Description, of_estimates: bool = False, of_grid: bool = False) -> TimeAxis:
     """With a clock, an estimate stands where its period closes, and a decision where it opens."""
     times: dict[float | None, float | None] = {at.time: at.time for at in study.times}
+    if study.has_trials and not of_grid:
+        places = {float(count): at.closes or count for count, at in enumerate(study.times, 1)}
+        return TimeAxis(f"{capital(study.unit or 'period')}s since the trial opened", {**places, None: 0})  # type: ignore[dict-item]
     if not study.unit:
         first, second = [*(at.time for at in study.times), study.times[0].time + 1][:2]
         return TimeAxis(capital(time_word(study.clock, study.labels)), times | {None: 2 * first - second})

@@ -1,0 +1,1 @@
+"""Sequences of nested trials, from the person-periods alone."""

@@ -1,0 +1,60 @@
+"""trials: something that nested trials, or a pooled outcome model, cannot be combined with."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ltdsl.compiler.program import Program
+from ltdsl.diagnostics import Diagnostic, Span
+from ltdsl.syntax import nodes as n
+
+
+def check(program: Program) -> Iterator[Diagnostic]:
+    lines = {fit.statement for fit in program.regressions}
+    pooled = [line for line in lines if line and line.pooled]
+    if pooled and len(pooled) < len(lines):
+        hint = "write `pooled` on each of the outcome's models, or on none"
+        yield Diagnostic(
+            "model", "a pooled regression reads the next step's, which is not pooled", pooled[0].span, hint
+        )
+    for what, span, hint in _against_pooling(program) if pooled else ():
+        yield Diagnostic("model", f"a pooled outcome model cannot be used with {what}", span, hint)
+    for what, span, hint in _against_trials(program) if program.timeline.openings else ():
+        yield Diagnostic("trials", f"nested trials cannot be used with {what}", span, hint)
+
+
+def _against_pooling(program: Program) -> Iterator[tuple[str, Span, str]]:
+    if program.settings.fit_on != "all":
+        yield "`fit_on = followers`", program.setting_spans["fit_on"], "remove this line, or `pooled`"
+    if not program.timeline.openings:
+        yield "an ordinary study", program.layout.span, "remove `pooled`"
+
+
+def _against_trials(program: Program) -> Iterator[tuple[str, Span, str]]:
+    settings, spans = program.settings, program.setting_spans
+    for name, refused in {"past": "regime", "targeting": "covariate", "ipw": "ratio"}.items():
+        if getattr(settings, name) == refused:
+            yield f"`{name} = {refused}`", spans[name], "remove this line"
+    for regime in program.asked:
+        for own in (regime, *regime.in_trial.values()):
+            for node, rule in own.rules.items():
+                if node.variable.kind == "continuous":
+                    yield "a rule for a continuous decision", rule.span, "cut it into levels, as a `category`"
+                elif node in own.stochastic and own.stochastic[node].odds:
+                    yield "`odds`", rule.span, "state the chance itself, with `bernoulli`"
+    for variable in (variable for variable in program.timeline.variables.values() if variable.item.imputed):
+        yield "`else imputed`", variable.span, "write `carried` or `else flagged`"
+    for asked in program.contrasts:
+        if asked.among:
+            yield "`among`", asked.among.span, "for what is known at the opening, write `include` or `by`"
+        changing = [by for by in asked.by if len(set(by.value.operands)) > 1 and "cluster" not in program.units]
+        if changing and "frequency" in program.units:
+            yield "`frequency` and subgroups that people move between", changing[0].span, "write the people out"
+        elif changing and settings.variance == "bootstrap":
+            yield "the bootstrap and subgroups that people move between", changing[0].span, "add `cluster id`"
+    for msm in program.msms:
+        yield "an MSM", msm.statement.span, "write `estimate` lines"
+    if program.records:
+        yield "dated records", next(s for s in program.statements if isinstance(s, n.TrialsLine)).span, "cut them first"
+    times = program.timeline.times
+    if settings.needs_whole_curve and len({round(later - time, 9) for time, later in pairwise(times)}) > 1:
+        yield "rates or restricted means on an uneven grid", spans["measures"], "use periods of one length"

@@ -1,0 +1,146 @@
+"""Nested trials. tests/reference/crossing_trials.py holds the exact populations."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import ltdsl
+from ltdsl.engine.trials import backward
+from tests.reference.crossing_trials import against_stacking, against_truth
+
+TIMELINE = """data long by id, month
+each t in 1..6 {
+    measure ldl
+    decide  drug
+    censor  lost
+    event   stroke
+}
+model drug pooled ~ ldl + drug[t-1]
+model lost pooled ~ ldl + drug + drug[t-1]
+model stroke ~ ldl + drug
+regime always: drug = 1
+regime never:  drug = 0
+"""
+NESTED = TIMELINE + 'trials at 1..5\ninclude "untreated" when not any(drug[t-1..t-1])\n'
+ASKED = "estimate always vs never after 1, 3\n"
+
+
+def simulated(people=500):
+    rng, months = np.random.default_rng(3), []
+    ldl, drug, alive = rng.normal(size=people), np.zeros(people, bool), np.ones(people, bool)
+    for month in range(1, 7):
+        drug = rng.random(people) < np.where(drug, 0.8, 0.2 + 0.2 * (ldl > 0))
+        lost = rng.random(people) < 0.03
+        stroke = ~lost & (rng.random(people) < 0.05 + 0.08 * (ldl > 0) - 0.03 * drug)
+        row = {"id": range(people), "month": month, "ldl": ldl, "drug": drug, "lost": lost, "stroke": stroke}
+        months.append(pl.DataFrame(row).filter(alive))
+        alive &= ~(lost | stroke)
+        ldl = 0.7 * ldl - 0.3 * drug + 0.6 * rng.normal(size=people)
+    return pl.concat(months).with_columns(n=pl.col("id") % 3 + 1)
+
+
+COHORT = simulated()
+LATE = COHORT.filter(pl.col("month") > pl.col("id") % 3)
+
+
+def run(spec, table=COHORT, **settings):
+    return ltdsl.compile(spec, settings).run(table, progress=False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_exact_population_gives_its_truth(seed):
+    assert against_truth(seed)[0] < 1e-7
+
+
+def test_estimates_and_standard_errors_are_those_of_stacking_by_hand():
+    assert against_stacking(1)[0] < 1e-7
+
+
+def test_one_trial_is_the_ordinary_study():
+    settings = {"methods": "tmle, gcomp, sdr", "variance": "influence", "prior": "none", "truncate": 0}
+    lines = "include when ldl > -1\nestimate always vs never"
+    ordinary = run(f"{TIMELINE}{lines} at 1, 3", **settings)
+    assert_frame_equal(run(f"{TIMELINE}trials at 1\n{lines} after 1, 3", **settings).estimates, ordinary.estimates)
+
+
+def test_a_frequency_is_its_people_written_out():
+    copies = (
+        LATE.with_columns(copy=pl.int_ranges("n")).explode("copy").with_columns(id=pl.col("id") * 3 + pl.col("copy"))
+    )
+    spec = NESTED.replace("stroke ~", "stroke pooled ~") + ASKED
+    counted, written_out = run(spec + "frequency n", LATE), run(spec, copies)
+    for name in ("estimates", "followers"):
+        assert_frame_equal(getattr(counted, name), getattr(written_out, name), rel_tol=1e-4)
+    for name in ("trial_flow", "trials", "drift", "balance", "baseline", "weights"):
+        assert_frame_equal(getattr(counted.assess, name), getattr(written_out.assess, name), rel_tol=1e-4)
+
+
+def test_horizons_give_the_same_a_few_at_a_time(monkeypatch):
+    together = run(NESTED + ASKED).estimates
+    monkeypatch.setattr(backward, "_HELD_AT_ONCE", 1)
+    assert_frame_equal(run(NESTED + ASKED).estimates, together, rel_tol=1e-5)
+
+
+def test_the_flow_tells_people_from_person_trials(tmp_path):
+    result = run(NESTED + ASKED, LATE)
+    eligible = LATE.sort("id", "month").filter(~pl.col("drug").shift(fill_value=False).over("id"), pl.col("month") <= 5)
+    analysed = eligible.filter(pl.col("month") <= 4)
+    flow = {row[0]: row[2:] for row in result.assess.trial_flow.rows()}
+    assert flow["analysed"] == (len(analysed), analysed["id"].n_unique())
+    assert flow["too late"][0] == len(eligible) - len(analysed)
+    starters = analysed.group_by("month").agg(pl.col("drug").sum()).sort("month")["drug"].to_list()
+    assert result.assess.trials.filter(regime="always")["people"].to_list() == starters
+    assert f"{len(analysed):,} person-trials" in repr(result)
+    assert "prevalent-user" in {found.code for found in result.diagnostics}
+    result.report(page := tmp_path / "report.html", suppress=5)
+    assert all(said in page.read_text() for said in ("person-trials", "Who entered each trial", "drifts across"))
+    stretches = result.assess.drift.filter(pl.col("term").str.starts_with("trials"))
+    whole = np.average(stretches["estimate"], weights=stretches["people"])
+    assert whole == pytest.approx(result.estimates.filter(measure="difference", time=3)["estimate"].item())
+
+
+def test_cross_fitting_and_the_bootstrap_agree_with_the_plain_run():
+    spec = NESTED.replace("stroke ~", "stroke pooled ~") + "estimate never after 2"
+    plain, crossed, resampled = (
+        run(spec, LATE, **settings).estimates.row(0, named=True)
+        for settings in ({}, {"folds": 3}, {"variance": "bootstrap", "bootstrap": 30})
+    )
+    assert crossed["estimate"] == pytest.approx(plain["estimate"], abs=plain["se"] / 5)
+    assert resampled["se"] == pytest.approx(plain["se"], rel=0.3)
+
+
+def test_subgroups_that_share_people_are_contrasted_with_their_covariance():
+    result = run(NESTED + "estimate always vs never after 3 by trial >= 3", variance="influence")
+    curves = result.influence.pivot("regime", index=["id", "subgroup"], values="influence").with_columns(
+        part=(pl.col("always") - pl.col("never")) / pl.len().over("subgroup")
+    )
+    parts = curves.pivot("subgroup", index="id", values="part").drop("id").fill_null(0).to_numpy()
+    between = result.estimates.filter(pl.col("against").is_not_null(), pl.col("measure").str.ends_with("difference"))
+    assert between["se"].item() == pytest.approx(np.linalg.norm(parts[:, 0] - parts[:, 1]), rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ("include when drug == 0", "uses `drug` before it is decided"),
+        ("include when ldl[t+1] > 0", "before it is measured"),
+        ("estimate never after 2 by drug[trial]", "before it is decided"),
+        ("regime r: drug = ldl[trial+1] > 0", "before it is measured"),
+        ("feature f = elapsed", "`elapsed` has no value here"),
+        ("model lost at 2 ~ ldl[trial]", "`trial` has no value here"),
+        ("estimate never after 7", "no trial has a horizon after 7"),
+        ("estimate never at 3", "another stage"),
+        ("regime r: drug = odds(2)\nestimate r", "cannot be used with `odds`"),
+        (ASKED + "set past = regime", "`past = regime`"),
+    ],
+)
+def test_what_is_refused(lines, said):
+    with pytest.raises(ltdsl.SpecError, match=said):
+        run(NESTED + lines)
+
+
+def test_the_new_words_are_special_only_with_trials_and_outside_backticks():
+    table = COHORT.rename({"ldl": "trial"})
+    assert run(TIMELINE.replace("ldl", "trial") + "estimate never at 2", table).estimates.height == 1
+    assert_frame_equal(run(NESTED.replace("ldl", "`trial`") + ASKED, table).estimates, run(NESTED + ASKED).estimates)
