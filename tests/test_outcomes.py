@@ -78,6 +78,33 @@ def test_each_outcome_is_exactly_its_separate_run(layout, numbers, roles, extra)
         assert together.estimates.filter(outcome=f"y{k}").select(alone.estimates.columns).equals(alone.estimates)
 
 
+def test_outcomes_that_share_the_cutting_keep_their_own_definitions():
+    """With a time zero that is tried for, code lists, two cuts a period, and a variant that is cut again."""
+    head = claims.HEAD.replace("from entry", "from first eligible(labs.day)") + 'codes two = "Y02*"\n'
+    head += 'include "tested twice" when any(labs.day within 60 days before 1 day)\n'
+    block = """each t in 1..3 {
+        measure lab = last(labs.value)
+        decide drug = covered(rx) at 1
+        measure tests = count(labs.day within 40 days)
+        decide more = covered(rx.supply > 100)
+        censor lost on left
+        %s
+    }
+    """
+    rest = "assume drug prevalent\nassume more prevalent\nregime never: drug = 0\nestimate never\nset methods = gcomp\n"
+    rest += 'variant "v" { measure lab = mean(labs.value within 1 year) }\n'
+    y1, y2 = 'event y1 on next(dx.day where dx.code == "Y01.0")\n', "outcome y2 = any(dx.code in two within 90 days)\n"
+    own = 'include "own" for y2 when last(labs.value) > 0\n'
+    together = run(head + block % y1 + y2 + own + rest, DATED)
+    for name, spec in {"y1": block % y1, "y2": block % "" + y2 + own}.items():
+        alone = run(head + spec + rest, DATED)
+        for table in ("estimates", "flow"):
+            assert getattr(together.outcomes[name], table).equals(getattr(alone, table))
+    shared, criteria = (together.outcomes[name].flow["excluded"].to_list() for name in ("y1", "y2"))
+    assert criteria[:-1] == shared
+    assert criteria[-1] > 100  # who get no second try
+
+
 POINT = "decide drug\noutcome harm\noutcome score: continuous\noutcome fall\ncontrol fall\n" + REGIMES
 POINT += "estimate always vs never\n"
 

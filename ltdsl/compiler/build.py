@@ -1,10 +1,11 @@
 """Compile statements into a Program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import inf
 
 from ltdsl.compiler.availability import Availability
-from ltdsl.compiler.dated.lowering import lowered
+from ltdsl.compiler.dated.lowering import SharedParts, lowered
 from ltdsl.compiler.dated.undated import undated_uses
 from ltdsl.compiler.declarations import Groups, read_groups, read_timeline
 from ltdsl.compiler.estimands import at_entry, at_openings, read_contrasts, read_msms, until_exit
@@ -41,14 +42,12 @@ def build(
     findings = Findings()
     spec, program, studies = Spec(source, statements, findings), None, dict[str, Program]()
     try:
-        outcomes = OutcomeSpecs(spec)
+        outcomes, compiled = OutcomeSpecs(spec), partial(_program, estimators=estimators or {}, shared=SharedParts())
         with findings.collect():
             for name in outcomes.names or [""]:
                 with findings.collect():
                     alone = Spec(source, outcomes.alone(name), findings)
-                    studies[name] = _with_variants(
-                        alone, overrides, estimators or {}, len(outcomes.names) - len(studies)
-                    )
+                    studies[name] = _with_variants(compiled, alone, overrides, len(outcomes.names) - len(studies))
             outcomes.check_controls(studies)
             drop_idle_variants(studies.values())
             if studies:
@@ -64,10 +63,10 @@ def build(
 
 
 def _with_variants(
-    spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[str, object], outcomes_left: int
+    compiled: Callable[..., Program], spec: Spec, overrides: tuple[n.Setting, ...], outcomes_left: int
 ) -> Program:
     findings, steps = spec.findings, spec.findings.steps_left
-    program = _program(spec, overrides, estimators)
+    program = compiled(spec, overrides)
     variants = [*spec.named(n.Variant, lambda variant: variant.name).values()]
     # Each variant and outcome is about as much work as the study, so too many can be refused at once.
     if (expected := (len(variants) + outcomes_left - 1) * (steps - findings.steps_left)) > findings.steps_left:
@@ -78,15 +77,17 @@ def _with_variants(
             own = {line.name.name for line in variant.statements if isinstance(line, n.Setting)}
             kept = tuple(setting for setting in overrides if setting.name.name not in own)
             statements, in_study = regridded(spec, variant, varied(spec, variant))
-            program.variants[variant] = _program(Spec(spec.source, statements, findings), kept, estimators)
+            program.variants[variant] = compiled(Spec(spec.source, statements, findings), kept)
             program.variants[variant].in_study = in_study
     return program
 
 
-def _program(spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[str, object]) -> Program:
+def _program(
+    spec: Spec, overrides: tuple[n.Setting, ...], estimators: Mapping[str, object], shared: SharedParts
+) -> Program:
     given = spec.named(n.Setting, lambda setting: f"set {setting.name.name}").values()
     settings, setting_spans = read_settings([*given, *overrides], spec.findings)
-    spec, records = lowered(spec)
+    spec, records = lowered(spec, shared)
     groups = read_groups(spec)
     timeline = read_timeline(spec, groups)
     timeline.period = records.clock.every if records else None

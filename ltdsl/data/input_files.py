@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ltdsl.compiler.dated.model import Records
 from ltdsl.compiler.program import Program
 from ltdsl.diagnostics import DataError, Diagnostic, listing
 from ltdsl.syntax import nodes as n
@@ -41,7 +42,7 @@ def located(program: Program, folder: Path, given: Given) -> Inputs:
 
     found = Inputs({None: either(None, layout.path)})
     found.folder = folder
-    for line in dict.fromkeys(line for study in program.studies for line in _read(study)):
+    for line in dict.fromkeys(line for study in program.studies for line in _read(study.records)):
         name = line.name.name
         if given.get(name) is None and line.path is None:
             hint = f"give one with `--data {name}=FILE` or `study.run(people, {name}=table)`"
@@ -51,15 +52,15 @@ def located(program: Program, folder: Path, given: Given) -> Inputs:
     return found
 
 
-def read_by(program: Program, given: Inputs) -> Inputs:
-    """Of the tables of all the outcomes and variants, those of this one."""
-    own = Inputs({source: given[source] for source in (None, *_read(program))})
+def read_by(records: Records, given: Inputs) -> Inputs:
+    """Of the tables of all the outcomes and variants, those of these records."""
+    own = Inputs({source: given[source] for source in (None, *_read(records))})
     own.folder = given.folder
     return own
 
 
-def _read(program: Program) -> list[n.TableLine]:
-    return [selection.table for selection in program.records.selections] if program.records else []
+def _read(records: Records | None) -> list[n.TableLine]:
+    return [selection.table for selection in records.selections] if records else []
 
 
 def _table_lines(program: Program) -> list[n.TableLine]:

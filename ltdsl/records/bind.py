@@ -1,10 +1,13 @@
 """From the user's tables to a binding of the person-time table."""
 
+from collections import defaultdict
+
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.program import Program
 from ltdsl.data.binding import Binding, Placed, Recorded
+from ltdsl.data.codes import CodeCount
 from ltdsl.data.frame import Frame
 from ltdsl.data.input_files import Inputs
 from ltdsl.diagnostics import DataError, Diagnostic, has_errors
@@ -13,6 +16,7 @@ from ltdsl.records.calendar import ROOM, date_of
 from ltdsl.records.cutting import EXIT, PERIOD, ZERO, Cutting
 from ltdsl.records.listed import list_findings
 from ltdsl.records.matching import PERSON
+from ltdsl.records.outcomes import OutcomeCutting
 from ltdsl.records.readings import KEY
 from ltdsl.records.tables import Tables
 
@@ -25,23 +29,50 @@ def bind_lazily(program: Program, given: Inputs) -> Binding:
 
 
 def bind(program: Program, given: Inputs) -> Binding:
-    return _CutBinding(program, _Cut(program, given))
+    cuts = _Cuts(program, given)
+    return _CutBinding(program, cuts.of(program), cuts)
+
+
+class _Cuts(dict[Program, "_Cut"]):
+    """A study's outcomes are cut together, and so are those of each variant."""
+
+    def __init__(self, study: Program, given: Inputs) -> None:
+        self._given, self._together = given, {study: [*study.by_outcome.values()]}
+        by_variant: dict[str, list[Program]] = defaultdict(list)
+        for variant, program in (pair for outcome in study.by_outcome.values() for pair in outcome.variants.items()):
+            self._together[program] = by_variant[variant.name]
+            by_variant[variant.name].append(program)
+
+    def of(self, program: Program) -> "_Cut":
+        if program not in self:
+            together = self._together[program]
+            others, first = together[together.index(program) + 1 :], None
+            whole = Cutting(Tables(program, self._given, *others), eager=True)
+            notes, counts = _about_tables(whole), whole.tables.code_counts()
+            for outcome in (program, *others):
+                cutting = OutcomeCutting(whole, outcome, first) if others else whole
+                self[outcome], first = _Cut(cutting, notes, counts), first or cutting
+        return self[program]
+
+
+def _about_tables(cutting: Cutting) -> list[Diagnostic]:
+    checks.people_ids(cutting)
+    read = cutting.tables.frames
+    notes = [found for source in read for found in checks.rounded_ids(cutting.tables, source)]
+    notes += [found for table in read if table for found in checks.left_out_records(cutting, table)]
+    notes += [found for table in read if table for found in checks.dates_as_lengths(cutting, table)]
+    notes += [found for source in read for found in checks.unmatched_text(cutting, source)]
+    return notes + list(list_findings(cutting.tables.listed.values()))
 
 
 class _Cut:
     """The records, cut and checked. Only what concerns people is kept, until it is known who is eligible."""
 
-    def __init__(self, program: Program, given: Inputs) -> None:
-        cutting = Cutting(Tables(program, given), eager=True)
-        self.program, self.given, self.carried = program, given, cutting.tables.carried
-        read = cutting.tables.frames
-        self.ids, tables = checks.people_ids(cutting), [table for table in read if table]
-        self.notes = [found for source in read for found in checks.rounded_ids(cutting.tables, source)]
-        self.notes += [found for table in tables for found in checks.left_out_records(cutting, table)]
-        self.notes += [found for table in tables for found in checks.dates_as_lengths(cutting, table)]
-        self.notes += [found for source in read for found in checks.unmatched_text(cutting, source)]
-        self.notes += list_findings(cutting.tables.listed.values())
-        self.notes += [*hindsight.later_starts(cutting), *hindsight.own_rows(cutting)]
+    def __init__(self, cutting: Cutting, notes: list[Diagnostic], code_counts: list[CodeCount]) -> None:
+        self.program, self.carried = cutting.tables.program, cutting.tables.carried
+        self.ids = checks.people_ids(cutting)
+        tables = list(dict.fromkeys(selection.table for selection in cutting.records.selections))
+        self.notes = [*notes, *hindsight.later_starts(cutting), *hindsight.own_rows(cutting)]
         if has_errors(self.notes):
             raise DataError(*self.notes)
 
@@ -63,7 +94,8 @@ class _Cut:
         ]
         self.silences = silence.Silences(cutting, traced)
         self.outcomes = traced.filter("#outcome").select(PERSON, "#changed").collect()
-        self.recorded, self.code_counts = _recorded(cutting), cutting.tables.code_counts()
+        self.recorded, lists = _recorded(cutting), {listed.name for listed in cutting.records.code_lists}
+        self.code_counts = [count for count in code_counts if count.name in lists]
 
     def serves(self, variant: Program) -> bool:
         """Whether cutting the records for a variant would give this table again."""
@@ -76,15 +108,15 @@ class _Cut:
 
 
 class _CutBinding(Binding):
-    def __init__(self, program: Program, cut: _Cut) -> None:
+    def __init__(self, program: Program, cut: _Cut, cuts: _Cuts) -> None:
         super().__init__(program, cut.frame)
-        self._cut, self.recorded, self.code_counts = cut, cut.recorded, cut.code_counts
+        self._cut, self._cuts, self.recorded, self.code_counts = cut, cuts, cut.recorded, cut.code_counts
 
     def varied(self, variant: Program) -> Binding:
-        return _CutBinding(variant, self._cut) if self._cut.serves(variant) else bind(variant, self._cut.given)
+        return _CutBinding(variant, self._cut if self._cut.serves(variant) else self._cuts.of(variant), self._cuts)
 
     def of_outcome(self, program: Program) -> Binding:
-        return self if program is self.program else bind(program, self._cut.given)
+        return self if program is self.program else _CutBinding(program, self._cuts.of(program), self._cuts)
 
     def screen(self, placed: Placed) -> list[Diagnostic]:
         cut, records = self._cut, self.program.records

@@ -2,17 +2,24 @@
 
 import polars as pl
 
-from ltdsl.compiler.program import Program
+from ltdsl.compiler.program import Named, Program
 from ltdsl.compiler.values import leaves
 from ltdsl.data.binding import Binding
 from ltdsl.data.frame import Frame
 from ltdsl.plan.expressions import Translator
 from ltdsl.records.tables import Tables
+from ltdsl.syntax import nodes as n
+
+
+def _criteria(program: Program) -> list[Named]:
+    """Those that hold for every outcome, so that all have one time zero."""
+    lines = (line for line in program.statements if isinstance(line, n.Include))
+    return [criterion for criterion, line in zip(program.eligibility, lines, strict=True) if not line.outcomes]
 
 
 def read_by_criteria(program: Program) -> set[str]:
     """Columns of the person-time table, whether a criterion reads them itself or through a variable."""
-    values = [criterion.value for criterion in program.eligibility]
+    values = [criterion.value for criterion in _criteria(program)]
     for value in values:  # it grows with the variables' definitions
         definitions = (program.sources.definitions[cell.leaf.position] for cell in leaves(value, "cell"))
         values += [definition for definition in definitions if definition not in values]
@@ -29,9 +36,9 @@ def failing(tables: Tables, rows: pl.LazyFrame, eager: bool) -> pl.LazyFrame:
     binding = Binding(program, Frame(rows, [*held, *others], tables.frames[None].name, eager, labels))
 
     translator, rows = Translator(binding), binding.frame.lazy()
-    for value in translator.in_order((criterion.value for criterion in program.eligibility), lambda _: False):
+    for value in translator.in_order((criterion.value for criterion in _criteria(program)), lambda _: False):
         made = binding.frame.plain(binding.names[value.leaf]) if value.op == "read" else translator.expression(value)
         rows = rows.with_columns(made.alias(translator.name(value)))
-    names = pl.Enum(list({criterion.name: None for criterion in program.eligibility}))
-    failed = (pl.when(~translator.truth(test.value)).then(pl.lit(test.name, names)) for test in program.eligibility)
+    names = pl.Enum(list({criterion.name: None for criterion in _criteria(program)}))
+    failed = (pl.when(~translator.truth(test.value)).then(pl.lit(test.name, names)) for test in _criteria(program))
     return rows.select(pl.coalesce(failed).alias("#fails"))

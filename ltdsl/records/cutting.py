@@ -53,10 +53,13 @@ class Cutting:
         self.tables, self.records, self.calendar = tables, tables.records, tables.calendar
         self.eager, self.times = eager, tables.program.timeline.times
         self._seed = tables.program.settings.seed
-        self.numbered = self._shared(numbered_people(tables))
         self._numbers = {derived: number for number, derived in enumerate(self.records.derived)}
         self._matched: dict[n.TableLine, pl.LazyFrame] = {}
         self._sorted: dict[n.TableLine, pl.LazyFrame] = {}
+
+    @cached_property
+    def numbered(self) -> pl.LazyFrame:
+        return self._shared(numbered_people(self.tables))
 
     def _computed(self, plan: pl.LazyFrame) -> pl.LazyFrame:
         return plan.collect(engine="in-memory").lazy() if self.eager else plan

@@ -31,21 +31,15 @@ def numbered_people(tables: Tables) -> pl.LazyFrame:
 
 
 def condition_name(records: m.Records, date: m.Provided) -> str:
-    return f"#provided {list(records.dates).index(date)}"
+    return f"#provided {records.number(date)}"
 
 
 def flag_name(records: m.Records, selection: m.Selection) -> str:
-    return f"#selected {list(records.selections).index(selection)}"
+    return f"#selected {records.number(selection)}"
 
 
 def value_name(records: m.Records, reading: m.Aggregate) -> str:
-    alike = (
-        number
-        for number, other in enumerate(derived.reading for derived in records.derived)
-        if isinstance(other, m.Aggregate)
-        and (other.selection.table, other.value) == (reading.selection.table, reading.value)
-    )
-    return f"#value {next(alike)}"
+    return f"#value {records.number((reading.selection.table, reading.value))}"
 
 
 def matched_records(tables: Tables, table: n.TableLine, people: pl.LazyFrame) -> pl.LazyFrame:

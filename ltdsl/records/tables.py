@@ -1,7 +1,8 @@
 """Open the people's table and the dated ones."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from copy import copy
+from typing import Self, TypeVar
 
 import polars as pl
 
@@ -28,16 +29,16 @@ _SAMPLE = 200
 
 
 class Tables:
-    def __init__(self, program: Program, given: Inputs) -> None:
+    def __init__(self, program: Program, given: Inputs, *others: Program) -> None:
+        """Opened for other outcomes too, it holds what any of them reads."""
         assert program.records
-        self.program, self.records = program, program.records
-        given = read_by(program, given)
-        made = set(self.records.columns)
-        self.carried = {
-            read.column.name: read.span for read in program.sources.readings if read.column.name not in made
-        }
+        self.program, self.records = program, program.records.joined(own.records for own in others if own.records)
+        given = read_by(self.records, given)
+        self.carried = {name: span for own in (*others, program) for name, span in _carried(own).items()}
         """The people's columns that pass into the person-time table as they are."""
         self._wanted = wanted_columns(program)
+        for other in others if not program.other_outcomes else ():  # a variant's, which it does not know
+            self._wanted = wanted_columns(other) | self._wanted
         self._dated: dict[Place, Span] = {(None, name): span for name, span in self.records.date_columns.items()}
         self._dated |= {(t, date.name): date.span for t in given if t for date in (t.dated, t.until) if date}
         self._texts: dict[m.Aggregate, bool] = {}
@@ -54,6 +55,12 @@ class Tables:
             for source, frame in self.frames.items()
         }
         self._check_values()
+
+    def of(self, outcome: Program) -> Self:
+        assert outcome.records
+        own = copy(self)
+        own.program, own.records, own.carried = outcome, outcome.records, _carried(outcome)
+        return own
 
     def ids(self, source: InputTable) -> pl.Expr:
         key = id_of(self.records, source)
@@ -159,6 +166,12 @@ class Tables:
                 hint = f"it may lie in the future, even whether it is missing: use `happened({name})` or "
                 hint = f"{hint}`years_since({name})`" if source is None else "give it a `table` line of its own"
                 raise refuse("look-ahead", f"`{name}` in {frame.name} holds dates, and is used as a value", span, hint)
+
+
+def _carried(program: Program) -> dict[str, Span]:
+    assert program.records
+    made = set(program.records.columns)
+    return {read.column.name: read.span for read in program.sources.readings if read.column.name not in made}
 
 
 def _of(source: InputTable, by_place: Mapping[Place, T]) -> dict[str, T]:

@@ -5,17 +5,18 @@ Everything downstream then sees an ordinary study. Each span still points at wha
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.dated.codes import read_code_lists
 from ltdsl.compiler.dated.layout import check_layout, check_undated
-from ltdsl.compiler.dated.reader import RecordReader, length
+from ltdsl.compiler.dated.reader import RecordReader, length, row_resolver
 from ltdsl.compiler.findings import refuse
 from ltdsl.compiler.grid import grid_of, indices_of
 from ltdsl.compiler.operators import COMPARISONS
+from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.timeline import COVARIATES, EXITS
 from ltdsl.diagnostics import Label, Source, Span, SpecError
@@ -38,7 +39,20 @@ def _lines(spec: Spec) -> Iterator[n.Line]:
         yield from (line for line in inner if isinstance(line, n.Line))
 
 
-def lowered(spec: Spec) -> tuple[Spec, m.Records | None]:
+class SharedParts:
+    """With these, a condition on records is one object in all of a spec's studies, and is computed once."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Hashable, int] = {}
+        self._resolvers: dict[tuple[n.Statement, ...], Resolver] = {}
+
+    def resolver(self, spec: Spec) -> Resolver:
+        if (lines := (*spec.all(n.CodesLine), *spec.all(n.Vocabulary))) not in self._resolvers:
+            self._resolvers[lines] = row_resolver(read_code_lists(spec), spec.findings)
+        return self._resolvers[lines]
+
+
+def lowered(spec: Spec, shared: SharedParts) -> tuple[Spec, m.Records | None]:
     """Raises SpecError where there is no clock to compile the rest against."""
     clock, block = spec.single(n.Clock, "clock"), spec.single(n.Each, "each")
     if clock is None:
@@ -46,15 +60,15 @@ def lowered(spec: Spec) -> tuple[Spec, m.Records | None]:
         return spec, None
     if block is None:
         raise refuse("records", "a clock needs periods", clock.span, "add a block such as `each t in 1..8 { … }`")
-    return _Lowering(spec, clock, block).result()
+    return _Lowering(spec, clock, block, shared).result()
 
 
 class _Lowering:
-    def __init__(self, spec: Spec, clock: n.Clock, block: n.Each) -> None:
+    def __init__(self, spec: Spec, clock: n.Clock, block: n.Each, shared: SharedParts) -> None:
         self.spec, self.block, self.grid = spec, block, grid_of(block.times)
         self.data = spec.single(n.Data, "data") or n.Data(clock.span, None, False, ())
         tables = spec.named(n.TableLine, lambda table: table.name.name)
-        self.reader = reader = RecordReader(tables, read_code_lists(spec), spec.findings)
+        self.reader = reader = RecordReader(tables, shared.resolver(spec))
         with spec.findings.collect():
             reader.zero = reader.date(clock.zero)
         zero, person = reader.zero, self.data.keys[0] if self.data.keys else None
@@ -63,7 +77,7 @@ class _Lowering:
         lines = (*(line for line in spec.statements if isinstance(line, cutting)), *stated)
         self.records = m.Records(clock, length(clock.every), zero, person, tables, self.data, lines, stated)
         self.records.dates, self.records.selections = reader.dates, reader.selections
-        self.records.fields = reader.fields
+        self.records.fields, self.records.numbers = reader.fields, shared.numbers
         self._criteria: set[str] = set()  # the columns that `include` lines read
         self.added: list[n.Statement] = []
         self.implied = [n.Name(clock.span, m.HAS_ZERO)]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from ltdsl.compiler.dated.codes import CodeList
@@ -267,6 +267,22 @@ class Records:
     dates: dict[Date, Span] = field(default_factory=dict)  # every part of every date
     selections: dict[Selection, Span] = field(default_factory=dict)
     fields: dict[tuple[n.TableLine | None, str], Span] = field(default_factory=dict)  # None is the people's table
+    numbers: dict[Hashable, int] = field(default_factory=dict)
+
+    def number(self, part: Hashable) -> int:
+        """For the name of its column, which is the same for every outcome."""
+        return self.numbers.setdefault(part, len(self.numbers))
+
+    def joined(self, others: Iterable[Records]) -> Records:
+        """With all that the other outcomes read."""
+        whole = replace(self, derived=[*self.derived], exits=[*self.exits])
+        for other in others:
+            known = {(derived.name, derived.reading) for derived in whole.derived}
+            whole.derived += [derived for derived in other.derived if (derived.name, derived.reading) not in known]
+            whole.exits += [exit for exit in other.exits if exit.role == "event"]
+            whole.dates, whole.fields = other.dates | whole.dates, other.fields | whole.fields
+            whole.selections = other.selections | whole.selections
+        return whole
 
     @property
     def columns(self) -> list[str]:

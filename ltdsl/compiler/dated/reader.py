@@ -68,17 +68,22 @@ def _is_end_of(table: n.TableLine, expression: n.Expression) -> bool:
     return isinstance(expression, n.Name) and expression.name == end
 
 
+def row_resolver(lists: dict[str, CodeList], findings: Findings) -> Resolver:
+    """Within one record there is no time, no variable and no feature."""
+    resolver = Resolver(Timeline((0.0,), False, "t", {}, []), {}, {}, findings)
+    resolver.code_lists = lists
+    return resolver
+
+
 class RecordReader:
-    def __init__(self, tables: dict[str, n.TableLine], lists: dict[str, CodeList], findings: Findings) -> None:
+    def __init__(self, tables: dict[str, n.TableLine], resolver: Resolver) -> None:
         self.tables = tables
         self.role = ""  # of the line that is being read
         self.zero: m.Date = m.FixedDate(0.0)  # until the clock is read
         self.dates: dict[m.Date, Span] = {}
         self.selections: dict[m.Selection, Span] = {}
         self.fields: dict[tuple[n.TableLine | None, str], Span] = {}
-        # Within one record there is no time, no variable and no feature.
-        self._resolver = Resolver(Timeline((0.0,), False, "t", {}, []), {}, {}, findings)
-        self._resolver.code_lists, self._values = lists, self._resolver.values
+        self._resolver, self._values = resolver, resolver.values
 
     def table_of(self, name: n.Name) -> n.TableLine | None:
         matches = [table for table in self.tables if name.name.startswith(f"{table}.")]
