@@ -15,10 +15,10 @@ from ltdsl.engine.nuisance.denominators import of_observed
 from ltdsl.engine.nuisance.draws import LEAST_FITTED, Rule
 from ltdsl.engine.nuisance.population import chance_of_membership
 from ltdsl.engine.nuisance.weights import cap_of
+from ltdsl.results.record import IN_A_YEAR
 from ltdsl.util.arrays import Flags, Floats, Integers
 
 MOST_ARMS = 4
-_IN_A_YEAR = {"day": 365.25, "week": 365.25 / 7, "month": 12, "year": 1}
 
 
 class Arm(NamedTuple):
@@ -148,7 +148,7 @@ class Arms:
             if outcome.repeated and people:
                 periods, period = _periods(timeline, horizon)[exit], timeline.period
                 median = quantiles(periods, [0.5], heads)[0] * (period.amount if period else 1)
-                time = float(heads @ periods) * (period.amount / _IN_A_YEAR[period.unit] if period else 1)
+                time = float(heads @ periods) * (period.amount / IN_A_YEAR[period.unit] if period else 1)
                 rate = events / time if is_event and events is not None and time else None
             whole = people if is_event else head_count(heads, stays)
             sizes = [size for size in (whole, events, whole - (events or 0)) if size]

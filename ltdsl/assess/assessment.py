@@ -21,6 +21,7 @@ from ltdsl.assess import (
     weights,
 )
 from ltdsl.assess.arms import ArmFlow, Arms, ArmSummary
+from ltdsl.assess.description import cause_of
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.full_history_refit import Refit, full_history_refit
 from ltdsl.assess.run import Run
@@ -97,7 +98,10 @@ class Assessment:
     @cached_property
     def outcomes(self) -> pl.DataFrame:
         """The outcomes in the data: how many count, and why each of the others does not."""
-        return self._table(Outcomes, self._cohort.follow_up.outcomes)
+        rows = [
+            row._replace(name=row.name and cause_of(self.program, row.name)) for row in self._cohort.follow_up.outcomes
+        ]
+        return self._table(Outcomes, rows).group_by("stage", "name", maintain_order=True).sum()
 
     @cached_property
     def code_lists(self) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO, LATE
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import Node, Timeline
-from ltdsl.diagnostics import listing, literal
+from ltdsl.diagnostics import counted, listing, literal
 from ltdsl.engine.nuisance.batches import FEW, FEW_EVENTS, MUCH_TRUNCATED
 from ltdsl.engine.nuisance.weights import largest_weight
 from ltdsl.results.record import Description, InStudy, Outcome, Time
@@ -31,10 +31,11 @@ def describe(run: Run) -> Description:
         name: program.labels.get(cause, cause) for name, cause in causes.items() if name != cause
     } | program.labels
     effect = listing([labels.get(name, name) for name in decisions], 3, "")
+    others = f" and {counted(len(run.other_outcomes), 'other outcome', 'other outcomes')}" * bool(run.other_outcomes)
     bounds, in_study = list(outcome.bounds) if outcome.bounds else None, program.in_study
     return Description(
         title=program.title,
-        heading=program.title or f"The effect of {effect} on {labels.get(outcome.name, outcome.name)}",
+        heading=program.title or f"The effect of {effect} on {labels.get(outcome.name, outcome.name)}{others}",
         spec=program.source,
         settings=written_settings(program),
         level=program.settings.level,

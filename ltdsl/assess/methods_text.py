@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ltdsl.assess.description import truncation
 from ltdsl.assess.protocol import (
+    MEASURES,
     declared,
     fitted_models,
     has_intervals,
@@ -16,7 +17,7 @@ from ltdsl.assess.protocol import (
     words,
 )
 from ltdsl.assess.run import Run
-from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO
+from ltdsl.compiler.dated.model import FOLLOWED, HAS_ZERO, FirstEligible
 from ltdsl.compiler.learners import LearnerChoice
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES
@@ -26,6 +27,9 @@ from ltdsl.util.version import __version__
 _WORKS = """
 «trial» Hernán MA, Robins JM. Using big data to emulate a target trial when a randomized trial is not available. Am J
     Epidemiol. 2016;183(8):758-764.
+«nested» Danaei G, García Rodríguez LA, Cantero OF, Logan R, Hernán MA. Observational data for comparative
+    effectiveness research: an emulation of randomised trials of statins and primary prevention of coronary heart
+    disease. Stat Methods Med Res. 2013;22(1):70-96.
 «competing» Young JG, Stensrud MJ, Tchetgen Tchetgen EJ, Hernán MA. A causal framework for classical statistical
     estimands in failure-time settings with competing events. Stat Med. 2020;39(8):1199-1236.
 «tmle» van der Laan MJ, Gruber S. Targeted minimum loss based estimation of causal effects of multiple time point
@@ -50,6 +54,11 @@ _WORKS = """
     estimation. J Causal Inference. 2023;11(1):20210067.
 «mover» Zou GY, Donner A. Construction of confidence limits about effect measures: a general approach. Stat Med.
     2008;27(10):1693-1702.
+«rate» Uno H, Horiguchi M. Ratio and difference of average hazard with survival weight: new measures to quantify
+    survival benefit of new therapy. Stat Med. 2023;42(7):936-952.
+«hazard_ratio» Kalbfleisch JD, Prentice RL. Estimation of the average hazard ratio. Biometrika. 1981;68(1):105-112.
+«controls» Lipsitch M, Tchetgen Tchetgen E, Cohen T. Negative controls: a tool for detecting confounding and bias in
+    observational studies. Epidemiology. 2010;21(3):383-388.
 «e_value» VanderWeele TJ, Ding P. Sensitivity analysis in observational research: introducing the E-value. Ann Intern
     Med. 2017;167(4):268-274.
 """
@@ -68,10 +77,6 @@ _LEARNERS = {
     "forest": "random forests",
     "boosting": "gradient boosting",
 }
-_MEASURES = {
-    "restricted_mean": "the restricted mean survival time",
-    "competing_risk": "the risk of each competing event",
-}
 
 
 def methods_text(run: Run) -> dict[str, list[str]]:
@@ -80,9 +85,8 @@ def methods_text(run: Run) -> dict[str, list[str]]:
     def cite(key: re.Match[str]) -> str:
         return f" [{cited.setdefault(key[1], len(cited) + 1)}]"
 
-    program = run.cohort.program
     paragraphs = [
-        re.sub(f"«({'|'.join(_REFERENCES)})»", cite, " ".join(said)) for said in (_design(program), _analysis(run))
+        re.sub(f"«({'|'.join(_REFERENCES)})»", cite, " ".join(said)) for said in (_design(run), _analysis(run))
     ]
     return {"Text": paragraphs, "References": [_REFERENCES[key] for key in cited]}
 
@@ -95,18 +99,31 @@ def _names(program: Program, *roles: str) -> list[str]:
     return [words(program, variable.name) for variable in declared(program, *roles)]
 
 
-def _design(program: Program) -> Iterator[str]:
-    timeline, outcome = program.timeline, words(program, program.timeline.outcome.name)
-    effect = f"the effect of {_joined(_names(program, 'decide'))} on {outcome}"
+def _design(run: Run) -> Iterator[str]:
+    program, timeline = run.cohort.program, run.cohort.program.timeline
+    every = [each.cohort.program for each in (run, *run.other_outcomes.values())]
+    outcomes, controls = (
+        _joined([words(own, own.timeline.outcome.name) for own in every if own.is_control == is_control])
+        for is_control in (False, True)
+    )
+    effect = f"the effect of {_joined(_names(program, 'decide'))} on {outcomes or controls}"
     yield f"We emulated a target trial«trial» of {effect}, with observational data."
     if timeline.openings:
         yield (
-            f"We pooled a sequence of {len(program.analysed_openings)} nested trials. People entered every trial "
+            f"We pooled a sequence of {len(program.analysed_openings)} nested trials«nested». People entered every trial "
             "at whose opening they were eligible, and the standard errors allowed for that."
         )
+    if controls:
+        yield f"As negative controls«controls» we studied {controls}."
+    if run.other_outcomes:
+        yield f"What follows is said of {words(program, timeline.outcome.name)}."
     own = [line for line in program.eligibility if line.name not in (HAS_ZERO, FOLLOWED)]
     if criteria := [f"`{line.span.one_line}`" if line.name == line.span.text else line.name for line in own]:
         yield f"The eligibility criteria were: {'; '.join(criteria)}."
+    if program.records and isinstance(program.records.zero, FirstEligible):
+        yield "Time zero was a person's first qualifying record at which every criterion held."
+    if lists := [f"`{codes.name}`" for codes in program.code_lists]:
+        yield f"Records were selected by lists of codes, which the protocol defines: {_joined(lists)}."
     if regimes := [quoted(program, regime.name) for regime in program.asked]:
         yield f"The {'strategies were' if len(regimes) > 1 else 'strategy was'} {_joined(regimes, 8)}."
     if any(rule.odds for regime in program.asked for rule in regime.stochastic.values()):
@@ -144,15 +161,19 @@ def _analysis(run: Run) -> Iterator[str]:
     if program.contrasts:
         compared = f", and {'risk differences and ratios' if is_risk else 'their differences'}," * has_pairs
         measure = "risk" if is_risk else "mean outcome"
-        yield f"We estimated the {measure} had everyone followed each strategy{compared} by {by}."
+        who = list({asked.among and f"those with `{asked.among.name}`": None for asked in program.contrasts})
+        whom = " or ".join(name or "everyone" for name in who)
+        yield f"We estimated the {measure} had {whom} followed each strategy{compared} by {by}."
         if is_product_limit(program):
             yield "The weighted risk was a product-limit estimate«product_limit»."
         if settings.curve == "monotone" and outcome.role == "event":
             yield "A risk curve that fell was levelled by isotonic regression."
-        if measures := [_MEASURES[name] for name in settings.measures]:
+        if measures := [MEASURES[name] + f"«{name}»" * (name in _REFERENCES) for name in settings.measures]:
             yield f"We also estimated {_joined(measures)}."
     if subgroups := list({words(program, by.name): None for asked in program.contrasts for by in asked.by}):
         yield f"The analysis was run apart within the levels of {_joined(subgroups)}."
+    if any(part.against_first for part in run.parts):
+        yield "Each subgroup's effect was compared with the first's, and a Wald test compared them all."
     for msm in program.msms:
         model = f"A marginal structural model, `{msm.statement.span.one_line.removeprefix('msm').strip()}`, was fitted"
         weights = f"{'stabilised ' * bool(program.numerators)}inverse probability weights«weighting»"
@@ -160,10 +181,12 @@ def _analysis(run: Run) -> Iterator[str]:
     yield from _fits(run)
     yield from (line.replace(" are ", " were ") for line in truncation(run))
     yield from _inference(run)
+    if run.other_outcomes:
+        yield "Each outcome was analysed by itself, with the others ignored, and with no allowance for their number."
     if has_pairs:
         yield "E-values«e_value» measured the sensitivity to unmeasured confounding."
     if variants := [f"“{name}”" for name in run.variants]:
-        yield f"The further analyses were {_joined(variants)}."
+        yield f"The further analyses were {_joined(variants, 8)}."
     yield f"We used ltdsl {__version__}."
 
 
@@ -204,7 +227,7 @@ def _inference(run: Run) -> Iterator[str]:
         return
     source = {
         "robust": "the influence curve, with a small-sample correction"
-        + " that builds on Tran and others«robust»" * (not program.timeline.openings),
+        + " that builds on Tran and others«robust»" * bool(program.contrasts and not program.timeline.openings),
         "influence": "the influence curve",
         "bootstrap": f"{settings.bootstrap:,} bootstrap replicates",
     }

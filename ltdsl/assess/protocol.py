@@ -16,6 +16,12 @@ _VARIANCES = {
     "influence": "the influence curve",
     "bootstrap": "the bootstrap",
 }
+MEASURES = {
+    "restricted_mean": "the restricted mean survival time",
+    "competing_risk": "the risk of each competing event",
+    "rate": "the rate for each person-time at risk",
+    "hazard_ratio": "the average hazard ratio",
+}
 _RELIES_ON = {"ipw": "denominator models", "gcomp": "outcome regressions"}
 _UNITS = {"cluster": "People are clustered by", "weight": "The sampling weight is", "frequency": "Each row counts"}
 
@@ -88,6 +94,10 @@ def protocol(run: Run) -> dict[str, list[str]]:
                 f"{_variable(program, event)} competes with it, and is left to happen."
                 for event in declared(program, "competing")
             ),
+            *(
+                f"{'A negative control' if other.is_control else 'Also'}: {_variable(other, other.timeline.outcome)}."
+                for other in (other.cohort.program for other in run.other_outcomes.values())
+            ),
         ],
         "Causal contrast": list(_contrasts(program)),
         "Analysis": list(_analysis(program)),
@@ -153,6 +163,8 @@ def _contrasts(program: Program) -> Iterator[str]:
         yield f"The {measure} had {who} followed {quoted(program, regime)}{against}{within}."
     if program.timeline.openings and program.contrasts:
         yield f"It is the mean over the person-trials that open{program.timeline.at(*program.analysed_openings)}."
+    if program.contrasts and program.settings.measures:
+        yield f"Also {listing([MEASURES[name] for name in program.settings.measures], quote='')}."
     for msm in program.msms:
         yield f"The coefficients of {_code(msm.statement.span.text)}."
 

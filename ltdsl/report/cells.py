@@ -15,7 +15,7 @@ from ltdsl.report.learning import ensemble_table
 from ltdsl.report.table import NO_NUMBER, NamedRow, TextTable, joined, percent
 from ltdsl.report.wording import capital, estimand_name, in_order, measure_name, number
 from ltdsl.results.disclosure import SMALL, count_text
-from ltdsl.results.record import EVERYONE, METHODS, Record, time_word
+from ltdsl.results.record import EVERYONE, IN_A_YEAR, METHODS, Record, time_word
 
 _FEW_TIMES = 4
 _STAGES = {
@@ -100,7 +100,8 @@ class PageTables:
             return literal
         if column.name in _PERCENT:
             return partial(percent, threshold=self.shown.threshold)
-        if self.shown.threshold and column.dtype.is_float():  # with the digits that suppression has left
+        if self.shown.threshold and column.dtype.is_float() and column.name not in ("before", "after"):
+            # With the digits that suppression has left.
             return lambda value: f"{value + 0.0:,.12g}".replace("-", "−")
         if column.name.startswith(("expected", "effective")):
             return "{:,.1f}".format
@@ -163,45 +164,49 @@ class PageTables:
             table, "Term", lambda row: {headings[row["measure"]]: wording.with_interval(self.study, row)}
         )
 
-    def survival(self) -> TextTable:
+    def _measure(self, row: NamedRow) -> tuple[str, str]:
+        """Its name with its unit, and its numbers. With a clock, a rate has the unit of the crude one."""
+        study, name = self.study, wording.measure_in_full(self.study, row)
+        if study.unit and (unit := f"per person-{study.unit}") in name:
+            name, factor = name.replace(unit, "per 1,000 person-years"), 1000 * IN_A_YEAR[study.unit]
+            row = row | {key: row[key] and factor * row[key] for key in ("estimate", "se", "lower", "upper")}
+            row.pop("_decimals", None)
+        return name + ", points" * (wording.percent_factor(study, row["measure"]) > 1), wording.with_interval(
+            study, row
+        )
+
+    def survival(self, compared: bool) -> TextTable:
         """Restricted means, rates, hazard ratios and the competing events' risks."""
-        rows = self._final().filter(col("measure").str.contains("^(restricted|competing|rate|hazard)")).to_dicts()
-        rows.sort(key=lambda row: (row["term"] or "", row["measure"]))
-
-        def labels(row: NamedRow) -> NamedRow:
-            return (
-                {"Measure": wording.measure_in_full(self.study, row)}
-                | self._labels(row, "Regime")
-                | {"Method": row["method"]}
-            )
-
+        table = self._final().filter(col("measure").str.contains("^(restricted|competing|rate|hazard)"))
+        rows = [row for row in table.to_dicts() if bool(row["reference"]) == compared]
         return _joined(
-            (labels(row), {self.heading("estimate"): wording.with_interval(self.study, row)}) for row in rows
+            (
+                self._labels(row, "Comparison" if compared else "Regime") | {"Method": row["method"]},
+                {f"{capital(name)} ({self.interval})": estimate},
+            )
+            for row, (name, estimate) in zip(rows, map(self._measure, rows), strict=True)
         )
 
     def between_subgroups(self) -> TextTable:
-        table = self._final().filter(col("against").is_not_null(), ~col("measure").str.ends_with("odds_ratio"))
-        several, rows = table["method"].n_unique() > 1, []
+        table, rows = (
+            self._final().filter(col("against").is_not_null(), ~col("measure").str.ends_with("odds_ratio")),
+            [],
+        )
         for row in sorted(table.to_dicts(), key=lambda row: (row["measure"], row["against"], row["method"])):
-            points = ", points" * (wording.percent_factor(self.study, row["measure"]) > 1)
-            labels = {"Measure": wording.measure_in_full(self.study, row) + points} | self._labels(row, "Comparison")
-            tests = {"p": wording.p_value(row["p_value"]), "p, all subgroups": wording.p_value(row["p_interaction"])}
-            labels |= {"Against": row["against"], "Method": row["method"] if several else None}
-            rows.append((labels, {self.heading("estimate"): wording.with_interval(self.study, row)} | tests))
-        return _joined(rows)
+            name, estimate = self._measure(row)
+            labels = {"Measure": name} | self._labels(row, "Comparison") | {"Method": row["method"]}
+            labels["Subgroup"] = f"{row['subgroup']} vs {row['against']}"
+            tests = {"p": wording.p_value(row["p_value"]), "p, all": wording.p_value(row["p_interaction"])}
+            rows.append((labels, {self.heading("estimate"): estimate} | tests))
+        return joined(rows)
 
     def variants(self) -> TextTable:
-        return _joined(
-            (
-                self._labels(row, "Estimate") | {"Variant": row["variant"], "Method": METHODS[row["method"]]},
-                {
-                    self.heading(row["measure"]).replace("Risk ratio", "Hazard ratio"): wording.with_interval(
-                        self.study, row
-                    )
-                },
-            )
-            for row in wording.by_variant(self.estimates).to_dicts()
-        )
+        rows = []
+        for row in wording.by_variant(self.estimates).to_dicts():
+            labels = self._labels(row, "Estimate") | {"Variant": row["variant"], "Method": METHODS[row["method"]]}
+            heading = self.heading(row["measure"]).replace("Risk ratio", "Hazard ratio")
+            rows.append((labels, {heading: wording.with_interval(self.study, row)}))
+        return _joined(rows)
 
     def ensembles(self) -> TextTable:
         cells = ensemble_table(self.shown)

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from ltdsl.diagnostics import Diagnostic
+from ltdsl.diagnostics import Diagnostic, literal
 from ltdsl.results.record import Description, Lazy, Record
 
 _TIME = r"\[[-\d.]+\]"
@@ -33,10 +33,11 @@ def in_words(study: Description, text: str) -> str:
     def replaced(found: re.Match[str]) -> str:
         name, time, equals, level = found.groups("")
         words = labels.get(f"{name}={level}")
+        time = " at entry" if time == f"[{literal(study.times[0].time)}]" else time
         return labels.get(name, name) + time + (f": {words}" if words else equals + level)
 
     names = "|".join(map(re.escape, sorted({key.partition("=")[0] for key in labels}, key=len, reverse=True)))
-    return re.sub(rf"(?<![\w.])({names})(?![\w.])(\[[^\]]*\])?(?:( ?= ?)([^,]+))?", replaced, text)
+    return re.sub(rf"(?<![\w.])({names})(?![\w.])(\[[^\]]*\])?(?:( ?==? ?)([^,]+))?", replaced, text)
 
 
 def labelled(shown: Record) -> Record:

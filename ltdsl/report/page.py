@@ -18,6 +18,7 @@ from ltdsl.report.notebook import highlighted
 from ltdsl.report.plots import panels, pictured_subgroups
 from ltdsl.report.plots.layout import inline_svg
 from ltdsl.report.summary import footnotes, suppression
+from ltdsl.report.table import compact
 from ltdsl.results.record import METHODS, Record
 
 # These mean that a number is absent or cannot be trusted at all, so they come before the assessments' concerns.
@@ -61,6 +62,11 @@ def _several(shown: Record) -> dict[str, object]:
     return {"estimates": outcomes.estimates(shown), "flows": outcomes.flows(shown), "events": events}
 
 
+def _others(shown: Record) -> list[str]:
+    count = len(shown.other_outcomes)
+    return [f"The other {f'{count} outcomes are' if count > 1 else 'outcome is'} under Outcomes."] * bool(count)
+
+
 def render(shown: Record) -> str:
     shown, numbers = labelled(shown), defaultdict[str, Iterator[int]](lambda: count(1))
     study, tables = shown.study, PageTables(shown)
@@ -71,7 +77,7 @@ def render(shown: Record) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"prose": prose, "sentence": sentence, "cell": cell, "when": study.when}
+    pages.filters |= {"prose": prose, "sentence": sentence, "cell": cell, "compact": compact, "when": study.when}
     pages.globals["numbered"] = lambda kind: f"{kind} {next(numbers[kind])}."  # in the text, so that it is copied too
     protocol = dict(shown.texts["protocol"])
     if inference := [*protocol.get("Inference", []), *learning.sentences(study)]:
@@ -85,7 +91,7 @@ def render(shown: Record) -> str:
         methods=METHODS,
         coefficient_scale=wording.coefficient_scale(study),
         main=wording.main_method(tables.estimates),
-        answer=wording.answer(study, tables.estimates),
+        answer=wording.answer(study, tables.estimates) + _others(shown),
         concerns=_by_code(findings(shown, "warning")),
         notes=_by_code(findings(shown, "note")),
         several=_several(shown),

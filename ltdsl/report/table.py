@@ -31,6 +31,17 @@ def joined(rows: Iterable[tuple[NamedRow, NamedRow]], title: str = "", last: tup
     return TextTable([*words, *others], texts, len(words), title)
 
 
+def compact(table: TextTable) -> TextTable:
+    """Of many columns of words, those that say one thing throughout go into the title."""
+    same = [at for at in range(table.labels) if len({row[at] for row in table.rows}) == 1]
+    if table.labels < 3 or not same or len(table.rows) < 2:
+        return table
+    kept = [at for at in range(len(table.header)) if at not in same]
+    title = " ".join(f"{table.header[at]}: {table.rows[0][at]}." for at in same if table.rows[0][at])
+    header, *rows = ([row[at] for at in kept] for row in (table.header, *table.rows))
+    return table._replace(header=header, rows=rows, labels=table.labels - len(same), title=title)
+
+
 def percent(share: float, threshold: int) -> str:
     """Suppression leaves two digits."""
     return f"{100 * share:.3g}%" if threshold else f"{share:.1%}"

@@ -142,8 +142,14 @@ def headline(table: pl.DataFrame) -> pl.DataFrame:
     return table.filter(col("measure") == measure, col("term").ne_missing("(Intercept)"))
 
 
+def of_everyone(table: pl.DataFrame) -> pl.DataFrame:
+    """Or of the subgroups, where there is nothing else."""
+    return table.filter(col("subgroup").is_null()) if table["subgroup"].has_nulls() else table
+
+
 def by_variant(estimates: pl.DataFrame) -> pl.DataFrame:
     """The headline of the study and of each variant, side by side; nothing without variants."""
+    estimates = of_everyone(estimates)
     each = [
         headline(last_time(main_method(rows.with_columns(variant=pl.lit(None, pl.String))))).with_columns(
             variant=pl.lit(name or "main")
@@ -157,14 +163,16 @@ def by_variant(estimates: pl.DataFrame) -> pl.DataFrame:
 
 
 def answer(study: Description, estimates: pl.DataFrame) -> list[str]:
-    final = last_time(main_method(estimates))
+    final = last_time(main_method(of_everyone(estimates)))
     sentences = []
     for (subgroup,), rows in final.group_by("subgroup", maintain_order=True):
         for sentence in _sentences(study, rows):
-            where = "Among those with" if (subgroup or "").startswith(AMONG) else "Where"
+            where = "Among those with" if (subgroup or "").startswith(AMONG) else "In the subgroup"
             said = f"{where} `{subgroup.removeprefix(AMONG)}`, {sentence}" if subgroup else sentence
             sentences.append(capital(said))
-    more = ["The other estimates are under Results."] * (len(sentences) > _MOST_SENTENCES)
+    more = ["The other estimates are under Results."] * (
+        len(sentences) > _MOST_SENTENCES or len(of_everyone(estimates)) < len(estimates)
+    )
     return sentences[:_MOST_SENTENCES] + more
 
 

@@ -212,8 +212,10 @@ class _Gate:
         if column == "truncated" and "followers" in table.columns:  # the share of one rounded count in another
             part, whole = (_rounded(n.round(), self._threshold) for n in (value * col("followers"), col("followers")))
             value = (part / whole).fill_nan(0)
-        elif (name, column) == ("arms", "rate"):
-            value = _rounded(col("events"), self._threshold) / _few_digits(col("person_time")) * value.sign()
+        elif column == "person_time":
+            return value.round_sig_figs(3)
+        elif (name, column) == ("arms", "rate"):  # of the rounded events
+            value = _rounded(col("events"), self._threshold) / col("person_time").round_sig_figs(3) * value.sign()
         elif name == "baseline" and column in ("before", "after"):
             return value.round(2)
         elif column in (_SUMMARIES if name in ("baseline", "imputed") else _ESTIMATES):

@@ -16,6 +16,7 @@ from ltdsl.diagnostics import Diagnostic, Source, literal, of_outcomes
 
 T = TypeVar("T")
 METHODS = {"crude": "Crude", "gcomp": "G-computation", "ipw": "IPW", "tmle": "TMLE", "sdr": "SDR", "msm": "MSM"}
+IN_A_YEAR = {"day": 365.25, "week": 365.25 / 7, "month": 12, "year": 1}
 EVERYONE = "everyone"
 AMONG = "among "  # begins the name of a subgroup that is a target population
 BETWEEN = "subgroup_"  # begins the measure of a contrast between subgroups

@@ -20,7 +20,7 @@ PARTS = {
         "This study fits none",
         "Balance at each time",
     ],
-    "restricted-mean": ["difference in restricted mean survival time"],
+    "restricted-mean": ["Difference in restricted mean"],
     "variants": ["The variants", "The estimates under each variant"],
 }
 

@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 
 import ltdsl
+from ltdsl.assess.protocol import MEASURES
+from ltdsl.compiler.settings import WORDS
 from ltdsl.result import record_of
 
 
@@ -121,3 +123,7 @@ def test_the_terminal_says_what_it_leaves_out_of_an_msms_curves():
     result = ltdsl.load(Path(__file__).parents[2] / "specs/msm-hazard.ltm").run()
     hidden = result.estimates.filter(pl.col("time") < pl.col("time").max(), method="msm")
     assert f"Not shown: {len(hidden)} rows of the MSM's curves" in repr(result)
+
+
+def test_every_measure_has_its_words():
+    assert set(MEASURES) == set(WORDS["measures"])

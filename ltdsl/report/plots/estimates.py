@@ -20,7 +20,7 @@ from ltdsl.report.wording import (
     percent_factor,
 )
 from ltdsl.results.disclosure import count_text
-from ltdsl.results.record import HISTORY, METHODS, Description, Record
+from ltdsl.results.record import EVERYONE, HISTORY, METHODS, Description, Record
 
 MOST_BANDS = 3  # in one panel
 NAME = (
@@ -63,17 +63,24 @@ def _over_time(shown: Record, measure: str, title: str, known: dict[str, Look] |
     names = table["name"].unique(maintain_order=True).to_list()
     is_curve, many = lines["time"].drop_nulls().n_unique() > 1, len(names) > MOST_BANDS
     styles = known if known and set(names) <= set(known) else looks(names)
-    for subgroup, rows in series(lines, "subgroup") if is_curve and table["subgroup"].n_unique() <= 6 else ():
+    has_subgroups = table["subgroup"].n_unique() > 1
+    if has_subgroups and (null is not None or table["subgroup"].n_unique() > 6):
+        lines = lines.filter(col("subgroup").is_null())
+    for subgroup, rows in series(lines, "subgroup") if is_curve else ():
         scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
         axes = time_axis(study, of_estimates=True), label.replace("percentage ", "")
         own, rows = table.filter(col("subgroup").eq_missing(subgroup)), rows.drop(["counts"] * many, strict=False)
-        yield curves(titled(title, subgroup), axes, rows, styles, "estimate", factor, null, not many, scale, None, own)
-    if not is_curve or many or table["subgroup"].n_unique() > 1:
-        final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
-        end = study.when(final["time"][0]) if final["time"].n_unique() == 1 else None
-        yield forest(
-            title + (f" {study.by} {end}" if end else " at the last time" * is_curve), label, final, factor, null
+        panel = curves(
+            titled(title, subgroup), axes, rows, styles, "estimate", factor, null, not many, scale, None, own
         )
+        yield panel._replace(legend={name: look for name, look in styles.items() if name in names})
+    if not is_curve or many or lines["subgroup"].n_unique() < table["subgroup"].n_unique():
+        final = last_time(table).with_columns(name=pl.concat_str("name", "subgroup", separator=", ", ignore_nulls=True))
+        if has_subgroups and len(names) == 1:
+            title, final = names[0], final.with_columns(name=col("subgroup").fill_null(EVERYONE))
+        end = study.when(final["time"][0]) if final["time"].n_unique() == 1 else None
+        when = f" {study.by} {end}" if end else " at the last time" * is_curve
+        yield forest(title + when, label, final, factor, null)
 
 
 def risks(shown: Record) -> Iterator[Chart]:
@@ -99,10 +106,8 @@ def each_regime(shown: Record) -> Iterator[Chart]:
 def contrasts(shown: Record) -> Iterator[Chart]:
     study = shown.study
     for measure in ("difference", "ratio"):
-        names = _rows(shown, measure)["name"].unique()
-        title = measure_name(study, measure).capitalize() + (f", {names[0]}" if len(names) == 1 else "")
-        if measure == "difference" or len(names) <= MOST_BANDS:
-            yield from _over_time(shown, measure, title)
+        if measure == "difference" or _rows(shown, measure)["name"].n_unique() <= MOST_BANDS:
+            yield from _over_time(shown, measure, measure_name(study, measure).capitalize())
 
 
 def terms(shown: Record) -> Iterator[Chart]:

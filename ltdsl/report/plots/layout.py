@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from io import StringIO
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -21,6 +22,7 @@ _DASHES: tuple[Any, ...] = ("-", (0, (5, 1.5)), (0, (1.5, 1.2)), "-.", (0, (7, 1
 WIDTH = 4.0  # inches, like every other length here
 _CHARACTER = 0.064
 _UNDER = 0.32
+_ROW_NAME = 30  # characters on a line
 _STYLE: dict[Any, Any] = {
     "font.size": 8.5,
     "font.family": "sans-serif",
@@ -121,15 +123,18 @@ def _legend(panel: Chart) -> tuple[dict[str, Look], int, int]:
 
 def _sizes(panel: Chart) -> tuple[float, float]:
     """The height of the plot, and of the whole."""
-    plot = panel.row_height * (len(panel.rows) + 0.6) if panel.rows else panel.plot_height
+    is_wrapped = any(len(name) > _ROW_NAME for name in panel.rows)
+    plot = max(panel.row_height, 0.29 * is_wrapped) * (len(panel.rows) + 0.6) if panel.rows else panel.plot_height
     return plot, plot + 0.78 + _UNDER * len(panel.under) + 0.17 * max(_legend(panel)[2], not panel.rows)
 
 
 def _place(figure: Figure, panel: Chart, left: float, top: float) -> None:
     """Fixed margins, since a layout engine takes longer than the drawing."""
     width, height = figure.get_size_inches()
-    names = [shortened(name, 30) for name in panel.rows]
-    margin = 0.2 + _CHARACTER * max(map(len, names)) if names else 0.7
+    names = [fill(shortened(name, 2 * _ROW_NAME - 8), _ROW_NAME) for name in panel.rows]
+    margin = (
+        0.2 + _CHARACTER * max(len(line) for name in names for line in name.splitlines() or [name]) if names else 0.7
+    )
     plot, whole = _sizes(panel)
     axes = figure.add_axes(
         (
@@ -143,7 +148,7 @@ def _place(figure: Figure, panel: Chart, left: float, top: float) -> None:
     axes.xaxis.set_label_coords(0.5, -0.27 / plot)
     axes.locator_params(nbins=5, steps=[1, 2, 2.5, 5, 10])
     if names:
-        axes.set_yticks(range(len(names)), names, parse_math=False)
+        axes.set_yticks(range(len(names)), names, parse_math=False, linespacing=0.95)
         axes.set_ylim(len(names) - 0.2, -0.8)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
