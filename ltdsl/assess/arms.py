@@ -36,7 +36,7 @@ def _weight(evidence: Evidence, nodes: Sequence[Node], target: Floats) -> Floats
     weight = target.astype(float)
     for node in nodes:
         if node not in fitted or node.variable.kind == "continuous":
-            return weight * np.nan
+            return np.full(len(weight), np.nan)
         weight[people] /= np.maximum(of_observed(context, node, fitted, people), LEAST_FITTED)
     return np.asarray(np.minimum(weight, cap_of(context, weight[people], people)))
 
@@ -60,7 +60,7 @@ def of_regime(evidence: Evidence, regime: Regime) -> Arm:
         exit[people[~keeps]], people = node.position, people[keeps]
     step = next(step for step in evidence.program.steps[regime] if first in step.nodes)
     opening = [node for node in step.nodes if node.role == "decide" and node.index == first.index]
-    target = (exit > opening[-1].position) * np.sign(evidence.heads)
+    target = np.sign(evidence.heads * (exit > opening[-1].position))
     if evidence.sample.population:
         chance = chance_of_membership(analysis.context, regime, analysis.probabilities)
         target[: len(chance)] *= chance
