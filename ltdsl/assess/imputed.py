@@ -18,7 +18,7 @@ from ltdsl.util.arrays import Integers, Numbers
 def imputation_in_words(program: Program) -> list[str]:
     if not (variables := program.timeline.variables_in(program.timeline.imputed)):
         return []
-    outcome = f"`{program.timeline.outcome.name}`"
+    outcome = "the outcome"
     if program.timeline.outcome.role == "event" and program.timeline.outcome.repeated:
         outcome += ", as its indicator and Nelson–Aalen cumulative hazard"
     still = ", where there is none to carry," * any(variable.item.carried for variable in variables)
@@ -26,7 +26,7 @@ def imputation_in_words(program: Program) -> list[str]:
         f"A missing value of {listing(variables, 12)}{still} is imputed {program.settings.imputations} times by "
         "chained equations, and the estimates are pooled by Rubin's rules. This takes it to be missing at random: "
         "given all that is recorded, a gap says nothing of the value behind it. No data can test this.",
-        f"The imputation models read the other covariates, the later decisions and the outcome {outcome}. That is no "
+        f"The imputation models read the other covariates, the later decisions and {outcome}. That is no "
         "look-ahead: they restore a value that existed at the time, with its links to what followed. Without those "
         "links it would not remove its confounding. No imputed value decides who is eligible, or feeds a rule.",
     ]

@@ -59,6 +59,10 @@ _WORKS = """
 «hazard_ratio» Kalbfleisch JD, Prentice RL. Estimation of the average hazard ratio. Biometrika. 1981;68(1):105-112.
 «controls» Lipsitch M, Tchetgen Tchetgen E, Cohen T. Negative controls: a tool for detecting confounding and bias in
     observational studies. Epidemiology. 2010;21(3):383-388.
+«chained» van Buuren S. Multiple imputation of discrete and continuous data by fully conditional specification. Stat
+    Methods Med Res. 2007;16(3):219-242.
+«hazard» White IR, Royston P. Imputing missing covariate values for the Cox model. Stat Med. 2009;28(15):1982-1998.
+«pooling» Barnard J, Rubin DB. Small-sample degrees of freedom with multiple imputation. Biometrika. 1999;86(4):948-955.
 «e_value» VanderWeele TJ, Ding P. Sensitivity analysis in observational research: introducing the E-value. Ann Intern
     Med. 2017;167(4):268-274.
 """
@@ -179,6 +183,7 @@ def _analysis(run: Run) -> Iterator[str]:
         weights = f"{'stabilised ' * bool(program.numerators)}inverse probability weights«weighting»"
         yield f"{model} across the strategies«working» by {by}." if msm.over else f"{model} with {weights}."
     yield from _fits(run)
+    yield from _imputation(run)
     yield from (line.replace(" are ", " were ") for line in truncation(run))
     yield from _inference(run)
     if run.other_outcomes:
@@ -217,6 +222,20 @@ def _fits(run: Run) -> Iterator[str]:
         )
     if (folds := max(len(part.analysis.context.folds) for part in run.parts)) > 1:
         yield f"The fits were cross-fitted in {folds} folds."
+
+
+def _imputation(run: Run) -> Iterator[str]:
+    program, timeline = run.cohort.program, run.cohort.program.timeline
+    if run.parts[0].pooled:
+        names = _joined([words(program, variable.name) for variable in timeline.variables_in(timeline.imputed)])
+        is_survival = timeline.outcome.role == "event" and timeline.outcome.repeated
+        yield (
+            f"Assuming that they were missing at random, we imputed {names} {program.settings.imputations} times by "
+            "chained equations«chained», with predictive mean matching for numbers and logistic models for categories. "
+            "These models held the covariates, treatments and the outcome"
+            + ", as its indicator and Nelson–Aalen cumulative hazard«hazard»" * is_survival
+            + ". We pooled the estimates by Rubin's rules, with small-sample degrees of freedom«pooling»."
+        )
 
 
 def _inference(run: Run) -> Iterator[str]:

@@ -85,7 +85,6 @@ def _timeline(program: Program) -> Iterator[str]:
                 facts.append("only" + timeline.at(*variable.nodes))
             facts += ["carried"] * variable.item.carried + ["else flagged"] * variable.item.flagged
             facts += ["else imputed"] * variable.item.imputed
-            facts += ["else imputed"] * variable.item.imputed
             facts += [f"initially {variable.item.initially.span.text}"] if variable.item.initially else []
             head = f"{'  ' * repeated + variable.role:<12}{variable.name:<{width}}  "
             yield head + fill("; ".join(facts), 80, break_long_words=False).replace("\n", "\n" + " " * len(head))

@@ -11,7 +11,6 @@ from ltdsl.engine.context import Context
 from ltdsl.imputation.draws import levels_drawn, matched
 from ltdsl.imputation.predictors import ImputationTerms, Trajectories
 from ltdsl.imputation.trajectories import Trajectory
-from ltdsl.learners.interface import LearnerError
 from ltdsl.util import limits
 from ltdsl.util.arrays import Floats, Numbers
 
@@ -41,11 +40,7 @@ class Chains:
         now = self._predictors.trajectories | {own.variable: own.copied() for own in self.imputed}
         unfilled = bits(self.gaps)  # the first sweep reads only what is complete by then
         for node in [*self.gaps] * self.sweeps:
-            try:
-                self._draw(now, node, unfilled, chance)
-            except LearnerError as error:
-                message = f"the imputation model for `{node.name}`{self._context.program.timeline.at(node)} {error}"
-                raise DataError(Diagnostic("imputed", message, node.variable.span, "merge rare levels")) from None
+            self._draw(now, node, unfilled, chance)
             unfilled &= ~bits([node])
         return [self._drawn(now[node.variable], node) for node in self.gaps]
 

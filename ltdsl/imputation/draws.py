@@ -6,15 +6,13 @@
 import numpy as np
 from numpy.random import Generator
 
-from ltdsl.learners.glm.multinomial import Multinomial
-from ltdsl.learners.glm.regression import Glm
-from ltdsl.learners.interface import Prior, Training
-from ltdsl.learners.links import Link, expit
-from ltdsl.util.arrays import Floats, Integers
+from ltdsl.learners.links import expit
+from ltdsl.util.arrays import Flags, Floats, Integers
 
 DONORS = 10  # as Morris, White and Royston advise (BMC Med. Res. Methodol. 2014)
 _FEWEST_IN_A_CLASS = 100
-_LOG_ODDS = 2.5  # the prior's standard deviation for a term, where a level is rare
+_LOG_ODDS = 2  # the standard deviation of a slope's prior
+_CLOSE = 0.01  # to the mode: the square of a tenth of a standard error
 
 
 def matched(
@@ -50,15 +48,35 @@ def _donors(fitted: Floats, predicted: Floats, chance: Generator) -> Integers:
 
 
 def levels_drawn(x: Floats, y: Floats, recorded: Integers, wanted: Integers, chance: Generator) -> Floats:
-    """From a logistic or multinomial regression, with coefficients drawn by the Bayesian bootstrap (Rubin 1981)."""
-    x, y, theirs = x[:, recorded], y[recorded], x[:, wanted]
-    levels = np.unique(y)
-    is_level = (y == levels[:, None]).astype(float)
-    prior = Prior(np.r_[np.inf, np.full(len(x) - 1, _LOG_ODDS)], np.arange(len(x)))
-    weights, names = chance.exponential(size=len(y)), list(map(str, range(len(x))))
-    training = Training(x, is_level, weights, Link.LOGIT, names, np.zeros(len(x)), prior=lambda: prior)
-    if len(levels) == 2:
-        below = expit(Glm().fit(training._replace(y=is_level[:1])).predict(theirs))
-    else:
-        below = expit(Multinomial().fit(training).predict(theirs)).cumsum(axis=0)[:-1]
-    return np.asarray(levels[(chance.random(len(wanted)) > below).sum(axis=0)])
+    """From a multinomial regression, with coefficients drawn by the Bayesian bootstrap (Rubin, Ann. Stat. 1981).
+
+    Each level is fitted against the commonest (Begg and Gray, Biometrika 1984), which is far quicker than all at once.
+    """
+    levels, counts = np.unique(y[recorded], return_counts=True)
+    usual, weights = levels[counts.argmax()], chance.exponential(size=len(recorded))
+    log_odds = np.zeros((len(levels), len(wanted)))
+    for own, level in zip(log_odds, levels, strict=True):
+        if level != usual:
+            either = np.isin(y[recorded], (level, usual))
+            own += _logistic(x[:, recorded[either]], y[recorded[either]] == level, weights[either]) @ x[:, wanted]
+    return np.asarray(levels[(log_odds + chance.gumbel(size=log_odds.shape)).argmax(axis=0)])
+
+
+def _logistic(x: Floats, y: Flags, weights: Floats) -> Floats:
+    """The posterior mode, by Newton's method. The prior always holds, so no collinear or rare term can stop a chain."""
+    prior = np.r_[0, np.full(len(x) - 1, _LOG_ODDS**-2)]
+
+    def loss(beta: Floats) -> float:
+        return float(weights @ np.logaddexp(0, (1 - 2 * y) * (beta @ x)) + prior @ beta**2 / 2)
+
+    beta = np.r_[np.log(weights[y].sum() / weights[~y].sum()), np.zeros(len(x) - 1)]
+    least = loss(beta)
+    while True:
+        p = expit(beta @ x)
+        gradient, scaled = x @ (weights * (y - p)) - prior * beta, x * np.sqrt(weights * p * (1 - p))
+        step = np.linalg.solve(scaled @ scaled.T + np.diag(prior + 1e-9), gradient)
+        while step @ gradient > _CLOSE and (found := loss(beta + step)) >= least:
+            step /= 2
+        if not step @ gradient > _CLOSE:
+            return np.asarray(beta + step)
+        beta, least = beta + step, found

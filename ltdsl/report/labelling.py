@@ -48,6 +48,7 @@ def labelled(shown: Record) -> Record:
         if name == "baseline":  # all of which is of entry
             columns = ["arm", "variable"] if _has_one_time(rows["variable"]) else ["arm"]
             rows = rows.with_columns(pl.col(columns).str.replace(_TIME, ""))
+        if name in ("baseline", "imputed"):
             rows = rows.with_columns(
                 level=pl.format("{}={}", "variable", "level").replace_strict(labels, default=pl.col("level"))
             )

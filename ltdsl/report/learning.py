@@ -31,5 +31,5 @@ def sentences(study: Description) -> list[str]:
     if counts := study.bootstrap:
         said.append(f"{counts['replicates']:,} bootstrap replicates, of which {counts['failed']:,} failed.")
     if study.imputations:
-        said.append(f"Estimates are pooled over {study.imputations} completed tables; counts are of the first.")
+        said.append(f"Pooled over {study.imputations} imputations; weights and fits are those of the first.")
     return said

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ltdsl.diagnostics import Diagnostic
-from ltdsl.report import digests, learning, outcomes, trials, wording
+from ltdsl.report import digests, imputation, learning, outcomes, trials, wording
 from ltdsl.report.cells import PageTables
 from ltdsl.report.labelling import labelled
 from ltdsl.report.notebook import highlighted
@@ -87,6 +87,7 @@ def render(shown: Record) -> str:
         shown=shown,
         tables=tables,
         digests=digests,
+        imputation=imputation,
         trials=trials,
         methods=METHODS,
         coefficient_scale=wording.coefficient_scale(study),

@@ -13,6 +13,8 @@ from ltdsl.cohort.assemble import assemble
 from ltdsl.engine.context import no_progress
 from ltdsl.imputation.draws import levels_drawn, matched
 from ltdsl.imputation.tables import impute
+from ltdsl.report import imputation
+from ltdsl.report.cells import PageTables
 from ltdsl.result import record_of
 from ltdsl.results.disclosure import SMALL, disclosed
 
@@ -242,3 +244,24 @@ def test_too_few_recorded_values_stop_the_run_and_a_gap_suggests_imputing():
         run(POINT, gappy.with_columns(x=None))
     with pytest.raises(ltdsl.DataError, match="hint: declare `x else imputed` or `x else flagged`"):
         run(POINT.replace(" else imputed", ""), gappy)
+
+
+def test_the_curve_is_pooled_and_the_assessments_are_of_the_first_table():
+    spec = f"{TIMELINE}model y ~ baseline + l + sick + a\nestimate always vs never at "
+    last = run(spec + "3", table := visits(300))
+    every = run(spec + "1..3", table).estimates.filter(measure="difference")["estimate"]
+    assert last.assess.curves.filter(measure="difference")["estimate"].to_list() == pytest.approx(every, abs=1e-6)
+    first = run((spec + "3").replace(" else imputed", ""), next(completed_tables(spec + "3", table)))
+    assert_frame_equal(last.assess.methods, first.assess.methods, abs_tol=1e-6)
+    assert_frame_equal(last.assess.balance, first.assess.balance, abs_tol=1e-6)
+
+
+def test_the_report_gives_the_share_missing_and_a_rare_or_collinear_term_stops_no_chain():
+    table = point("text")[1].with_columns(
+        twin="w", x=pl.when(pl.int_range(400) == 0).then(pl.lit("rare")).otherwise("x")
+    )
+    result = run(POINT.replace("w,", "w, twin,"), table)
+    rows = imputation.compared(PageTables(disclosed(record_of(result)))).rows
+    assert rows[0][:2] == ["x", f"{table['x'].null_count()} ({table['x'].null_count() / 400:.1%})"]
+    assert [row[0] for row in rows[1:]] == ["a", "b", "c", "rare"]
+    assert "no look-ahead" in " ".join(ltdsl.compile(POINT).explain().split())
