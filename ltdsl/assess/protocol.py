@@ -24,6 +24,7 @@ MEASURES = {
 }
 _RELIES_ON = {"ipw": "denominator models", "gcomp": "outcome regressions"}
 _UNITS = {"cluster": "People are clustered by", "weight": "The sampling weight is", "frequency": "Each row counts"}
+_MOST_LISTS = 12
 
 
 def _code(text: str) -> str:
@@ -99,6 +100,8 @@ def protocol(run: Run) -> dict[str, list[str]]:
                 for other in (other.cohort.program for other in run.other_outcomes.values())
             ),
         ],
+        "Code lists": [listed.meaning for listed in program.code_lists[:_MOST_LISTS]]
+        + [f"The spec has {len(program.code_lists) - _MOST_LISTS:,} more."] * (len(program.code_lists) > _MOST_LISTS),
         "Causal contrast": list(_contrasts(program)),
         "Analysis": list(_analysis(program)),
         "Inference": list(_inference(run)),

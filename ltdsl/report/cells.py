@@ -272,6 +272,18 @@ class PageTables:
         ]
         return TextTable(["Outcomes", "Number"], rows, 1)
 
+    def code_lists(self) -> TextTable:
+        """Those of every outcome."""
+        tables = (own["code_lists"] for own in self.shown.by_outcome.values())
+        rows = dict.fromkeys(
+            row for own in tables for row in own.select("name", "variable", "records", "people").rows()
+        )
+        cells = [
+            [name, variable, NO_NUMBER if records is None else self.count(records), self.count(people)]
+            for name, variable, records, people in rows
+        ]
+        return TextTable(["Code list", "Column", "Records", "People"], cells, 2)
+
     def flow(self) -> dict[str | None, list[tuple[str, str]]]:
         """For everyone, under None, and for each arm: each count with its words."""
         found = defaultdict(list)

@@ -12,6 +12,7 @@ import ltdsl
 from ltdsl.data.codes import CodeColumn, CodeFiles
 from ltdsl.diagnostics import Source
 from ltdsl.editor.names import declaration_at
+from ltdsl.report.cells import PageTables
 from ltdsl.result import record_of
 from ltdsl.results.disclosure import SMALL, disclosed
 from ltdsl.syntax.layout import formatted
@@ -183,6 +184,8 @@ def test_counts_and_the_file_reach_the_result(tmp_path):
     assert record["code_lists"].rows() == [("a", "dx.code", 93, 81), ("b", "dx.code", 40, 2)]
     assert disclosed(record, 10)["code_lists"].rows() == [("a", "dx.code", 95, 80), ("b", "dx.code", None, SMALL)]
     assert record.texts["provenance"]["SHA-256 of list.csv"] == [hashlib.sha256(b"code\nA*\n").hexdigest()]
+    assert record.texts["protocol"]["Code lists"] == ["`a` holds the column `code` of `list.csv`.", "`b` holds `B`."]
+    assert PageTables(disclosed(record, 10)).code_lists().rows[1] == ["b", "dx.code", "–", "<10"]
     with pytest.raises(ltdsl.DataError):
         result.save(tmp_path / "list.csv", force=True)
 

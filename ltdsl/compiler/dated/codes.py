@@ -9,6 +9,7 @@ from functools import cached_property
 
 from ltdsl.compiler.findings import refuse, unknown
 from ltdsl.compiler.spec import Spec
+from ltdsl.diagnostics import listing
 from ltdsl.syntax import nodes as n
 from ltdsl.util import limits
 
@@ -27,6 +28,12 @@ class CodeList:
     @property
     def name(self) -> str:
         return self.line.name.name
+
+    @property
+    def meaning(self) -> str:
+        included, excepted = (listing([*map(_in_words, side)], quote="") for side in (self.included, self.excepted))
+        rest = f", except {excepted}" * bool(excepted) + "; dots are ignored" * self.line.ignores_dots
+        return f"`{self.name}` holds {included}{rest}."
 
     @cached_property
     def nested(self) -> list[CodeList]:
@@ -68,6 +75,17 @@ class CodeList:
 
 
 Member = n.Code | n.CodeFile | n.Descendants | CodeList
+
+
+def _in_words(member: Member) -> str:
+    if isinstance(member, n.Code):
+        return f"the codes that start with `{member.text[:-1]}`" if member.text.endswith("*") else f"`{member.text}`"
+    if isinstance(member, n.CodeFile):
+        rows = f" where `{member.key.name}` is `{member.value.text}`" if member.key and member.value else ""
+        return f"the column `{member.column.name}` of `{member.path}`{rows}"
+    if isinstance(member, n.Descendants):
+        return f"{listing([concept.text for concept in member.concepts])} with all descendants"
+    return f"the list `{member.name}`"
 
 
 def read_code_lists(spec: Spec) -> dict[str, CodeList]:
