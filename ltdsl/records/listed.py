@@ -9,7 +9,7 @@ import polars as pl
 from ltdsl.compiler.dated.codes import CodeList
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.codes import CodeColumn, CodeCount, CodeFiles, as_codes
-from ltdsl.data.errors import is_few
+from ltdsl.data.errors import is_few, refuse
 from ltdsl.data.frame import Frame, column
 from ltdsl.data.markers import MARKERS
 from ltdsl.data.uses import Demand
@@ -32,6 +32,9 @@ class ListedColumn:
         self.written, self.used, self._ids, self._place = written, lists, ids, f"#place of {name}#"
         self.lists = list(dict.fromkeys(part for listed in lists for part in listed.nested))
         dtype = frame.schema[name]
+        if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+            message = f"`{written}` holds {dtype.base_type()} values, which are no codes"
+            raise refuse("wrong-type", message, lists[0].line.name.span, "export it as text, with one code a record")
         tally = frame.lazy().group_by(column(name).alias("own")).len().drop_nulls().collect()
         codes = tally.select(as_codes(pl.col("own"), dtype).replace(["", *MARKERS], None)).to_series()
         if codes.str.contains(r"^\d+\.0$").all() and codes.str.contains(r"\d{4}").any():  # from pandas; no ICD-9

@@ -70,6 +70,8 @@ def test_leading_zeros_survive(tmp_path):
     codes = ["0389", "389", "00389", "4280"]
     (tmp_path / "list.csv").write_text("list,code\nsepsis,0389\nsepsis,\nother,4280\n")
     assert matched(tmp_path, 'codes a = "list.csv" column code where list == "sepsis"', codes) == ["0389"]
+    (tmp_path / "list.csv").write_text("ICD code\r\n0389\r\n")
+    assert matched(tmp_path, 'codes a = "list.csv" column `icd code`', codes) == ["0389"]
     assert matched(tmp_path, "codes a = 00389", codes) == ["00389"]
     assert matched(tmp_path, "codes a = 389", codes, test="dx.code in a and dx.code < 1000") == ["389"]
 
@@ -98,6 +100,7 @@ def test_descendants(tmp_path):
         ('"428.x", "4019"', ["4280", "4019"], r'write `"428\*"`'),
         ('"I*" except "I50"', ["I500", "I10"], "does not except"),
         ("0389, 4280", [389, 4280], "holds numbers"),
+        ('"A"', [["A"]], "List values"),
         ('"38*"', [389, 4280], "holds numbers"),
         ('"no.csv" column code', ["A"], "there is no file"),
         ('"people.csv" column code', ["A"], "has no column `code`"),

@@ -113,6 +113,8 @@ def read_code_lists(spec: Spec) -> dict[str, CodeList]:
                 _check(member, vocabulary)
                 yield listed(member, within) if isinstance(member, n.Name) else member
 
+    for line in (line for name, line in lines.items() if "." in name):
+        raise refuse("code-list", "a name with a dot stands for a table's column", line.name.span, "write `_` for it")
     return {name: listed(line.name, ()) for name, line in lines.items()}
 
 

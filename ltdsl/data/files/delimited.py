@@ -100,7 +100,8 @@ def _find_layout(raw: bytes, uses: Mapping[str, Use] | None, path: Path) -> _Lay
     if not text.strip():
         raise refuse("empty", f"{path} is empty", None, "check the file, or the step that made it")
     headers = {}
-    for separator in (mark for mark in _SEPARATORS if mark in text):
+    present = [mark for mark in _SEPARATORS if mark in text]
+    for separator in [",", " "] if present == [" "] else present:  # the space may stand within the one column's name
         with suppress(csv.Error):  # under the wrong separator, a very wide line is mark endless field
             headers[separator] = find_header(list(_rows(text, separator)), uses)
     separator = max(headers, key=lambda mark: (headers[mark].matches, mark != " " and headers[mark].names), default=",")
