@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 
 import ltdsl
 from ltdsl.cli import main
+from ltdsl.editor.completion import completions
 from tests.reference import claims
 
 REGIMES = "regime always: drug = 1\nregime never: drug = 0\n"
@@ -54,8 +55,9 @@ def spec_of(layout, numbers, roles, extra):
     return head + "each t in 1..2 {\n" + "\n".join(lines) + "\n}\n" + REGIMES + "\n".join(rest)
 
 
-@settings(max_examples=3, deadline=None, derandomize=True)
+@settings(max_examples=2, deadline=None, derandomize=True)
 @example("dated", [3, 1, 2], ["event"] * 3, "")
+@example("long by id, t", [1, 3], ["event"] * 3, "trials at 1..2")
 @example("wide by id", [1, 2], ["outcome", "event", "event"], "set folds = 2")
 @given(
     st.sampled_from(["dated", "long by id, t", "wide by id"]),
@@ -143,6 +145,12 @@ def test_every_output_holds_every_outcome(tmp_path, monkeypatch):
     result.save("all.ltr")
     printed = CliRunner().invoke(main, ["report", "all.ltr", "--format", "csv", "--outcome", "score"]).stdout
     assert set(pl.read_csv(printed.encode())["outcome"]) == {"score"}
+
+
+def test_the_editor_offers_every_outcome():
+    for line in ("control ", "estimate always for ", "include for ", "msm "):
+        text = f"decide drug\noutcome a, b\n{REGIMES}{line}"
+        assert {"a", "b"} <= {offer.text for offer in completions(text, len(text))[1]}
 
 
 def test_the_plan_is_of_one_outcome():

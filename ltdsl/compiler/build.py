@@ -30,6 +30,7 @@ from ltdsl.compiler.variants import varied
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Diagnostic, Source, Span, SpecError
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 
 def build(
@@ -45,9 +46,12 @@ def build(
         outcomes, compiled = OutcomeSpecs(spec), partial(_program, estimators=estimators or {}, shared=SharedParts())
         with findings.collect():
             for name in outcomes.names or [""]:
+                findings.steps_left = limits.COMPILE_STEPS
                 with findings.collect():
-                    alone = Spec(source, outcomes.alone(name), findings)
-                    studies[name] = _with_variants(compiled, alone, overrides, len(outcomes.names) - len(studies))
+                    studies[name] = _with_variants(compiled, Spec(source, outcomes.alone(name), findings), overrides)
+                if (limits.COMPILE_STEPS - findings.steps_left) * len(outcomes.names) > limits.ALL_COMPILE_STEPS:
+                    message = f"its outcomes would take more than {limits.ALL_COMPILE_STEPS:,} steps to compile"
+                    raise TooLargeError(message, None, "share them between several specs, or use fewer variants")
             outcomes.check_controls(studies)
             drop_idle_variants(studies.values())
             if studies:
@@ -62,15 +66,12 @@ def build(
     return program, list(map(outcomes.explained, findings))
 
 
-def _with_variants(
-    compiled: Callable[..., Program], spec: Spec, overrides: tuple[n.Setting, ...], outcomes_left: int
-) -> Program:
-    findings, steps = spec.findings, spec.findings.steps_left
-    program = compiled(spec, overrides)
+def _with_variants(compiled: Callable[..., Program], spec: Spec, overrides: tuple[n.Setting, ...]) -> Program:
+    program, findings = compiled(spec, overrides), spec.findings
     variants = [*spec.named(n.Variant, lambda variant: variant.name).values()]
-    # Each variant and outcome is about as much work as the study, so too many can be refused at once.
-    if (expected := (len(variants) + outcomes_left - 1) * (steps - findings.steps_left)) > findings.steps_left:
-        findings.spend(int(expected), variants[-1].span if variants else program.timeline.outcome.span)
+    # Each variant is about as much work as the study, so too many can be refused at once.
+    if (expected := len(variants) * (limits.COMPILE_STEPS - findings.steps_left)) > findings.steps_left:
+        findings.spend(int(expected), variants[-1].span)
     for variant in variants:
         with findings.collect():
             # A variant's own settings are its point, so overrides yield to them.

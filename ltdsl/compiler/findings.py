@@ -47,9 +47,7 @@ class Findings:
         self.steps_left -= steps
         if self.steps_left < 0:
             message = f"written out at every time, the spec takes more than {limits.COMPILE_STEPS:,} steps to compile"
-            raise TooLargeError(
-                message, span, "use a coarser grid, shorter windows, or fewer regimes, outcomes or variants"
-            )
+            raise TooLargeError(message, span, "use a coarser grid, shorter windows, or fewer regimes or variants")
 
     def add(self, error: SpecError) -> None:
         # A statement is compiled at every time, and would otherwise repeat its error at each.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ltdsl.compiler.declarations import read_groups
-from ltdsl.compiler.findings import refuse, unknown
+from ltdsl.compiler.findings import TooLargeError, refuse, unknown
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.sources import recodes
 from ltdsl.compiler.spec import Spec
@@ -12,6 +12,7 @@ from ltdsl.compiler.timeline import OUTCOMES
 from ltdsl.compiler.variants import Statements, namesake, timeline_lines, with_items
 from ltdsl.diagnostics import Diagnostic, Label
 from ltdsl.syntax import nodes as n
+from ltdsl.util import limits
 
 
 class OutcomeSpecs:
@@ -19,6 +20,8 @@ class OutcomeSpecs:
         self._spec, self._groups = spec, read_groups(spec)
         lines = [line for line in timeline_lines(spec.statements) if line.role in OUTCOMES]
         self._items = {name.name: item for line in lines for item in line.items for name in self._members(item.names)}
+        if len(self._items) > limits.OUTCOMES:
+            raise TooLargeError(f"a spec has at most {limits.OUTCOMES} outcomes", lines[-1].span, "write several specs")
         self.controls = {name.name: name for line in spec.all(n.Control) for name in self._members(line.names)}
         self.names = sorted(self._items, key=self.controls.__contains__)
         """In the order of the spec, with the controls last."""

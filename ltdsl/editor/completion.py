@@ -43,7 +43,7 @@ _SUBJECTS = {
     "numerator": INTERVENTIONS,
     "after": INTERVENTIONS,
     "known": ("decide",),
-    "msm": OUTCOMES,
+    **dict.fromkeys(("msm", "control", "for"), OUTCOMES),
     **dict.fromkeys(("weight", "cluster", "frequency"), ("baseline",)),
 }
 
@@ -123,12 +123,13 @@ def _names(cursor: _Cursor) -> Iterator[Completion]:
         yield from _words(("binary", "category", "continuous") if last == ":" else ())
     elif "using" in said or (cursor.keyword == "learner" and len(tokens) > 1):
         yield from _words([*declared(n.LearnerLine), *BUILT_IN])
-    elif "over" in said or (cursor.keyword == "estimate" and not said & {"by", "among"}):
+    elif "over" in said or (cursor.keyword == "estimate" and not said & {"by", "among", "for"}):
         yield from _words(declared(n.RegimeLine) if not cursor.open_brackets() else ())
     elif program := check(rest).program:
         sets = cursor.keyword == "regime" and last in (":", ",") and not cursor.open_brackets()
         roles = ("decide",) if sets else _SUBJECTS.get(last, ()) if keyword(last.type) else ()
-        for variable in program.timeline.variables.values():
+        others = (own.timeline.outcome for own in program.other_outcomes.values())
+        for variable in (*program.timeline.variables.values(), *others):
             if variable.role in roles and not variable.name.endswith(LATE):
                 yield Completion(spelled(variable.name), "Variable", ROLES[variable.role])
         openers = [token for token in _outside_brackets(tokens) if token in _READERS.get(cursor.keyword, ())]

@@ -79,6 +79,7 @@ def description(program: Program | None, name: n.Name, statement: n.Located) -> 
     """Markdown: the declaring statement, and what each decision can know of it."""
     written = statement.span.text.partition("{")[0] if isinstance(statement, n.Each) else statement.span.text
     paragraphs = [f"````ltm\n{written.strip()[:500]}\n````"]
+    program = program and program.other_outcomes.get(name.name, program)
     if program and isinstance(statement, n.Line) and (variable := program.timeline.variables.get(name.name)):
         kind = f" ({variable.kind})" * bool(variable.kind)
         when = program.timeline.at(*variable.nodes) or " once"

@@ -104,6 +104,8 @@ def overview(shown: Record) -> list[str]:
         if people or name not in shown.study.implied_criteria
     ]
     everyone = count_text(shown["exclusions"]["remaining"][0], shown.threshold)
+    truncation = list({said: None for own in shown.by_outcome.values() for said in own.study.truncation})
+    alike += truncation if len(truncation) < 2 else ["Each outcome's weights are truncated at a bound of its own."]
     return [
         shown.study.estimand,
         f"Likewise for {listing(list(shown.other_outcomes), 12, '')}, each with the other outcomes absent.",

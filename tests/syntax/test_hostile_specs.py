@@ -33,6 +33,7 @@ REFUSED = {
         study(2, f"model a ~ {':'.join(f'v{i}' for i in range(1, 200))}", measure="v{1..200} else flagged"),
         "limit",
     ),
+    "many outcomes": ("decide a\noutcome y{1..9000}", "limit"),
     "many variants": (study(100, *(f'variant "v{i}" {{}}' for i in range(1_000))), "limit"),
     "a huge grid": (study("1e18"), "limit"),
     "a flood of errors": (study(2, *(f"feature f{i} = u{i}" for i in range(2_000))), "limit"),

@@ -125,9 +125,9 @@ def variants(shown: Record) -> Iterator[Chart]:
         measure, study = rows["measure"][0], shown.study
         label = "Hazard ratio" if measure == "ratio" else axis_label(study, measure)
         null = {"mean": None, "ratio": 1}.get(measure, 0)
-        yield forest(
-            titled(name, subgroup), label, rows.with_columns(name="variant"), percent_factor(study, measure), null
-        )
+        ends = [f", {study.by} {study.at[time].horizon}" if time in study.at else "" for time in rows["time"]]
+        names = rows["variant"] + pl.Series(ends) if len(set(ends)) > 1 else rows["variant"]
+        yield forest(titled(name, subgroup), label, rows.with_columns(name=names), percent_factor(study, measure), null)
 
 
 def methods(shown: Record, subgroup: str | None) -> Iterator[Chart]:
