@@ -27,6 +27,7 @@ from ltdsl.util.threads import blocks as split
 from ltdsl.util.threads import parallel_map
 
 _MANY_LEVELS, _MANY_ROWS = 32, 2_000  # from which a category's columns are held sparse
+_MANY_FLAGS, _RARE = 64, 0.1
 
 _Term = tuple[Input, ...]
 
@@ -53,11 +54,11 @@ class Design:
         self._plan, self._recoding = recode(plan, self._absences, len(blocks))
         self.columns = ["(Intercept)", *names, *absences]
         first_fitted = slice(0, min(5, fitted.stop)) if isinstance(fitted, slice) else fitted[:5]
-        if self.rows < _MANY_ROWS or not any(map(_has_many_levels, self._inputs)):
+        is_sparse = _held_sparse(self._plan) if self.rows >= _MANY_ROWS else []
+        if not any(is_sparse):
             dense, self.centres = self._written_out(self._plan, first_fitted)
             self.x = Matrix(dense)
             return
-        is_sparse = [any(_has_many_levels(factor) for factor, _ in column) for column in self._plan]
         is_dense = ~np.array([False, *is_sparse, *[False] * len(absences)])
         self.centres = np.zeros(len(self.columns))
         dense, self.centres[is_dense] = self._written_out(list(compress(self._plan, is_dense[1:])), first_fitted)
@@ -237,8 +238,24 @@ def _absences(terms: dict[frozenset[Input], _Term], blocks: Sequence[Block]) -> 
     return {name: absent for absent, name in patterns.items() if any(absent)}
 
 
+def _held_sparse(plan: list[Column]) -> list[bool]:
+    """The columns of a category with many levels, and rare flags where there are many, as from code lists."""
+    rare = [len(plan) > _MANY_FLAGS and _is_rare_flag(column) for column in plan]
+    are_many = sum(rare) > _MANY_FLAGS
+    return [
+        (is_rare and are_many) or any(_has_many_levels(factor) for factor, _ in column)
+        for column, is_rare in zip(plan, rare, strict=True)
+    ]
+
+
 def _has_many_levels(factor: Input) -> bool:
     return isinstance(factor.encoding, Levels) and len(factor.encoding) > _MANY_LEVELS
+
+
+def _is_rare_flag(column: Column) -> bool:
+    (factor, which), *others = column
+    is_plain = not (others or which) and factor.encoding is None and factor.numbers.itemsize == 1
+    return is_plain and np.count_nonzero(factor.numbers) < _RARE * len(factor.numbers)
 
 
 def _product(column: Column) -> Numbers:

@@ -1,6 +1,6 @@
 """A design, with the three products that a regression needs.
 
-A category of many levels is nearly all zeros, and would make each product hundreds of times the work.
+A category of many levels is nearly all zeros, as are many rare flags, and would make each product hundreds of times the work.
 Such columns are held apart, as a sparse matrix.
 """
 
@@ -40,12 +40,13 @@ class Matrix:
         """From the dense columns, and each of the others in turn."""
         from scipy.sparse import csr_array
 
-        held = [(rows := np.flatnonzero(column), column[rows]) for column in others]
+        index = np.int32 if len(is_dense) * dense.shape[1] < 2**31 else np.int64
+        held = [(rows := np.flatnonzero(column != 0).astype(index), column[rows]) for column in others]
         counts = np.zeros(len(is_dense) + 1, np.int64)
         counts[1:][~is_dense] = [len(rows) for rows, _ in held]
         rows, values = (np.concatenate(part) for part in zip(*held, strict=True))
-        sparse = csr_array((values.astype(float), rows, np.cumsum(counts)), (len(is_dense), dense.shape[1]))
-        return cls(dense, sparse.tocsc(), is_dense)
+        sparse = csr_array((values, rows, np.cumsum(counts, dtype=index)), (len(is_dense), dense.shape[1]))
+        return cls(dense, sparse.tocsc().astype(float, copy=False), is_dense)
 
     @property
     def shape(self) -> tuple[int, int]:

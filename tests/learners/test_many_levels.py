@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import ltdsl
 from ltdsl.cohort import design
+from ltdsl.learners.matrix import Matrix
 
 SPEC = """
 baseline site: category, region: category, age
@@ -64,3 +65,19 @@ def test_sparse_and_dense_designs_agree(table, choices, monkeypatch):
     dense = run(table, **choices)
     np.testing.assert_allclose(*(one.estimates.select("estimate", "se") for one in (sparse, dense)), rtol=1e-6)
     assert [one.message for one in sparse.diagnostics] == [one.message for one in dense.diagnostics]
+
+
+def test_many_rare_flags_are_held_sparse_to_the_same_effect(table, monkeypatch):
+    rng = np.random.default_rng(6)
+    flags = {f"x{k}": (rng.random(len(table)) < 0.04 * (k > 1)).astype(np.int8) for k in range(1, 9)}
+    table = table.with_columns(**flags, treated=pl.col("treated") * (rng.random(len(table)) < 0.1))
+    spec = SPEC.format(terms="baseline + treated", kind="binary", using="").replace("site + age", "baseline")
+    study = ltdsl.compile(spec.replace("site: category, region: category", "x{1..8}").replace("site + ", ""))
+    held, beside = [], Matrix.beside
+    monkeypatch.setattr(Matrix, "beside", lambda *parts: held.append(sum(~parts[1])) or beside(*parts))
+    dense = study.run(table)
+    monkeypatch.setattr(design, "_MANY_FLAGS", 4)
+    sparse = study.run(table)
+    assert sorted(held) == [8, 9]
+    np.testing.assert_allclose(*(run.estimates.select("estimate", "se") for run in (sparse, dense)), rtol=1e-6)
+    assert [found.message for found in sparse.diagnostics] == [found.message for found in dense.diagnostics]
