@@ -11,7 +11,6 @@ from ltdsl.compiler.timeline import Variable
 from ltdsl.diagnostics import listing, literal
 from ltdsl.imputation.rubin import combined
 from ltdsl.imputation.tables import Imputations
-from ltdsl.imputation.trajectories import before_imputing
 from ltdsl.util.arrays import Integers, Numbers
 
 
@@ -55,7 +54,7 @@ def _compared(imputations: Imputations, variable: Variable) -> Iterator[tuple[ob
         return
     followed = [node for node in variable.nodes if node <= program.timeline.outcome.nodes[-1]]
     series = [
-        cohort.columns.series(before_imputing(program, node)).head(cohort.followed[node.position]) for node in followed
+        cohort.columns.series(program.resolver.value_at(node)).head(cohort.followed[node.position]) for node in followed
     ]
     recorded = np.concatenate([own.drop_nulls().to_numpy() for own in series if own.count()])
     holders = np.concatenate([cohort.order[own.is_not_null().arg_true().to_numpy()] for own in series])

@@ -1,6 +1,7 @@
 """Chained equations (van Buuren, Stat. Methods Med. Res. 2007): each gap is drawn in turn, given all the others."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from math import ceil, log
 
 import numpy as np
@@ -12,7 +13,7 @@ from ltdsl.imputation.draws import levels_drawn, matched
 from ltdsl.imputation.predictors import ImputationTerms, Trajectories
 from ltdsl.imputation.trajectories import Trajectory
 from ltdsl.util import limits
-from ltdsl.util.arrays import Floats, Numbers
+from ltdsl.util.arrays import Floats, Integers, Numbers
 
 FEWEST_RECORDED = 10  # values at one time, for a model
 _FEW_AT_RISK = 50
@@ -20,8 +21,8 @@ _STREAM = 2**20  # apart from the bootstrap's and the folds'
 
 
 class Chains:
-    def __init__(self, context: Context) -> None:
-        self._context, self._predictors = context, ImputationTerms(context)
+    def __init__(self, context: Context, entry: Integers) -> None:
+        self._context, self._predictors = context, ImputationTerms(context, entry)
         self.imputed = [own for own in self._predictors.trajectories.values() if own.variable.item.imputed]
         self.gaps = {node: own.gaps[node] for own in sorted(self.imputed, key=_share) for node in _in_turn(own)}
         for own in self.imputed:
@@ -48,12 +49,12 @@ class Chains:
         own, gaps = now[node.variable], self.gaps[node]
         number = own.nodes.index(node)
         values = own.values[number]
-        if len(values) - len(gaps) < FEWEST_RECORDED:  # so few are left at risk that each keeps their last value
+        if len(own.recorded[node]) < FEWEST_RECORDED:  # so few are left at risk that each keeps their last value
             own.fill(node, gaps, own.values[number - 1][gaps])
             return
         for people, end, wanted in self._models(own, node):
             x = self._predictors.design(now, node, people, end, unfilled)
-            recorded = np.delete(np.arange(people), gaps[gaps < people])
+            recorded = own.recorded[node][own.recorded[node] < people]
             if own.coding.is_discrete:
                 drawn: Floats = levels_drawn(x, values, recorded, wanted, chance)
             else:
@@ -61,7 +62,7 @@ class Chains:
                 drawn = values[matched(x, scores, recorded, wanted, classes, chance)]
             own.fill(node, wanted, drawn)
 
-    def _models(self, own: Trajectory, node: Node) -> Iterator[tuple[int, int, np.ndarray]]:
+    def _models(self, own: Trajectory, node: Node) -> Iterator[tuple[int, int, Integers]]:
         """How many people each is fitted on, the position before which it reads, and whose gaps it fills.
 
         Whoever leaves before the variable's next value, or before the outcome, gets a model that does not read it.
@@ -71,7 +72,7 @@ class Chains:
         everyone, end = followed[node.position], self._predictors.end
         stay = followed[later[0].position] if later else everyone
         stayers, leavers = gaps[gaps < stay], gaps[gaps >= stay]
-        if stay - len(stayers) < FEWEST_RECORDED:
+        if np.count_nonzero(own.recorded[node] < stay) < FEWEST_RECORDED:
             stayers, leavers = gaps[:0], gaps
         if len(stayers):
             yield stay, end, stayers
@@ -90,27 +91,29 @@ class Chains:
         if _share(own) and own.coding.is_discrete and len(own.coding.levels) > limits.IMPUTED_LEVELS:
             message = f"`{name}` has {len(own.coding.levels):,} levels, and an imputed category at most"
             raise DataError(Diagnostic("limit", f"{message} {limits.IMPUTED_LEVELS}", span, "merge its rare levels"))
-        for node, values in zip(own.nodes, own.values, strict=True):
-            recorded = len(values) - len(own.gaps[node])
-            if recorded < min(FEWEST_RECORDED, len(values)) and (node == own.nodes[0] or len(values) > _FEW_AT_RISK):
+        for earlier, node in pairwise([None, *own.nodes]):
+            recorded, gaps = len(own.recorded[node]), own.gaps[node]
+            if not len(gaps) or recorded >= FEWEST_RECORDED:
+                continue
+            has_last = earlier and np.isin(gaps, np.r_[own.recorded[earlier], own.gaps[earlier]]).all()
+            if not has_last or recorded + len(gaps) > _FEW_AT_RISK:
                 message = f"`{name}`{self._context.program.timeline.at(node)} is recorded for {recorded} of "
-                message += f"{len(values):,} people, which is too few to impute it from"
+                message += f"{recorded + len(gaps):,} people, which is too few to impute it from"
                 hint = "leave it out, or declare it `else flagged`"
                 if own.variable.repeated:
                     hint = "give its line the times at which it is measured, as in `at 1, 12`, or add `carried`"
                 raise DataError(Diagnostic("imputed", message, span, hint))
 
 
-def _share(own: Trajectory) -> float:
-    """That is missing."""
-    return sum(map(len, own.gaps.values())) / max(1, sum(map(len, own.values)))
+def _share(own: Trajectory, *nodes: Node) -> float:
+    """That is missing: at these nodes, or at all."""
+    gaps, recorded = (sum(len(people[node]) for node in nodes or own.nodes) for people in (own.gaps, own.recorded))
+    return gaps / max(1, gaps + recorded)
 
 
 def _in_turn(own: Trajectory) -> list[Node]:
     """Its nodes with gaps, from the better recorded end. Any at which too few are at risk for a model come last."""
-    counts = {node: (len(own.gaps[node]), len(values)) for node, values in zip(own.nodes, own.values, strict=True)}
-    shares = {node: gaps / people for node, (gaps, people) in counts.items() if people - gaps >= FEWEST_RECORDED}
-    nodes = list(shares)
-    if nodes and shares[nodes[0]] > shares[nodes[-1]]:
+    nodes = [node for node in own.nodes if len(own.recorded[node]) >= FEWEST_RECORDED]
+    if nodes and _share(own, nodes[0]) > _share(own, nodes[-1]):
         nodes.reverse()
-    return [node for node in dict.fromkeys([*nodes, *own.nodes]) if counts[node][0]]
+    return [node for node in dict.fromkeys([*nodes, *own.nodes]) if len(own.gaps[node])]

@@ -22,14 +22,16 @@ Trajectories = Mapping[Variable, Trajectory]
 
 
 class ImputationTerms:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, entry: Integers) -> None:
+        """`entry` is the time at which each person's data begin, which in nested trials may be late."""
+        self._entry = entry
         self._context, program, followed = context, context.program, context.sample.followed
         timeline = self._timeline = program.timeline
         self.end = timeline.outcome.nodes[-1].position + 1
         # A variable that no line declares may be an id. `initially` names an earlier value, though.
         initial = {getattr(variable.item.initially, "name", None) for variable in timeline.variables.values()}
         self.trajectories = {
-            variable: Trajectory(context, variable)
+            variable: Trajectory(context, variable, entry)
             for variable in timeline.variables.values()
             if variable.role in (*COVARIATES, "decide", "outcome") and variable.nodes[0].position < self.end
             if variable.name in initial or not variable.implied
@@ -42,7 +44,7 @@ class ImputationTerms:
             node: list(self._of_models(node))
             for own in self.trajectories.values()
             for node, gaps in own.gaps.items()
-            if own.variable.item.imputed and len(gaps)
+            if len(gaps)
         }
 
     def design(self, now: Trajectories, node: Node, people: int, end: int, unfilled: int) -> Floats:
@@ -53,6 +55,8 @@ class ImputationTerms:
         blocks += (columns[:, :people] for inputs, columns in self._terms[node] if not inputs >> end)
         outcome, exits = self._outcome(now, node, people, end)
         blocks += exits
+        if (entry := self._entry[:people]).any():  # whose earlier values are void
+            blocks.append(np.array([entry >= node.index + (not node.variable.repeated), entry / entry.max()]))
 
         # The effect may differ with the gap's value, or between subgroups. So the arms have slopes of their own.
         modifiers, others = self._modifiers[:, :people], [outcome]
@@ -71,7 +75,7 @@ class ImputationTerms:
         """By the next decision, and a binary outcome. They shift a skewed covariate's shape, and not only its mean."""
         outcome, classes = self._timeline.outcome, np.zeros(people, int)
         if outcome.role == "event":
-            leaves = next(leaves for variable, leaves, _ in self._exits if variable is outcome)
+            leaves = next(leaves for variable, leaves, *_ in self._exits if variable is outcome)
             classes += leaves[:people] & (self._exit[:people] < end)
         elif outcome.kind == "binary" and end == self.end:
             classes += self.trajectories[outcome].columns[-1, :, :people].any(axis=0)
@@ -81,21 +85,27 @@ class ImputationTerms:
             classes += 2 * own.coding.levels.searchsorted(taken)
         return classes
 
-    def _of_exit(self, variable: Variable) -> tuple[Variable, Numbers, Floats]:
-        """Who leaves by it, and its cumulative hazard up to each position."""
+    def _of_exit(self, variable: Variable) -> tuple[Variable, Numbers, Floats, Floats]:
+        """Who leaves by it; its cumulative hazard up to each position, and at each person's entry."""
         followed, hazard = np.array(self._context.sample.followed), np.zeros(len(self._timeline.nodes) + 1)
         at = np.array([node.position for node in variable.nodes])
-        hazard[at] = (followed[at] - followed[at + 1]) / followed[at].clip(1)
-        return variable, np.isin(self._exit, at), hazard.cumsum() / (hazard.sum() or 1)
+        times = np.array([node.index for node in variable.nodes])
+        awaited = len(self._entry) - np.sort(self._entry).searchsorted(times, "right")
+        hazard[at] = (followed[at] - followed[at + 1]) / (followed[at] - awaited).clip(1)
+        hazard = hazard.cumsum() / (hazard.sum() or 1)
+        return variable, np.isin(self._exit, at), hazard, np.r_[0, hazard[at]][times.searchsorted(self._entry)]
 
     def _outcome(self, now: Trajectories, node: Node, people: int, end: int) -> tuple[Floats, list[Numbers]]:
         """The outcome's chief columns, and the columns of every way in which follow-up ends."""
         exit, outcome, blocks = self._exit[:people].clip(max=end), [np.zeros((0, people))], []
-        for variable, leaves, hazard in self._exits:
+        for variable, leaves, hazard, at_entry in self._exits:
             if later := [own.position for own in variable.nodes if node.position < own.position < end]:
                 columns = [exit == later[0]]
                 if len(later) > 1:
-                    columns += [leaves[:people] & (exit < end), hazard[exit]]
+                    columns += [
+                        leaves[:people] & (exit < end),
+                        hazard[exit] - at_entry[:people] * (not node.variable.repeated),
+                    ]
                 blocks.append(np.array(columns, float))
                 outcome += blocks[-1:] * (variable is self._timeline.outcome)
         if (own := now.get(self._timeline.outcome)) and end == self.end:
@@ -107,8 +117,10 @@ class ImputationTerms:
         program, sample = self._context.program, self._context.sample
         groups = (named.value for asked in program.contrasts for named in (*asked.by, asked.among) if named)
         for value in dict.fromkeys(groups):
-            if not value.inputs & program.timeline.decisions:
-                yield self._coded(value, is_category=True)
+            # Of nested trials' subgroups, only those that people cannot move between.
+            values = {*value.operands} if program.timeline.openings else {value}
+            if len(values) == 1 and not value.inputs & program.timeline.decisions:
+                yield self._coded(values.pop(), is_category=True)
         for variable, own in self.trajectories.items():
             is_fixed = not (variable.repeated or variable.item.imputed) and variable.role in COVARIATES
             if is_fixed and any(msm.inputs & variable.bits for msm in program.msms):

@@ -18,7 +18,7 @@ from ltdsl.executors.sharing import shared
 from ltdsl.imputation.chains import Chains
 from ltdsl.imputation.rubin import pooled_rows
 from ltdsl.plan.expressions import CompletedTable, Imputed
-from ltdsl.util.arrays import Numbers
+from ltdsl.util.arrays import Integers, Numbers
 from ltdsl.util.threads import parallel_map, thread_count
 
 T = TypeVar("T")
@@ -41,12 +41,12 @@ def impute(cohort: Cohort, progress: Progress, executor: object) -> Imputations 
     if not program.timeline.imputed:
         return None
     cohort = arranged(cohort, one_row_each=False)[0]
-    context = Context(program, cohort, progress)
-    chains, numbers = Chains(context), range(program.settings.imputations)
+    context, entry = Context(program, cohort, progress), cohort.columns.cells.first_index
+    chains, numbers = Chains(context, entry), range(program.settings.imputations)
     if not chains.gaps:
         return None
     with shared(executor, context) as workers:
-        drawn = workers.map(_draws, numbers) if workers else _here(context, chains.draw, numbers)
+        drawn = workers.map(partial(_draws, entry), numbers) if workers else _here(context, chains.draw, numbers)
         people = [cohort.order[gaps] for gaps in chains.gaps.values()]
         tables = [
             dict(zip(chains.gaps, map(Imputed, people, draws), strict=True))
@@ -55,8 +55,8 @@ def impute(cohort: Cohort, progress: Progress, executor: object) -> Imputations 
     return Imputations(cohort, tables)
 
 
-def _draws(context: Context, number: int) -> list[Numbers]:
-    return Chains(context).draw(number)
+def _draws(entry: Integers, context: Context, number: int) -> list[Numbers]:
+    return Chains(context, entry).draw(number)
 
 
 def pool(first: Analysis, imputations: Imputations, executor: object) -> tuple[Analysis, Pooled]:

@@ -7,12 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ltdsl.compiler.program import Program
 from ltdsl.compiler.timeline import Node, Variable, bits
-from ltdsl.compiler.values import Value
-from ltdsl.compiler.windows import Scope
 from ltdsl.engine.context import Context
-from ltdsl.syntax import nodes as n
 from ltdsl.util.arrays import Floats, Integers, Numbers
 
 _MOST_LEVELS = 50  # of a predictor; the rarer ones count as one
@@ -51,11 +47,11 @@ class Coding:
 class Trajectory:
     """Its columns are 0 for whoever is no longer followed."""
 
-    def __init__(self, context: Context, variable: Variable) -> None:
+    def __init__(self, context: Context, variable: Variable, entry: Integers) -> None:
         program, cohort, followed = context.program, context.cohort, context.sample.followed
         self.variable, self._followed = variable, followed
         self.nodes = [node for node in variable.nodes if node <= program.timeline.outcome.nodes[-1]]
-        read = [before_imputing(program, node) for node in self.nodes]
+        read = [program.resolver.value_at(node) for node in self.nodes]
         self.values = [
             padded(cohort.array(value)[0], followed[node.position])
             for node, value in zip(self.nodes, read, strict=True)
@@ -63,7 +59,11 @@ class Trajectory:
         self.text = next(filter(cohort.is_text, read), None)  # a value that can name its levels
         is_category, is_imputed = bool(self.text) or variable.kind == "category", variable.item.imputed
         self.coding = Coding(np.concatenate(self.values), is_category, by_rank=is_imputed, flags_gaps=not is_imputed)
-        self.gaps = {node: np.flatnonzero(np.isnan(own)) for node, own in zip(self.nodes, self.values, strict=True)}
+        self.recorded, self.gaps = dict[Node, Integers](), dict[Node, Integers]()
+        for node, values in zip(self.nodes, self.values, strict=True) if is_imputed else ():
+            has_begun = entry[: len(values)] * variable.repeated <= node.index
+            self.recorded[node] = np.flatnonzero(has_begun & ~np.isnan(values))
+            self.gaps[node] = np.flatnonzero(has_begun & np.isnan(values))
         width = len(self.coding.columns(np.zeros(0)))
         self.columns: Floats = np.zeros((len(self.nodes), width, followed[0]), "f4")
         for columns, values in zip(self.columns, self.values, strict=True):
@@ -88,11 +88,6 @@ class Trajectory:
         """(people,): at how many of its nodes each is followed."""
         followed = np.array([self._followed[node.position] for node in self.nodes])
         return np.searchsorted(-followed, -np.arange(self._followed[0]))
-
-
-def before_imputing(program: Program, node: Node) -> Value:
-    """A node's value, carried if its line says so. It has gaps until a cohort is completed."""
-    return program.resolver.named(n.Name(node.variable.span, node.name), node.index, Scope(0))
 
 
 def padded(values: Numbers, people: int) -> Floats:

@@ -41,8 +41,6 @@ def _against_trials(program: Program) -> Iterator[tuple[str, Span, str]]:
                     yield "a rule for a continuous decision", rule.span, "cut it into levels, as a `category`"
                 elif node in own.stochastic and own.stochastic[node].odds:
                     yield "`odds`", rule.span, "state the chance itself, with `bernoulli`"
-    for variable in (variable for variable in program.timeline.variables.values() if variable.item.imputed):
-        yield "`else imputed`", variable.span, "write `carried` or `else flagged`"
     for asked in program.contrasts:
         if asked.among:
             yield "`among`", asked.among.span, "for what is known at the opening, write `include` or `by`"
