@@ -67,7 +67,8 @@ class CohortArrays:
 
     def at_risk(self, position: int) -> Rows:
         """Those followed just before a position. In nested trials, follow-up begins with a person's first trial."""
-        if not self.follow_up.enrolment or (has_begun := self._entry[: self.followed[position]] <= position).all():
+        is_nested = self.program.timeline.openings
+        if not is_nested or (has_begun := self._entry[: self.followed[position]] <= position).all():
             return slice(0, self.followed[position])
         return np.flatnonzero(has_begun)
 

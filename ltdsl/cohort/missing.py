@@ -8,6 +8,7 @@ from ltdsl.compiler.values import Value
 from ltdsl.data.errors import refuse, who
 from ltdsl.diagnostics import DataError, Span, listing
 from ltdsl.plan.columns import Columns
+from ltdsl.syntax import nodes as n
 from ltdsl.util.arrays import Integers
 
 
@@ -19,7 +20,7 @@ def source_of(columns: Columns, node: Node) -> str:
 
 
 def missing_value(columns: Columns, node: Node, people: Integers, needed_by: str = "") -> DataError:
-    name = node.name
+    name, program = node.name, columns.translator.program
     if node.role in OUTCOMES:
         hint = f"if they were lost, add `censor lost when missing({name})` just before it"
     elif node.role not in COVARIATES:
@@ -31,8 +32,14 @@ def missing_value(columns: Columns, node: Node, people: Integers, needed_by: str
             hint = f"`else flagged` fills only a model's terms; here, test `missing({name})` first"
         elif node.variable.item.carried:
             hint = "there is no earlier value to carry: add `else imputed`, `else flagged` or `initially …`"
+        references = n.references(node.variable.item.definition) if node.variable.item.definition else ()
+        read = (program.timeline.variables.get(n.name_of(reference).name) for reference in references)
+        if source := next((own for own in read if own and own.item.imputed), None):
+            hint = f"to make it from the imputed `{source.name}`, write `feature {name} = …` instead"
     if node.variable.implied:
         hint = "fill it in, or leave these people out with `include`"
+        if name not in (unit.name for unit in program.units.values()):
+            hint = f"declare `baseline {name} else imputed`; or {hint}"
     message = f"{source_of(columns, node)} is missing for {who(columns.cells.ids.gather(people))}"
     binding = columns.translator.binding
     for column in (column for column in binding.columns_of([node]) if column in binding.frame.blanked):

@@ -25,6 +25,8 @@ class SentCohort(Cohort):
         self._arrays = {
             value: cohort.array(value) for value in (cohort._arrays if only is None else only) if not value.is_constant
         }
+        if self.program.timeline.openings and only is None:
+            self.entered = cohort.entered
         self._codes = dict(cohort._codes)
         self._texts = {value: cohort.is_text(value) for value in self._arrays}
         self._numbers = {value: cohort.is_number(value) for value in self._arrays}

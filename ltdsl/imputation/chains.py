@@ -1,7 +1,6 @@
 """Chained equations (van Buuren, Stat. Methods Med. Res. 2007): each gap is drawn in turn, given all the others."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from math import ceil, log
 
 import numpy as np
@@ -91,7 +90,7 @@ class Chains:
         if _share(own) and own.coding.is_discrete and len(own.coding.levels) > limits.IMPUTED_LEVELS:
             message = f"`{name}` has {len(own.coding.levels):,} levels, and an imputed category at most"
             raise DataError(Diagnostic("limit", f"{message} {limits.IMPUTED_LEVELS}", span, "merge its rare levels"))
-        for earlier, node in pairwise([None, *own.nodes]):
+        for earlier, node in zip([None, *own.nodes], own.nodes, strict=False):
             recorded, gaps = len(own.recorded[node]), own.gaps[node]
             if not len(gaps) or recorded >= FEWEST_RECORDED:
                 continue

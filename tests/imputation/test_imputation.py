@@ -246,13 +246,14 @@ def test_too_few_recorded_values_stop_the_run_and_a_gap_suggests_imputing():
         run(POINT.replace(" else imputed", ""), gappy)
 
 
-def test_in_nested_trials_nothing_is_imputed_before_a_late_entry():
+def test_in_nested_trials_nothing_is_imputed_before_a_late_entry(monkeypatch):
     table = visits(600).filter((pl.col("t") > 1) | (pl.col("id") % 3 > 0)).drop("kind", "sick")
     spec = (
         "data long by id, t\nbaseline x else imputed\neach t in 1..3 {\nmeasure l else imputed\ndecide a\nevent y\n}\n"
     )
     spec += f"trials at 1..2\nmodel a ~ x + l\nmodel y ~ x + l + a\n{REGIMES}estimate always vs never after 2\n"
-    result = run(spec := spec + "set imputations = 2", table)
+    monkeypatch.setattr("ltdsl.executors.workers.NotSentError", FloatingPointError)
+    result = run(spec := spec + "set imputations = 2", table, Elsewhere())
     followed = table.filter(pl.col("y").cum_sum().shift(fill_value=0).over("id", order_by="t") == 0)
     assert result.imputed.filter(variable="l", source="imputed")["values"][0] == followed["l"].null_count()
     each = [
