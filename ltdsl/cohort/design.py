@@ -255,7 +255,7 @@ def _has_many_levels(factor: Input) -> bool:
 def _is_rare_flag(column: Column) -> bool:
     (factor, which), *others = column
     is_plain = not (others or which) and factor.encoding is None and factor.numbers.itemsize == 1
-    return is_plain and np.count_nonzero(factor.numbers) < _RARE * len(factor.numbers)
+    return is_plain and int(np.count_nonzero(factor.numbers)) < _RARE * len(factor.numbers)
 
 
 def _product(column: Column) -> Numbers:

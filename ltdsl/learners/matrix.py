@@ -1,7 +1,7 @@
 """A design, with the three products that a regression needs.
 
-A category of many levels is nearly all zeros, as are many rare flags, and would make each product hundreds of times the work.
-Such columns are held apart, as a sparse matrix.
+A category of many levels, or a host of rare flags, is nearly all zeros, and would make each product many times the
+work. Such columns are held apart, as a sparse matrix.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Matrix:
         counts = np.zeros(len(is_dense) + 1, np.int64)
         counts[1:][~is_dense] = [len(rows) for rows, _ in held]
         rows, values = (np.concatenate(part) for part in zip(*held, strict=True))
-        sparse = csr_array((values, rows, np.cumsum(counts, dtype=index)), (len(is_dense), dense.shape[1]))
+        sparse = csr_array((cast(Any, values), rows, np.cumsum(counts, dtype=index)), (len(is_dense), dense.shape[1]))
         return cls(dense, sparse.tocsc().astype(float, copy=False), is_dense)
 
     @property

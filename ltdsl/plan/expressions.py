@@ -17,7 +17,6 @@ from ltdsl.compiler.timeline import Node
 from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.binding import Binding
 from ltdsl.data.errors import refuse
-from ltdsl.data.frame import column
 from ltdsl.diagnostics import listing, literal
 from ltdsl.util.arrays import Integers, Numbers
 
@@ -204,7 +203,7 @@ class Translator(Expressions):
         return list(ordered)
 
     def operand(self, value: Value) -> pl.Expr:
-        return column(self.name(value)) if value.op in STORED or value.is_materialised else self.expression(value)
+        return pl.col(self.name(value)) if value.op in STORED or value.is_materialised else self.expression(value)
 
     def _leaf_is_text(self, value: Value) -> bool | None:
         if value.op == "read":

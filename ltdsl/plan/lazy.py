@@ -7,7 +7,6 @@ from functools import cache
 
 import polars as pl
 
-from ltdsl.compiler.program import Program
 from ltdsl.compiler.timeline import EXITS
 from ltdsl.compiler.values import Value
 from ltdsl.data.binding import Binding
@@ -18,7 +17,7 @@ from ltdsl.plan.expressions import STORED, Translator
 from ltdsl.plan.features import Feature, features_by_time
 from ltdsl.plan.tables import PERSON, by_person
 
-_AT_RISK = "#at risk"
+_AT_RISK, _EXIT = "#at risk", "#exit"
 _KEEP_WHOLE = ("+", "-", "negate", "abs", "min", "max", "sum", "lowest", "highest", "first", "last", "carry", "if")
 
 
@@ -30,24 +29,27 @@ def lazy_plan(binding: Binding) -> pl.LazyFrame:
         hint = "remove the `trials` line, and what reads `trial` or `elapsed`, to see the history features"
         raise SpecError(Diagnostic("trials", "nested trials have no table of features", program.layout.span, hint))
     rows = features_by_time(program)
-    followed = _followed(program)
-    at_risk = [followed[bisect_left(timeline.nodes, now, key=lambda node: node.index)] for now in range(len(rows))]
+    exits = {node.position: values.cell(node) for node in timeline.where(*EXITS)}
+    opens = [bisect_left(timeline.nodes, now, key=lambda node: node.index) for now in range(len(rows))]
     eligible = values.fold("all", [criterion.value for criterion in program.eligibility])
 
-    people = _with_values(translator, [eligible, *followed, *(f.value for row in rows for f in row.values())])
+    people = _with_values(translator, [eligible, *exits.values(), *(f.value for row in rows for f in row.values())])
     people = people.filter(translator.operand(eligible).cast(pl.Boolean)) if program.eligibility else people
+    leaves = (pl.when(translator.truth(flag)).then(position) for position, flag in exits.items())
+    people = people.with_columns(pl.min_horizontal(*leaves, len(timeline.nodes)).alias(_EXIT))
 
     person = binding.id or _unused("row", rows[0])
     time = binding.time or _unused(timeline.clock, rows[0])
+    times = pl.Series(timeline.times[: len(rows)]).cast(time_type(timeline.times))
     by_time = {
-        time: [pl.lit(at, time_type(timeline.times)) for at in timeline.times[: len(rows)]],
-        _AT_RISK: [translator.operand(value).cast(pl.Boolean) for value in at_risk],
+        time: [pl.lit(at, times.dtype) for at in times],
+        _AT_RISK: [pl.col(_EXIT) >= position for position in opens],
     }
     for name, dtype in _types(translator, rows).items():
         if name not in (person, time):
             by_time[name] = [
-                _shown(translator, row[name], followed, risk, dtype) if name in row else pl.lit(None, dtype)
-                for row, risk in zip(rows, at_risk, strict=True)
+                _shown(translator, row[name], position, dtype) if name in row else pl.lit(None, dtype)
+                for row, position in zip(rows, opens, strict=True)
             ]
     # Each person's values become an array over the times, and then a row for each.
     arrays = (pl.concat_arr(cells).alias(name) for name, cells in by_time.items())
@@ -69,17 +71,6 @@ def checked_first(plan: pl.LazyFrame, check: Callable[[], object]) -> pl.LazyFra
 
 def _unused(name: str, taken: dict[str, Feature]) -> str:
     return _unused(name + "_", taken) if name in taken else name
-
-
-def _followed(program: Program) -> list[Value]:
-    """Whether a person is still followed, just before each position."""
-    values = program.values
-    followed, exits = [values.one], []
-    for node in program.timeline.nodes:
-        if node.role in EXITS:
-            exits.append(values.cell(node))
-        followed.append(values.apply("not", values.fold("any", exits)) if node.role in EXITS else followed[-1])
-    return followed
 
 
 def _types(translator: Translator, rows: list[dict[str, Feature]]) -> dict[str, type[pl.DataType]]:
@@ -107,15 +98,14 @@ def _types(translator: Translator, rows: list[dict[str, Feature]]) -> dict[str, 
     }
 
 
-def _shown(
-    translator: Translator, feature: Feature, followed: list[Value], at_risk: Value, dtype: type[pl.DataType]
-) -> pl.Expr:
+def _shown(translator: Translator, feature: Feature, opens: int, dtype: type[pl.DataType]) -> pl.Expr:
+    """`opens` is the position of its time's first node."""
     expression = translator.operand(feature.value).cast(dtype)
     if feature.flagged and feature.value.inputs:
         expression = expression.fill_null("(missing)" if dtype == pl.String else 0)
-    still = followed[max(0, feature.value.inputs.bit_length() - 1)]
-    if still.inputs & ~at_risk.inputs:  # what stands in the table after an exit is ignored
-        expression = pl.when(translator.operand(still)).then(expression)
+    known = feature.value.inputs.bit_length() - 1
+    if any(node.role in EXITS for node in translator.program.timeline.nodes[opens : max(known, 0)]):
+        expression = pl.when(pl.col(_EXIT) >= known).then(expression)  # what stands after an exit is ignored
     return expression
 
 

@@ -244,7 +244,7 @@ class Cutting:
             narrow = self._shared(reader.windowed(narrow, window))
             for derived in group:
                 found = reader._replace(traced=derived in watched).read(narrow, derived.reading)
-                kept = {"value": found.value}
+                kept: dict[str, pl.Expr | None] = {"value": found.value}
                 if derived in watched:
                     kept |= {"earliest": found.earliest, "changes": found.changes}
                 named = {

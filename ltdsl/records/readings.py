@@ -15,7 +15,7 @@ from ltdsl.records.calendar import NEVER, ROOM, UNITS, Calendar, date_of
 
 KEY, VALUE, END, ORIGIN = pl.col("#key"), pl.col("#value"), pl.col("#end"), pl.col("#origin")
 FROM, TO = pl.col("#from"), pl.col("#to")
-Window = tuple[m.Length | None, m.Length | None]  # its length, and how long before the cut it ends
+LookBack = tuple[m.Length | None, m.Length | None]  # its length, and how long before the cut it ends
 SPELL_START, SPELL_REACH = pl.col("spell start") - ORIGIN, pl.col("spell #key") - ORIGIN
 _RUNNING = {"sum": "rolling_sum_by", "mean": "rolling_sum_by", "min": "rolling_min_by", "max": "rolling_max_by"}
 _JOINING = {"sum": pl.sum_horizontal, "mean": pl.sum_horizontal, "min": pl.min_horizontal, "max": pl.max_horizontal}
@@ -29,7 +29,7 @@ class Found(NamedTuple):
     changes: pl.Expr | None = None  # the first date after the cut on which the value can change
 
 
-def window_of(reading: m.Reading) -> Window:
+def window_of(reading: m.Reading) -> LookBack:
     source = reading.date if isinstance(reading, m.Since) else reading
     return (source.within, source.before) if isinstance(source, m.Aggregate) else (None, None)
 
@@ -47,7 +47,7 @@ class CutReader(NamedTuple):
         """The last date that counts."""
         return self.cut if self.sees_its_day else self.cut - 1
 
-    def windowed(self, rows: pl.LazyFrame, window: Window) -> pl.LazyFrame:
+    def windowed(self, rows: pl.LazyFrame, window: LookBack) -> pl.LazyFrame:
         """The rows, with the first and the last key of a window. Many readings may share it."""
         within, before = window
         end = self.calendar.back(self.cut, before) if before else self.cut
