@@ -10,11 +10,13 @@ from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import cuts, head_count
 from ltdsl.assess.probabilities import free
 from ltdsl.compiler.msms import weighted_nodes
+from ltdsl.compiler.program import Regime
 from ltdsl.compiler.timeline import Node
 from ltdsl.engine.estimands.msm.weights import HistoryWeights
-from ltdsl.engine.nuisance.denominators import of_each_level
+from ltdsl.engine.nuisance.denominators import Probabilities, of_each_level
 from ltdsl.engine.nuisance.draws import Rule
 from ltdsl.engine.nuisance.population import chance_of_membership
+from ltdsl.engine.sample import Population
 from ltdsl.results.record import HISTORY
 from ltdsl.util.arrays import Flags, Floats, Rows, count
 
@@ -45,8 +47,7 @@ def _of_regimes(evidence: Evidence) -> Iterator[PositivityCount]:
         for node in (node for node in step.nodes if node in regime.rules and node.variable.kind != "continuous"):
             if len(people := people[people < evidence.sample.followed[node.position]]):
                 wanted = Rule(context, regime, node, fitted).chances(people)
-                is_first = node is evidence.timeline.first_decision
-                needed = chance_of_membership(context, regime, fitted)[people] if is_first else 1.0
+                needed = needing(evidence.sample.population, regime, node, people, fitted)
                 yield _chances(evidence, regime.name, node, people, wanted, needed)
                 taken = np.equal.outer(context.levels(node.variable), context.observed(node)[people])
                 people = people[(wanted * taken).sum(axis=0) > 0]
@@ -63,6 +64,13 @@ def _of_history(evidence: Evidence, history: HistoryWeights) -> Iterator[Positiv
             else:
                 wanted = np.isin(context.levels(node.variable), context.observed(node)[people])[:, None].astype(float)
             yield _chances(evidence, HISTORY, node, people, wanted)
+
+
+def needing(
+    population: Population | None, regime: Regime, node: Node, people: Rows, fitted: Probabilities
+) -> Floats | float:
+    """These people's chance of being in the target population, if this is its first decision."""
+    return chance_of_membership(population, regime, fitted)[people] if population and node is population.decision else 1
 
 
 def chances_of(evidence: Evidence, node: Node, people: Rows, wanted: Floats, needed: Floats | float = 1.0) -> Floats:

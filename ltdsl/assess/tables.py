@@ -44,9 +44,10 @@ def _sample(run: Run) -> TableRows:
     for subgroup, cohort in ({None: run.cohort} | {p.subgroup: p.cohort for p in run.parts if p.subgroup}).items():
         sample = cohort.sample.among(np.flatnonzero(cohort.sample.members))
         clusters = None if sample.cluster is None else len(np.unique(sample.cluster))
-        trials = (
-            round(float(cohort.trial_counts @ cohort.sample.heads(np.arange(cohort.sample.rows)))) if nested else None
-        )
+        trials, population = None, cohort.sample.population
+        if nested:
+            counts = np.sum([own.members for own in population.by_trial], axis=0) if population else cohort.trial_counts
+            trials = round(float(counts @ cohort.sample.heads(np.arange(cohort.sample.rows))))
         yield subgroup, round(sample.people), None if sample.frequency is None else sample.rows, clusters, trials
 
 

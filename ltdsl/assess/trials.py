@@ -11,7 +11,7 @@ from ltdsl.assess.covariates import MOST_LEVELS
 from ltdsl.assess.describe import Characteristic
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count, p_value, quantiles
-from ltdsl.assess.positivity import UNLIKELY, PositivityCount, chances_of
+from ltdsl.assess.positivity import UNLIKELY, PositivityCount, chances_of, needing
 from ltdsl.assess.weights import Following, Health, WeightSummary
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.timeline import COVARIATES
@@ -109,7 +109,7 @@ class Drift(NamedTuple):
 
 def drift(evidence: Evidence) -> Iterator[Drift]:
     """From each person-trial's doubly robust term: their mean in stretches of trials, and their slope on `trial`."""
-    if not (evidence.timeline.openings and evidence.analysis.request.contrasts):
+    if not (evidence.timeline.openings and evidence.analysis.request.contrasts) or evidence.sample.population:
         return
     analysis, timeline, family = evidence.analysis, evidence.timeline, family_of(evidence.timeline.outcome)
     followers = {own.regime: own for own in _followers(evidence)}
@@ -159,7 +159,7 @@ def weights(evidence: Evidence) -> Iterator[WeightSummary]:
                 continue
             load, heads = trials.weighted(weight), evidence.heads[trials.person[rows]]
             mean, people = load.sum() / trials.total, _people(evidence, trials, rows)
-            curve = sample.weighted(trials.by_person(weight - mean)) * sample.people / trials.total
+            curve = sample.weighted(trials.by_person(weight - mean * trials.is_member)) * sample.people / trials.total
             yield WeightSummary(
                 *(own.regime.name, evidence.timeline.time_of(horizon), _elapsed(own, stage)[1], people),
                 *(sample.effective_size(trials.by_person(weight), clustered=False).effective, mean),
@@ -192,12 +192,14 @@ def positivity(evidence: Evidence) -> Iterator[PositivityCount]:
     for own in _followers(evidence):
         for stage in own.forwards():
             least: dict[str, Floats] = {}
-            for (step, regime), people in zip(stage.moves, own.trials.by_trial(stage.arriving), strict=True):
+            each = zip(stage.moves, own.trials.by_trial(stage.arriving), own.trials.populations, strict=True)
+            for (step, regime), people, population in each:
                 for node in (node for node in step.nodes if node in regime.rules):
                     if len(people := people[people < evidence.sample.followed[node.position]]):
                         wanted = Rule(own.context, regime, node, own.probabilities).chances(people)
                         chance = least.setdefault(node.name, np.full(evidence.sample.rows, np.nan))
-                        chance[people] = np.fmin(chance[people], chances_of(evidence, node, people, wanted))
+                        needed = needing(population, regime, node, people, own.probabilities)
+                        chance[people] = np.fmin(chance[people], chances_of(evidence, node, people, wanted, needed))
             for name, chance in least.items():
                 counts = (head_count(evidence.heads, flags) for flags in (np.isfinite(chance), chance < UNLIKELY))
                 yield PositivityCount(own.regime.name, _elapsed(own, stage)[0], name, *counts, np.nanmin(chance))  # type: ignore[call-arg]
@@ -223,13 +225,14 @@ def _covariates(cohort: Cohort, known: list[tuple[int, Integers]]) -> Iterator[t
 def balance(evidence: Evidence) -> Iterator[Balance]:
     """At each stage, the followers against all who arrive there."""
     for own in _followers(evidence):
-        trials, weight = own.trials, np.ones(len(own.trials))
+        trials, weight = own.trials, own.trials.is_member.astype(float)
         for stage in own.forwards():
             if not len(stage.followers):
                 break
             rows, before = stage.arriving, weight[stage.arriving]
             weight[rows], weight[stage.followers] = 0, stage.ip_weight
-            sides = [trials.weighted(w, rows) for w in (before, before * (weight[rows] > 0), weight[rows])]
+            crude = (weight[rows] > 0) * (before if stage.number else 1.0)
+            sides = [trials.weighted(w, rows) for w in (before, crude, weight[rows])]
             known = list(zip((move.step.start for move in stage.moves), trials.by_trial(rows), strict=True))
             keys, people = (own.regime.name, None, *_elapsed(own, stage)), _people(evidence, trials, stage.followers)
             for name, level, x in _covariates(evidence.cohort, known):

@@ -29,18 +29,16 @@ def at_entry(availability: Availability, expression: n.Expression, subject: str)
 
 def _target_population(availability: Availability, condition: n.Expression) -> Named:
     """It may read the first decision as it was in fact taken, which no regime has yet had a chance to change."""
-    node = availability.resolver.timeline.first_decision
-    advice = f"use only the first decision, `{availability.resolver.timeline.label(node)}`, and what is known before it"
-    site = Site("`estimate … among`", node, before(node.position + 1), advice)
-    scope = Scope(
-        node.index, untreated_before=True, trial=node.index if availability.resolver.timeline.openings else None
-    )
-    value = availability.read(condition, scope, site)
-    return Named(
-        condition.span.one_line.strip("`") if isinstance(condition, n.Name) else condition.span.one_line,
-        value,
-        condition,
-    )
+    timeline, found = availability.resolver.timeline, []
+    for node in timeline.openings or [timeline.first_decision]:
+        first = f"{node.name}[trial]" if timeline.openings else timeline.label(node)
+        advice = f"use only the first decision, `{first}`, and what is known before it"
+        scope = Scope(node.index, untreated_before=True, trial=node.index if timeline.openings else None)
+        found.append(
+            availability.read(condition, scope, Site("`estimate … among`", node, before(node.position + 1), advice))
+        )
+    value = availability.resolver.values.bundle(tuple(found)) if timeline.openings else found[0]
+    return Named(condition.name if isinstance(condition, n.Name) else condition.span.one_line, value, condition)
 
 
 def at_openings(availability: Availability, expression: n.Expression, subject: str) -> Named:

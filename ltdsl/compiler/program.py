@@ -228,6 +228,13 @@ class Program:
         """Those of the nested trials that reach the last horizon. An MSM has none, and takes them all."""
         return next(iter(self.courses.values())).openings if self.courses and self.contrasts else self.timeline.openings
 
+    def reads_first_decision(self, among: Named) -> bool:
+        """In nested trials, that of each one."""
+        if not self.timeline.openings:
+            return bool(among.value.inputs >> self.timeline.first_decision.position)
+        each = zip(among.value.operands, self.timeline.openings, strict=True)
+        return any(value.inputs >> opening.position for value, opening in each)
+
     @property
     def shown(self) -> list[Variable]:
         """The variables, less those that only carry the eligibility of dated records."""

@@ -21,9 +21,11 @@ class EffectiveSize(NamedTuple):
 class Population(NamedTuple):
     """Those of the sample whom an estimate is about. Every fit still uses everyone."""
 
+    decision: Node  # the first, which alone may bear on who they are
     start: int  # the position from which the regimes act on them. Whoever left before it is not one of them
     members: Flags  # (people,)
     by_decision: Flags | None  # (levels, people followed at `start`): who would be one, by the decision taken there
+    by_trial: tuple[Population, ...] = ()  # in nested trials; `members` are then in that of any trial
 
 
 class Sample(NamedTuple):
@@ -83,11 +85,6 @@ class Sample(NamedTuple):
         """Over the last axis."""
         weights = self.fit_weights
         return np.asarray(values.mean(axis=-1) if weights is None else values @ weights / weights.sum())
-
-    @property
-    def start(self) -> int:
-        """The position from which the regimes act."""
-        return self.population.start if self.population else 0
 
     @property
     def members(self) -> Floats:

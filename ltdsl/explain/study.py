@@ -194,7 +194,7 @@ def _populations(program: Program) -> Iterator[str]:
     first = program.timeline.first_decision
     for among in {asked.among.name: asked.among for asked in program.contrasts if asked.among}.values():
         how = "only its followers are weighted"
-        if among.value.inputs >> first.position:
+        if program.reads_first_decision(among):
             how = f"a follower's weight begins at their chance of being in it, by the model for {first.name}"
         yield _wrapped(f"among {among.name}: every model is fitted on everyone, and {how}")
 

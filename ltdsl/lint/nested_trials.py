@@ -42,8 +42,6 @@ def _against_trials(program: Program) -> Iterator[tuple[str, Span, str]]:
                 elif node in own.stochastic and own.stochastic[node].odds:
                     yield "`odds`", rule.span, "state the chance itself, with `bernoulli`"
     for asked in program.contrasts:
-        if asked.among:
-            yield "`among`", asked.among.span, "for what is known at the opening, write `include` or `by`"
         changing = [by for by in asked.by if len(set(by.value.operands)) > 1 and "cluster" not in program.units]
         if changing and "frequency" in program.units:
             yield "`frequency` and subgroups that people move between", changing[0].span, "write the people out"

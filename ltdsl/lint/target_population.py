@@ -12,9 +12,9 @@ def check(program: Program) -> Iterator[Diagnostic]:
         if not asked.among:
             continue
         reasons = {}
-        if asked.horizons[0] < first:
+        if asked.horizons[0] < first and not program.timeline.openings:
             reasons["this line asks for the outcome before the first decision"] = "name later times with `at`"
-        if asked.among.value.inputs >> first.position:
+        if program.reads_first_decision(asked.among):
             rules = [regime.stochastic.get(first) for regime in (asked.regime, asked.reference) if regime]
             if first.variable.kind == "continuous":
                 reasons[f"`{first.name}` is continuous"] = "cut it into levels, and declare it a `category`"

@@ -36,6 +36,14 @@ CRITERIA = {
 }
 
 
+POPULATIONS = {
+    "drug[trial] == 1": lambda sick, drug: drug,
+    "drug == 0": lambda sick, drug: not drug,
+    "drug[trial] == 1 or sick == 1": lambda sick, drug: drug or sick,
+    "sick == 0": lambda sick, drug: not sick,
+}
+
+
 class World:
     def __init__(self, seed):
         pick = self.pick = random.Random(seed)
@@ -49,6 +57,7 @@ class World:
         self.openings = pick.choice([range(1, self.times + 1), [1, 2], [1, 3]])
         self.counted = [opening for opening in self.openings if opening + self.periods - 1 <= self.times]
         self.by_sick = self.criterion != "sick == 0" and pick.random() < 0.2
+        self.among = random.Random(-1 - seed).choice([*POPULATIONS, *[None] * 6])
 
     def paths(self):
         """Each one's probability, and its values by (name, time)."""
@@ -71,11 +80,12 @@ class World:
                 if CRITERIA[self.criterion](values["sick", opening], values.get(("drug", opening - 1), 0)):
                     yield person, share, values, opening
 
-    def risk(self, rule, periods, first, sick, drug, place, outcome="y"):
-        """From a place in the periods since the opening, without censoring."""
+    def risk(self, rule, periods, first, sick, drug, place, outcome="y", natural=None):
+        """From a place in the periods since the opening, without censoring. At a decision, `natural` may be given."""
         k, name = place // len(self.order), self.order[place % len(self.order)]
         chance = self.chance[name][sick][drug] * (name != "lost")
         if name == "drug":
+            chance = chance if natural is None else natural
             chance = sum(p * RULES[rule](k, sick, first, drug, own) for own, p in enumerate([1 - chance, chance]))
         if name == "y" and k + 1 == periods:
             return chance * (outcome == "y")
@@ -90,10 +100,11 @@ class World:
     def truth(self, rule, periods, subgroup, outcome):
         shares = defaultdict(float)
         for _, share, values, opening in self.person_trials():
-            if subgroup in (None, f"sick={values['sick', opening]}"):
-                shares[values["sick", opening], values.get(("drug", opening - 1), 0)] += share
+            sick, drug = values["sick", opening], values["drug", opening]
+            if f"sick={1 - sick}" not in (subgroup or "") and (not self.among or POPULATIONS[self.among](sick, drug)):
+                shares[sick, values.get(("drug", opening - 1), 0), drug] += share
         start = self.order.index("drug")
-        risks = [self.risk(rule, periods, sick, sick, last, start, outcome) for sick, last in shares]
+        risks = [self.risk(rule, periods, sick, sick, last, start, outcome, drug) for sick, last, drug in shares]
         return np.average(risks, weights=list(shares.values()))
 
     def table(self):
@@ -123,7 +134,8 @@ class World:
         wrong = "model drug pooled ~ 1\n" + "model lost pooled ~ 1\n" * ("lost" in self.order)
         text += self.denominators(self.pick.choice(["", "pooled"])) if has_denominators else wrong
         text += "".join(f"regime r{number}: drug = {rule}\n" for number, rule in enumerate(self.rules))
-        text += f"estimate r0 vs r1 after 1..{self.periods}{' by sick' * self.by_sick}\n"
+        text += f"estimate r0 vs r1 after 1..{self.periods}{' by sick' * self.by_sick}"
+        text += f" among {self.among}\n" if self.among else "\n"
         text += "set measures = restricted_mean, competing_risk\n" * (self.is_event and "died" in self.order)
         return text + f"model y {outcome_model}\nset methods = {methods}\n"
 
@@ -173,7 +185,10 @@ def against_stacking(seed):
     stacked = "data long by id, t\ncluster person\n" + world.timeline(world.periods, " initially before")
     for number, rule in enumerate(world.rules):
         stacked += f"regime r{number}: drug = {rule.replace('elapsed', '(t - 1)').replace('trial', '1')}\n"
-    stacked += f"{world.denominators('')}model y ~ sick + drug\nestimate r0 vs r1\nset methods = {methods}\n{settings}"
+    among = f" among {world.among.replace('trial', '1')}" if world.among else ""
+    stacked += (
+        f"{world.denominators('')}model y ~ sick + drug\nestimate r0 vs r1{among}\nset methods = {methods}\n{settings}"
+    )
     results = [
         ltdsl.compile(text).run(table, progress=False)
         for text, table in [(spec, world.table()), (stacked, pl.DataFrame(rows, infer_schema_length=None))]

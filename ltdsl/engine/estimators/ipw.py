@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ltdsl.compiler.interventions import step_interventions
-from ltdsl.compiler.program import Regime
+from ltdsl.compiler.program import Move, Regime, Step
 from ltdsl.engine.context import Context
 from ltdsl.engine.inference.dispersion import sums_of
 from ltdsl.engine.inference.estimate import Estimates
@@ -14,11 +14,12 @@ from ltdsl.engine.inference.robust import influence_curve, robust_one_step
 from ltdsl.engine.inference.variance import check_mean_zero
 from ltdsl.engine.interface import Block
 from ltdsl.engine.nuisance.batches import Batch
-from ltdsl.engine.nuisance.denominators import choosing, strata
-from ltdsl.engine.nuisance.population import chance_of_membership
+from ltdsl.engine.nuisance.denominators import Probabilities, choosing, strata
+from ltdsl.engine.nuisance.population import chance_of_membership, is_estimated
 from ltdsl.engine.nuisance.regressions import Prediction
-from ltdsl.engine.nuisance.weights import after_first_decision, at_horizons
-from ltdsl.util.arrays import Floats
+from ltdsl.engine.nuisance.weights import at_horizons, step_ratio
+from ltdsl.engine.sample import Population
+from ltdsl.util.arrays import Floats, indices
 
 
 def ipw(context: Context, batch: Batch) -> Estimates:
@@ -31,33 +32,34 @@ def ipw(context: Context, batch: Batch) -> Estimates:
         means = replace(estimator(context, batch.untruncated(context)), values=values)
     else:
         means = estimator(context, batch)
+    sample = context.sample
     for r, regime in enumerate(batch.regimes):
-        assert means.influence is not None
-        _allow_for_population(context, batch, regime, means.influence[:, r])
+        if sample.population and is_estimated(sample.population, regime):
+            assert means.influence is not None
+            curves = means.influence[:, r]
+            curves += sample.weighted(population_term(context, sample.population, regime, batch.probabilities, curves))
     return means
 
 
-def _allow_for_population(context: Context, batch: Batch, regime: Regime, curves: Floats) -> None:
-    """To take π as known would leave out that the treated are a sample too (Reifeis and Hudgens, AJE 2022).
+def population_term(
+    context: Context, population: Population, regime: Regime, probabilities: Probabilities, curves: Floats
+) -> Floats:
+    """What influence curves (horizons, people) gain from π being estimated, before its sampling weight.
 
-    So the curves (horizons, people) gain (S − W) m, where W is the weight after the first decision, and m is the
-    least-squares fit of Y − ψ under the regime on the terms of that decision's model.
+    Without it, the treated would not count as a sample too (Reifeis and Hudgens, AJE 2022). It is (S − W) m, where W is
+    the weight after the first decision, and m is the least-squares fit of Y − ψ on the terms of that decision's model.
     """
-    sample, first = context.sample, context.program.timeline.first_decision
-    if sample.population is None or sample.population.by_decision is None or first not in regime.rules:
-        return
-    chance = chance_of_membership(context, regime, batch.probabilities)
-    gap = sample.members - after_first_decision(context, regime, batch.probabilities)
-    model, heads = (
-        context.program.denominator_at[first],
-        np.ones(sample.rows) if sample.frequency is None else sample.frequency,
-    )
-    for (block,) in strata(context, [Block(model, choosing(context, model))]).values():
+    sample, model, term = context.sample, context.program.denominator_at[population.decision], np.zeros(curves.shape)
+    chance, counted = chance_of_membership(population, regime, probabilities), sample.heads(np.arange(sample.rows))
+    move, people, gap = Move(Step((model.node,), model), regime), np.flatnonzero(chance), population.members * 1.0
+    gap[people] -= step_ratio(context, move, probabilities, people, population=population)
+    choosers = np.intersect1d(indices(choosing(context, model)), people, assume_unique=True)
+    for (block,) in strata(context, [Block(model, choosers)]).values():
         x, rows = context.cohort.design([block]).matrix, block.rows
         x = x / np.sqrt(np.mean(x * x, axis=1, keepdims=True)).clip(1e-300)
-        gram, moments = (x * (sample.mass * chance)[rows]) @ x.T, x @ (curves * heads)[:, rows].T
-        curves[:, rows] += np.linalg.lstsq(gram, moments, 1e-10)[0].T @ x * sample.weighted(gap)[rows]
-    sample.centre(curves)
+        gram, moments = (x * (sample.mass * chance)[rows]) @ x.T, x @ (curves[:, rows] * counted[rows]).T
+        term[:, rows] = np.linalg.lstsq(gram, moments, 1e-10)[0].T @ x * gap[rows]
+    return term - sample.mean(term)[:, None]
 
 
 def product_limit(context: Context, batch: Batch) -> Estimates:

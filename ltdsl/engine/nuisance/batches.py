@@ -111,7 +111,9 @@ def batches_of(
 
 def _entering(context: Context, regime: Regime, probabilities: Probabilities) -> Followers:
     """Weighted by π, so as to add up to the target population."""
-    sample, chance = context.sample, chance_of_membership(context, regime, probabilities)
+    sample = context.sample
+    assert sample.population
+    chance = chance_of_membership(sample.population, regime, probabilities)
     people = np.flatnonzero(chance)
     return Followers(people, chance[people] * (sample.population_share / sample.mean(chance)))
 

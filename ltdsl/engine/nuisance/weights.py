@@ -19,7 +19,8 @@ from ltdsl.engine.nuisance.density_ratios import density_ratios
 from ltdsl.engine.nuisance.draws import Rule
 from ltdsl.engine.nuisance.population import chance_of_membership
 from ltdsl.engine.nuisance.positivity import PositivityCheck
-from ltdsl.util.arrays import Floats, Integers, Rows, quantiles
+from ltdsl.engine.sample import Population
+from ltdsl.util.arrays import Flags, Floats, Integers, Rows, quantiles
 from ltdsl.util.threads import parallel_map
 
 
@@ -88,16 +89,17 @@ def follow_all(
     context: Context, regimes: Iterable[Regime], horizon: Node, fitted: Probabilities
 ) -> tuple[dict[Regime, RegimeWeights], Log]:
     """A node without a fitted probability adds nothing to G, as when only `gcomp` is asked for."""
-    start = context.sample.start
+    population = context.sample.population
+    start = population.start if population else 0
     steps = {regime: [s for s in _steps(context.program, regime, horizon) if s.end > start] for regime in regimes}
     until = max((own[-1].end for own in steps.values() if own), default=0)
     densities, findings = density_ratios(context, list(steps), until if needs_weights(context.program) else 0)
     checks = {regime: PositivityCheck(context, regime) for regime in steps}
 
     def follow(regime: Regime) -> RegimeWeights:
-        walk = _Walk(context, regime, fitted, densities.pop(regime))
+        walk = _Walk(context, regime, fitted, densities.pop(regime), population)
         everyone: Integers = np.flatnonzero(context.sample.mass)
-        (people, g), weights = walk.entering(), {}
+        (people, g), weights = walk.entering(everyone), {}
         for step in steps[regime]:
             people, g = walk.through(step, people, g, checks[regime])
             cap, alone = cap_of(context, ip_weight := _inverse(g), people), None
@@ -116,10 +118,19 @@ def follow_all(
 
 
 def step_ratio(
-    context: Context, move: Move, fitted: Probabilities, people: Integers, positivity: PositivityCheck | None = None
+    context: Context,
+    move: Move,
+    fitted: Probabilities,
+    people: Integers,
+    positivity: PositivityCheck | None = None,
+    population: Population | None = None,
 ) -> Floats:
-    """These people's 1 / G over one step, whatever went before. It is 0 for those who leave the regime there."""
-    keeping, g = _Walk(context, move.regime, fitted, {}).through(move.step, people, np.ones(len(people)), positivity)
+    """These people's 1 / G over one step, whatever went before. It is 0 for those who leave the regime there.
+
+    At the first step of a target `population`, it is π / G.
+    """
+    walk = _Walk(context, move.regime, fitted, {}, population)
+    keeping, g = walk.through(move.step, *walk.entering(people), positivity)
     ratio = np.zeros(context.sample.followed[move.step.start])
     ratio[keeping] = _inverse(g)
     return ratio.take(people)
@@ -129,27 +140,29 @@ def _inverse(g: Floats) -> Floats:
     return np.asarray(1 / g.clip(1e-300, 1e300))
 
 
-def after_first_decision(context: Context, regime: Regime, fitted: Probabilities) -> Floats:
-    """Everyone's weight just after a discrete first decision, not truncated."""
-    walk, first = _Walk(context, regime, fitted, {}), context.program.timeline.first_decision
-    people, g = walk.through(Step((first,), context.program.denominator_at[first]), *walk.entering())
-    return np.asarray(np.bincount(people, _inverse(g), context.sample.rows), float)
-
-
 class _Walk:
-    def __init__(self, context: Context, regime: Regime, fitted: Probabilities, densities: dict[Node, Floats]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        regime: Regime,
+        fitted: Probabilities,
+        densities: dict[Node, Floats],
+        population: Population | None,
+    ) -> None:
         self.context, self.regime, self.probabilities, self._densities = context, regime, fitted, densities
-        population, first = context.sample.population, context.program.timeline.first_decision
+        self._population, self._members = population, dict[Node, Flags]()
         # A rule that reads `natural` moves members from one decision to another, so its own ratio holds π.
-        reads_natural = first in regime.stochastic and regime.stochastic[first].reads_natural
-        self._members = {first: population.by_decision} if population and reads_natural else {}
+        rule = regime.stochastic.get(population.decision) if population else None
+        if population and population.by_decision is not None and rule and rule.reads_natural:
+            self._members[population.decision] = population.by_decision
 
-    def entering(self) -> tuple[Integers, Floats]:
-        """Those who can stand for the target population, and their G before any step: 1 / π."""
-        chance = chance_of_membership(self.context, self.regime, self.probabilities)
-        people = np.flatnonzero(self.context.sample.mass * chance)
-        is_in_ratio = any(members is not None for members in self._members.values())
-        return people, np.ones(len(people)) if is_in_ratio else _inverse(chance[people])
+    def entering(self, people: Integers) -> tuple[Integers, Floats]:
+        """Those of the people who can stand for the target population, and their G before any step: 1 / π."""
+        if self._population is None:
+            return people, np.ones(len(people))
+        chance = chance_of_membership(self._population, self.regime, self.probabilities)
+        people = people[chance[people] > 0]
+        return people, np.ones(len(people)) if self._members else _inverse(chance[people])
 
     @cached_property
     def _models(self) -> dict[Node, Fit]:
@@ -162,8 +175,8 @@ class _Walk:
 
         A follower's history is one that the regime can give, so its rules read it as observed.
         """
-        context, regime = self.context, self.regime
-        for node in (node for node in step.nodes if node.position >= context.sample.start):
+        context, regime, start = self.context, self.regime, self._population.start if self._population else 0
+        for node in (node for node in step.nodes if node.position >= start):
             still = np.searchsorted(people, context.sample.followed[node.position + 1])
             people, g = people[:still], g[:still]
             if node in regime.rules and context.sample.followed[node.position]:
@@ -192,8 +205,7 @@ class _Walk:
 
     def _concerned(self, node: Node, people: Integers) -> Integers:
         """Those who need a chance of the regime's decision: at the first, only the target population."""
-        population = self.context.sample.population
-        if population and node is self.context.program.timeline.first_decision:
+        if (population := self._population) and node is population.decision:
             return people[population.members[people]]
         return people
 

@@ -50,7 +50,7 @@ class _Trials:
         self._context, self._horizons, self._probabilities = context, horizons, probabilities
         timeline = context.program.timeline
         self._trials = PersonTrials(context, context.program.courses[regimes[0]].openings)
-        if not len(self._trials):
+        if not self._trials.total:
             message = "nobody enters a trial that reaches the last horizon"
             raise DataError(Diagnostic("empty", message, regimes[0].span, "ask for fewer periods with `after`"))
         self._following = {regime: TrialFollowers(self._trials, regime, probabilities) for regime in regimes}

@@ -5,17 +5,19 @@ ones. Each stage and horizon has one ε. The terms of the influence curve are su
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ltdsl.compiler.timeline import Node, Variable
 from ltdsl.engine.estimators.fluctuation import fluctuate
+from ltdsl.engine.estimators.ipw import population_term
 from ltdsl.engine.findings import Fitted, Log, Note, Response
 from ltdsl.engine.interface import Block
 from ltdsl.engine.nuisance.fitting import Regression, Task, findings_of, fit_folds, predict
 from ltdsl.engine.nuisance.pooled import PooledRegressions, bounded, draws_of, link_at
+from ltdsl.engine.nuisance.population import is_estimated
 from ltdsl.engine.nuisance.weights import largest_weight
 from ltdsl.engine.trials.following import TrialFollowers, TrialStage
 from ltdsl.learners.links import Link
@@ -56,20 +58,35 @@ class NestedPass:
         z[:] = [trials.outcomes(self._outcome, horizon) for horizon in horizons]
         pseudo = z.copy() if method == "sdr" else z  # what is regressed
         lasts, terms = [following.last_stage(horizon) for horizon in horizons], np.zeros(len(trials))
+        curves = np.zeros(z.shape[1:]) if method == "ipw" and context.sample.population else None
         for stage in following.backwards():
             context.progress(f"Backward pass ({method})", max(lasts[-1] - stage.number, 0), lasts[-1] + 1)
             people, w = trials.person[stage.followers], stage.ip_weight
             counted = w * stage.normaliser if self._is_robust else w
             for h, residual in self._step(stage, horizons, lasts, z, pseudo):
                 residuals[h] += np.bincount(people, residual * counted, len(residuals[h]))
+                if curves is not None:
+                    curves[h, stage.followers] += residual * counted
                 if method == "sdr":
                     psi[h] += trials.weighted(w, stage.followers) @ residual / trials.total
                 if h == len(horizons) - 1:
                     terms[stage.followers] += residual * w
         for h, q in enumerate(self._held_out(z, np.arange(len(trials)))):
-            psi[h] += trials.weighted(q).sum() / trials.total
-            plug_in[h] = trials.by_person(q - psi[h])
+            psi[h] += trials.weighted(q) @ trials.is_member / trials.total
+            plug_in[h] = trials.by_person((q - psi[h]) * trials.is_member)
+        if curves is not None:
+            residuals += sum(self._population_terms(curves))
         return np.asarray(terms + q)
+
+    def _population_terms(self, curves: Floats) -> Iterator[Floats]:
+        """Each trial's, from the residual terms (horizons, person-trials) of weighting."""
+        context, trials, moves = self._context, self._trials, self._following.course.stages[0]
+        for population, move, (first, stop) in zip(trials.populations, moves, pairwise(trials.bounds), strict=True):
+            if population and is_estimated(population, move.regime) and first < stop:
+                own = np.zeros((len(curves), context.sample.rows))
+                own[:, trials.person[first:stop]] = curves[:, first:stop]
+                fitted = self._following.probabilities
+                yield population_term(context, population, move.regime, fitted, context.sample.weighted(own))
 
     def _step(
         self, stage: TrialStage, horizons: Sequence[Node], lasts: list[int], z: Floats, pseudo: Floats

@@ -28,7 +28,10 @@ class PersonTrials:
         self.context, self.openings, sample = context, openings, context.sample
         entered = context.cohort.entered[: len(openings)] & (sample.mass > 0)
         self.person = np.concatenate([np.flatnonzero(row) for row in entered])
-        self.counts = entered.sum(axis=0)  # (people,)
+        self.populations = sample.population.by_trial if sample.population else (None,) * len(openings)
+        members = entered & [own.members for own in self.populations if own] if sample.population else entered
+        self.is_member: Flags = members[entered]  # of the target population
+        self.counts = members.sum(axis=0)  # (people,)
         self.bounds = np.r_[0, np.cumsum(entered.sum(axis=1))]
         self.mass = None if sample.fit_weights is None else sample.fit_weights[self.person]
         self._outcomes: dict[Variable, Numbers] = {}
@@ -38,7 +41,8 @@ class PersonTrials:
 
     @cached_property
     def total(self) -> float:
-        return len(self) if self.mass is None else float(self.mass.sum())
+        """Of the target population."""
+        return float(self.is_member.sum() if self.mass is None else self.mass @ self.is_member)
 
     def weighted(self, values: Floats, rows: Integers | slice = slice(None)) -> Floats:
         return values if self.mass is None else values * self.mass[rows]
@@ -82,6 +86,7 @@ class TrialFollowers:
     def __init__(self, trials: PersonTrials, regime: Regime, fitted: Probabilities) -> None:
         self.trials, self.regime, self.probabilities = trials, regime, fitted
         self.context, self.course = trials.context, trials.context.program.courses[regime]
+        self._settled_from = max(self.course.settled, self.context.sample.population is not None)  # π is a trial's own
         self._settled: dict[int, Floats] = {}  # by a step's start: the ratio of everyone at risk
         self._passed = np.zeros(len(trials), np.int16)  # stages
         self._log_weight = np.zeros(len(trials))
@@ -103,9 +108,12 @@ class TrialFollowers:
     def ratio(self, number: int, rows: Integers, check: PositivityCheck | None = None) -> Floats:
         """For one step: 1 / (the probability of the regime's decisions and of staying), or 0 for whoever leaves."""
         context, found = self.context, []
-        for move, people in zip(self.course.stages[number], self.trials.by_trial(rows), strict=True):
-            if number < self.course.settled:
-                found.append(step_ratio(context, move, self.probabilities, people, check))
+        each = zip(self.course.stages[number], self.trials.by_trial(rows), self.trials.populations, strict=True)
+        for move, people, population in each:
+            if number < self._settled_from:
+                found.append(
+                    step_ratio(context, move, self.probabilities, people, check, None if number else population)
+                )
                 continue
             if (start := move.step.start) not in self._settled:
                 everyone = indices(context.cohort.at_risk(start))
@@ -117,12 +125,12 @@ class TrialFollowers:
     def forwards(self) -> Iterator[TrialStage]:
         trials, check, normaliser = self.trials, PositivityCheck(self.context, self.regime), 1.0
         self._passed[:], self._log_weight[:], self._normalisers, self._caps = 0, 0, [], []
-        weight, arrived = np.ones(len(trials)), dict[int, tuple[Move, Flags]]()
+        weight, arrived = trials.is_member.astype(float), dict[int, tuple[Move, Flags]]()
         for number, moves in enumerate(self.course.stages):
             arriving = np.flatnonzero((self._passed == number) & self.at_risk(number))
             ratio = self.ratio(number, arriving, check)
             for move, people in zip(moves, trials.by_trial(arriving), strict=True):
-                if number >= self.course.settled and any(move.rules):
+                if number >= self._settled_from and any(move.rules):
                     arrived.setdefault(move.step.start, (move, np.zeros(self.context.sample.rows, bool)))[1][people] = 1
             followers, before = arriving[ratio > 0], trials.weighted(weight[arriving], arriving).sum()
             self._passed[followers] = number + 1
