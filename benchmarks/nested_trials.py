@@ -1,6 +1,6 @@
 """Nested trials on a simulated cohort: the intervals' coverage, and the time and memory of a whole curve.
 
-    python benchmarks/nested_trials.py coverage --people 5000 --runs 400 [--rare]
+    python benchmarks/nested_trials.py coverage --people 5000 --runs 400 [--rare] [--among]
     python benchmarks/nested_trials.py speed --people 20000
 
 A month runs: covariates, eligibility, treatment, censoring, event. Eligibility comes and goes with `ldl`, which
@@ -73,9 +73,10 @@ def simulate(people, seed, base=COMMON, months=MONTHS):
     return pl.concat(parts).cast({pl.Boolean: pl.Int8}).sort("id", "month")
 
 
-def truth(base, people=200_000):
+def truth(base, among, people=200_000):
     """Each regime's risk at the horizon, over the eligible person-trials of a large cohort."""
     starts, risks = simulate(people, 10_000, base, TRIALS).filter(eligible=1), {}
+    starts = starts.filter(drug=1) if among else starts
     for regime, first, is_sustained in [
         ("always", 1, True),
         ("never", 0, True),
@@ -92,9 +93,9 @@ def truth(base, people=200_000):
     return risks
 
 
-def coverage(people, runs, base):
-    risks = truth(base)
-    study = ltdsl.compile(SPEC + "estimate always vs never after 12\nestimate start vs wait after 12")
+def coverage(people, runs, base, among):
+    risks, asked = truth(base, among), "after 12" + " among drug[trial] == 1" * among
+    study = ltdsl.compile(f"{SPEC}estimate always vs never {asked}\nestimate start vs wait {asked}")
     rows = pl.concat(study.run(simulate(people, seed, base), progress=False).estimates for seed in range(runs))
     own, other = (pl.col(side).replace_strict(risks, default=None) for side in ("regime", "reference"))
     scales = {"mean": own, "difference": own - other, "ratio": own / other}
@@ -124,8 +125,9 @@ if __name__ == "__main__":
     parser.add_argument("--people", type=int, default=5_000)
     parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--rare", action="store_true")
+    parser.add_argument("--among", action="store_true", help="the effect in those who start")
     given = parser.parse_args()
     if given.what == "speed":
         speed(given.people)
     else:
-        coverage(given.people, given.runs, RARE if given.rare else COMMON)
+        coverage(given.people, given.runs, RARE if given.rare else COMMON, given.among)
