@@ -62,7 +62,7 @@ def of_regime(evidence: Evidence, regime: Regime) -> Arm:
     opening = [node for node in step.nodes if node.role == "decide" and node.index == first.index]
     target = np.sign(evidence.heads * (exit > opening[-1].position))
     if evidence.sample.population:
-        chance = chance_of_membership(analysis.context, regime, analysis.probabilities)
+        chance = chance_of_membership(evidence.sample.population, regime, analysis.probabilities)
         target[: len(chance)] *= chance
     return Arm(regime.name, target > 0, _weight(evidence, [n for n in opening if n in regime.rules], target), exit)
 
