@@ -6,16 +6,13 @@ from math import ceil, log
 import numpy as np
 
 from ltdsl.compiler.timeline import Node, bits
-from ltdsl.diagnostics import DataError, Diagnostic
 from ltdsl.engine.context import Context
+from ltdsl.imputation.checks import FEWEST_RECORDED, check_recorded
 from ltdsl.imputation.draws import levels_drawn, matched
 from ltdsl.imputation.predictors import ImputationTerms, Trajectories
 from ltdsl.imputation.trajectories import Trajectory
-from ltdsl.util import limits
 from ltdsl.util.arrays import Floats, Integers, Numbers
 
-FEWEST_RECORDED = 10  # values at one time, for a model
-_FEW_AT_RISK = 50
 _STREAM = 2**20  # apart from the bootstrap's and the folds'
 
 
@@ -23,16 +20,19 @@ class Chains:
     def __init__(self, context: Context, entry: Integers) -> None:
         self._context, self._predictors = context, ImputationTerms(context, entry)
         self.imputed = [own for own in self._predictors.trajectories.values() if own.variable.item.imputed]
-        self.gaps = {node: own.gaps[node] for own in sorted(self.imputed, key=_share) for node in _in_turn(own)}
+        self.gaps = {
+            node: own.gaps[node] for own in sorted(self.imputed, key=Trajectory.share_missing) for node in _in_turn(own)
+        }
         for own in self.imputed:
-            self._check(own)
+            check_recorded(context, self._predictors, own)
 
     @property
     def sweeps(self) -> int:
         """Each leaves about the share that is missing of what the start got wrong. A lone gap needs no second."""
         if len(self.gaps) < 2:
             return 1
-        return 1 + min(max(4, ceil(log(0.02) / log(min(max(map(_share, self.imputed)), 0.99)))), 30)
+        share = min(max(own.share_missing() for own in self.imputed), 0.99)
+        return 1 + min(max(4, ceil(log(0.02) / log(share))), 30)
 
     def draw(self, number: int) -> list[Numbers]:
         """Numbers or text for each of the `gaps`. A table has a stream of its own, so it can be drawn anywhere."""
@@ -57,8 +57,11 @@ class Chains:
             if own.coding.is_discrete:
                 drawn: Floats = levels_drawn(x, values, recorded, wanted, chance)
             else:
-                scores, classes = own.columns[number, 0].astype(float), self._predictors.classes(node, people, end)
-                drawn = values[matched(x, scores, recorded, wanted, classes, chance)]
+                # The decision and the outcome shift a skewed covariate's shape, and not only its mean.
+                classes = np.zeros(people, int)
+                for level in self._predictors.groups(node, people, end).values():
+                    classes = 2 * classes + level.clip(0)
+                drawn = values[matched(x, own.columns[number, 0].astype(float), recorded, wanted, classes, chance)]
             own.fill(node, wanted, drawn)
 
     def _models(self, own: Trajectory, node: Node) -> Iterator[tuple[int, int, Integers]]:
@@ -85,34 +88,10 @@ class Chains:
         names = np.array([self._context.cohort.level(own.text, level) for level in own.coding.levels])
         return names[own.coding.levels.searchsorted(values)]
 
-    def _check(self, own: Trajectory) -> None:
-        name, span = own.variable.name, own.variable.span
-        if _share(own) and own.coding.is_discrete and len(own.coding.levels) > limits.IMPUTED_LEVELS:
-            message = f"`{name}` has {len(own.coding.levels):,} levels, and an imputed category at most"
-            raise DataError(Diagnostic("limit", f"{message} {limits.IMPUTED_LEVELS}", span, "merge its rare levels"))
-        for earlier, node in zip([None, *own.nodes], own.nodes, strict=False):
-            recorded, gaps = len(own.recorded[node]), own.gaps[node]
-            if not len(gaps) or recorded >= FEWEST_RECORDED:
-                continue
-            has_last = earlier and np.isin(gaps, np.r_[own.recorded[earlier], own.gaps[earlier]]).all()
-            if not has_last or recorded + len(gaps) > _FEW_AT_RISK:
-                message = f"`{name}`{self._context.program.timeline.at(node)} is recorded for {recorded} of "
-                message += f"{recorded + len(gaps):,} people, which is too few to impute it from"
-                hint = "leave it out, or declare it `else flagged`"
-                if own.variable.repeated:
-                    hint = "give its line the times at which it is measured, as in `at 1, 12`, or add `carried`"
-                raise DataError(Diagnostic("imputed", message, span, hint))
-
-
-def _share(own: Trajectory, *nodes: Node) -> float:
-    """That is missing: at these nodes, or at all."""
-    gaps, recorded = (sum(len(people[node]) for node in nodes or own.nodes) for people in (own.gaps, own.recorded))
-    return gaps / max(1, gaps + recorded)
-
 
 def _in_turn(own: Trajectory) -> list[Node]:
     """Its nodes with gaps, from the better recorded end. Any at which too few are at risk for a model come last."""
     nodes = [node for node in own.nodes if len(own.recorded[node]) >= FEWEST_RECORDED]
-    if nodes and _share(own, nodes[0]) > _share(own, nodes[-1]):
+    if nodes and own.share_missing(nodes[0]) > own.share_missing(nodes[-1]):
         nodes.reverse()
     return [node for node in dict.fromkeys([*nodes, *own.nodes]) if len(own.gaps[node])]

@@ -41,10 +41,12 @@ def _donors(fitted: Floats, predicted: Floats, chance: Generator) -> Integers:
     order = chance.permutation(len(fitted))
     order = order[np.argsort(fitted[order], kind="stable")]
     ranked, ends = fitted[order], np.r_[0, np.cumsum(chance.exponential(size=len(order)))]
-    place = chance.uniform(ends[ranked.searchsorted(predicted)], ends[ranked.searchsorted(predicted, "right")])
-    reach = min(DONORS, ends[-1]) / 2
-    place = place.clip(reach, ends[-1] - reach) + chance.uniform(-reach, reach, len(place))
-    return np.asarray(order.take(ends.searchsorted(place) - 1, mode="clip"))
+    rising, donors = np.argsort(predicted), np.empty(len(predicted), int)  # searching in order is far quicker
+    first, last = (ends[ranked.searchsorted(predicted[rising], side)] for side in ("left", "right"))
+    reach, (among_ties, aside) = min(DONORS, ends[-1]) / 2, chance.random((2, len(predicted)))[:, rising]
+    place = (first + (last - first) * among_ties).clip(reach, ends[-1] - reach) + reach * (2 * aside - 1)
+    donors[rising] = order.take(ends.searchsorted(place) - 1, mode="clip")
+    return donors
 
 
 def levels_drawn(x: Floats, y: Floats, recorded: Integers, wanted: Integers, chance: Generator) -> Floats:

@@ -71,19 +71,21 @@ class ImputationTerms:
                 blocks.append(_products(own.columns[number, :, :people], crossed))
         return np.concatenate(blocks, dtype=float)
 
-    def classes(self, node: Node, people: int, end: int) -> Integers:
-        """By the next decision, and a binary outcome. They shift a skewed covariate's shape, and not only its mean."""
-        outcome, classes = self._timeline.outcome, np.zeros(people, int)
-        if outcome.role == "event":
-            leaves = next(leaves for variable, leaves, *_ in self._exits if variable is outcome)
-            classes += leaves[:people] & (self._exit[:people] < end)
-        elif outcome.kind == "binary" and end == self.end:
-            classes += self.trajectories[outcome].columns[-1, :, :people].any(axis=0)
+    def groups(self, node: Node, people: int, end: int) -> dict[str, Integers]:
+        """Each person's level of the next decision if it is discrete, and of a binary outcome; −1 for none."""
+        outcome, groups = self._timeline.outcome, {}
         decision = next((own for own in self._timeline.where("decide") if node.position < own.position < end), None)
         if decision and (own := self.trajectories[decision.variable]).coding.is_discrete:
             taken = padded(own.values[own.nodes.index(decision)], people)
-            classes += 2 * own.coding.levels.searchsorted(taken)
-        return classes
+            groups[decision.name] = np.where(np.isnan(taken), -1, own.coding.levels.searchsorted(taken))
+        if outcome.role == "event":
+            leaves = next(leaves for variable, leaves, *_ in self._exits if variable is outcome)
+            groups[outcome.name] = (leaves[:people] & (self._exit[:people] < end)).astype(int)
+        elif outcome.kind == "binary" and end == self.end:
+            groups[outcome.name] = np.nan_to_num(padded(self.trajectories[outcome].values[-1], people), nan=-1).astype(
+                int
+            )
+        return groups
 
     def _of_exit(self, variable: Variable) -> tuple[Variable, Numbers, Floats, Floats]:
         """Who leaves by it; its cumulative hazard up to each position, and at each person's entry."""

@@ -39,7 +39,8 @@ class Coding:
         elif self._scores is None:
             columns = (values[None] - self._centre) / self._scale
         else:
-            columns = np.interp(values, self.levels, self._scores)[None]
+            rising, columns = np.argsort(values), np.empty((1, len(values)))  # searching in order is far quicker
+            columns[0, rising] = np.interp(values[rising], self.levels, self._scores)
         columns[:, gaps := ~np.isfinite(values)] = 0
         return np.vstack([columns, gaps]) if self._has_gaps else columns
 
@@ -79,6 +80,11 @@ class Trajectory:
         number = self.nodes.index(node)
         self.values[number][people] = values
         self.columns[number][:, people] = self.coding.columns(values)
+
+    def share_missing(self, *nodes: Node) -> float:
+        """At these nodes, or at all."""
+        gaps, recorded = (sum(len(own[node]) for node in nodes or self.nodes) for own in (self.gaps, self.recorded))
+        return gaps / max(1, gaps + recorded)
 
     def bits(self, first: int, end: int) -> int:
         return bits(self.nodes[first:end])

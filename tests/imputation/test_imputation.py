@@ -5,6 +5,8 @@ from concurrent.futures import Executor, Future
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scipy.stats import t as student
 
@@ -163,6 +165,17 @@ def test_the_parameters_are_drawn_too(draw):
     assert np.std(means) == pytest.approx(0.05, rel=0.2)
 
 
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(10, 150), st.integers(0, 40), st.integers(2, 6), st.integers(0, 1000))
+def test_any_design_gives_values_that_were_recorded(people, columns, levels, seed):
+    """With more terms than people, copies among them, and one that separates the levels."""
+    chance, recorded, wanted = np.random.default_rng(seed), np.arange(people), np.arange(people, people + 20)
+    y, noise = chance.integers(levels, size=people + 20) * 1.0, chance.normal(size=(columns, people + 20))
+    x = np.vstack([np.ones(len(y)), noise, noise[:2], y > 0])
+    assert {*matched(x, y, recorded, wanted, y > 1, chance)} <= {*recorded}
+    assert {*levels_drawn(x, y, recorded, wanted, chance)} <= {*y[recorded]}
+
+
 class Elsewhere(Executor):
     """It is no thread pool, so all that it does is sent to it."""
 
@@ -242,6 +255,11 @@ def test_too_few_recorded_values_stop_the_run_and_a_gap_suggests_imputing():
     gappy = point()[1]
     with pytest.raises(ltdsl.DataError, match="`x` is recorded for 0 of 400 people"):
         run(POINT, gappy.with_columns(x=None))
+    for name in ("a", "y"):
+        with pytest.raises(ltdsl.DataError, match=rf"one level of `{name}`, only 0 of the \d+ values of `x`"):
+            run(POINT, gappy.with_columns(x=pl.when(pl.col(name) == 0).then("x")))
+    with pytest.raises(ltdsl.DataError, match=r"one level of `y`, only 0 of the \d+ values of `sick`"):
+        run(TIMELINE + "estimate always", visits().with_columns(sick=pl.when(y=0).then("sick")))
     with pytest.raises(ltdsl.DataError, match="hint: declare `x else imputed` or `x else flagged`"):
         run(POINT.replace(" else imputed", ""), gappy)
 
