@@ -31,7 +31,7 @@ def simulate(name: str, settings: dict[str, str], targets: list[Target], seeds: 
     for seed in seeds:
         drawn = scenario.draw(seed)
         estimates = study.run(**(drawn if isinstance(drawn, dict) else {"table": drawn}), progress=False).estimates
-        estimates = estimates if "outcome" in estimates.columns else estimates.with_columns(outcome=None)
+        estimates = estimates if any(target.outcome for target in targets) else estimates.with_columns(outcome=None)
         for (method,), own in estimates.group_by("method", maintain_order=True):
             rows = {row[: len(Target._fields)]: row for row in own.select(*Target._fields, *NUMBERS).rows()}
             runs[method].append([rows[target][-len(NUMBERS) :] for target in targets])
