@@ -1,6 +1,6 @@
 """The arms of the trial that is emulated: who enters each, and how and when they leave it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from ltdsl.assess.description import cause_of, last_horizon
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.cohort.cohort import Cohort
-from ltdsl.compiler.program import Regime
+from ltdsl.compiler.program import Move, Regime
 from ltdsl.compiler.timeline import EXITS, OUTCOMES, Node, Timeline
 from ltdsl.engine.nuisance.denominators import of_observed
 from ltdsl.engine.nuisance.draws import LEAST_FITTED, Rule
@@ -21,8 +21,56 @@ from ltdsl.util.arrays import Flags, Floats, Integers
 MOST_ARMS = 4
 
 
+class Entries(NamedTuple):
+    """Each person once or, in nested trials, each person-trial that is analysed. The arrays are (entries,)."""
+
+    cohort: Cohort
+    openings: Sequence[Node]  # each trial's first decision
+    trial: Integers
+    person: Integers
+    heads: Floats
+
+    @staticmethod
+    def of(cohort: Cohort) -> "Entries":
+        timeline, sample = cohort.program.timeline, cohort.sample
+        openings = cohort.program.analysed_openings if timeline.openings else [timeline.first_decision]
+        trial, person = np.nonzero(cohort.entered[: len(openings)] if timeline.openings else np.ones((1, sample.rows)))
+        heads = np.ones(len(person)) if sample.frequency is None else sample.frequency[person]
+        return Entries(cohort, openings, trial, person, heads)
+
+    @property
+    def start(self) -> Integers:
+        """The index of the time from which each is followed."""
+        is_nested = bool(self.cohort.program.timeline.openings)
+        return np.array([opening.index * is_nested for opening in self.openings])[self.trial]
+
+    def each_trial(self) -> Iterator[tuple[Node, Integers]]:
+        """With its entries."""
+        return ((opening, np.flatnonzero(self.trial == number)) for number, opening in enumerate(self.openings))
+
+    def people(self, chosen: Flags) -> int:
+        """How many people these entries are of."""
+        return self.cohort.sample.head_count(np.flatnonzero(np.bincount(self.person[chosen])))
+
+    def fewest(self, *groups: Flags) -> int | None:
+        return min(filter(None, map(self.people, groups)), default=None)
+
+    def horizons(self, horizon: Node) -> list[Node]:
+        """Where it falls in each trial."""
+        timeline = self.cohort.program.timeline
+        return [timeline.outcomes_of(node)[horizon.index] if timeline.openings else horizon for node in self.openings]
+
+    def closing(self, horizon: Node) -> Integers:
+        """For each, the position of a horizon, or of the last of the exits that follow it within its time."""
+        nodes, ends = self.cohort.program.timeline.nodes, []
+        for end in self.horizons(horizon):
+            later = (n.position for n in nodes[end.position + 1 :] if n.role not in EXITS or n.index != end.index)
+            ends.append(next(later, len(nodes)) - 1)
+        return np.array(ends)[self.trial]
+
+
 class Arm(NamedTuple):
-    """The arrays are (people,)."""
+    """The arrays are (entries,)."""
 
     name: str
     members: Flags
@@ -30,136 +78,159 @@ class Arm(NamedTuple):
     exit: Integers  # the position of the node at which they leave
 
 
-def _weight(evidence: Evidence, nodes: Sequence[Node], target: Floats) -> Floats:
-    """`target` is 0 outside the arm, and within it the chance of being of the target population."""
-    context, fitted, people = evidence.analysis.context, evidence.analysis.probabilities, np.flatnonzero(target)
-    weight = target.astype(float)
-    for node in nodes:
+def _arm(name: str, evidence: Evidence, entries: Entries) -> Arm:
+    """As yet without members."""
+    exit = evidence.cohort.follow_up.exit[evidence.cohort.order[entries.person]].astype(int)
+    return Arm(name, np.zeros(len(exit), bool), np.zeros(len(exit)), exit)
+
+
+def _enter(evidence: Evidence, entries: Entries, arm: Arm, rows: Integers, decisions: Sequence[Node]) -> None:
+    context, fitted = evidence.analysis.context, evidence.analysis.probabilities
+    arm.members[rows], arm.weight[rows] = True, 1
+    for node in decisions:
         if node not in fitted or node.variable.kind == "continuous":
-            return np.full(len(weight), np.nan)
-        weight[people] /= np.maximum(of_observed(context, node, fitted, people), LEAST_FITTED)
-    return np.asarray(np.minimum(weight, cap_of(context, weight[people], people)))
+            arm.weight[rows] = np.nan
+        elif len(rows):
+            arm.weight[rows] /= np.maximum(of_observed(context, node, fitted, entries.person[rows]), LEAST_FITTED)
 
 
-def _exits(cohort: Cohort) -> Integers:
-    return cohort.follow_up.exit[cohort.order].astype(int)
+def _truncated(evidence: Evidence, entries: Entries, arm: Arm) -> Arm:
+    cap = cap_of(evidence.analysis.context, arm.weight[arm.members], entries.person[arm.members])
+    return arm._replace(weight=np.minimum(arm.weight, cap))
 
 
-def of_regime(evidence: Evidence, regime: Regime) -> Arm:
+def of_regime(evidence: Evidence, entries: Entries, regime: Regime) -> Arm:
     """Those whose first decisions it could have given, until they take one that it could not."""
-    analysis, timeline, exit = evidence.analysis, evidence.timeline, _exits(evidence.cohort)
-    people, first, end = np.flatnonzero(evidence.heads), timeline.first_decision, max(analysis.support[regime])
-    for node in sorted(node for node in regime.rules if node < end):
-        if not len(people := people[people < evidence.sample.followed[node.position]]):
-            break
-        rule = Rule(analysis.context, regime, node, analysis.probabilities)
-        if regime.is_fixed(node):
-            keeps = analysis.context.observed(node)[people] == rule.draws(people)[0].decision
-        else:
-            keeps = np.ones(len(people), bool) if node.variable.kind == "continuous" else rule.ratio(people) > 0
-        exit[people[~keeps]], people = node.position, people[keeps]
-    step = next(step for step in evidence.program.steps[regime] if first in step.nodes)
-    opening = [node for node in step.nodes if node.role == "decide" and node.index == first.index]
-    target = np.sign(evidence.heads * (exit > opening[-1].position))
-    if evidence.sample.population:
-        chance = chance_of_membership(evidence.sample.population, regime, analysis.probabilities)
-        target[: len(chance)] *= chance
-    return Arm(regime.name, target > 0, _weight(evidence, [n for n in opening if n in regime.rules], target), exit)
+    program, context, fitted = evidence.program, evidence.analysis.context, evidence.analysis.probabilities
+    arm, ends = _arm(regime.name, evidence, entries), entries.closing(max(evidence.analysis.support[regime]))
+    course = program.courses.get(regime)
+    stages = course.stages if course else [[Move(step, regime)] for step in program.steps[regime]]
+    for (opening, rows), own in zip(entries.each_trial(), zip(*stages, strict=True), strict=False):
+        kept = rows = rows[evidence.heads[entries.person[rows]] > 0]
+        for node, ruling in ((node, ruling) for step, ruling in own for node in step.nodes if node in ruling.rules):
+            if len(kept := kept[(arm.exit[kept] > node.position) & (ends[kept] > node.position)]):
+                rule, people = Rule(context, ruling, node, fitted), entries.person[kept]
+                if ruling.is_fixed(node):
+                    arm.exit[kept[context.observed(node)[people] != rule.draws(people)[0].decision]] = node.position
+                elif node.variable.kind != "continuous":
+                    arm.exit[kept[rule.ratio(people) == 0]] = node.position
+        step, ruling = next(move for move in own if opening in move.step.nodes)
+        first = [node for node in step.nodes if node.role == "decide" and node.index == opening.index]
+        _enter(
+            evidence, entries, arm, rows[arm.exit[rows] > first[-1].position], [n for n in first if n in ruling.rules]
+        )
+    if population := evidence.sample.population:
+        each = zip(population.by_trial or [population], stages[0], entries.each_trial(), strict=False)
+        chance = np.concatenate(
+            [chance_of_membership(own, move.regime, fitted)[entries.person[rows]] for own, move, (_, rows) in each]
+        )
+        arm = arm._replace(members=arm.members & (chance > 0), weight=arm.weight * chance)
+    return _truncated(evidence, entries, arm)
 
 
-def _by_first_decision(evidence: Evidence) -> Iterator[Arm]:
-    cohort, node = evidence.cohort, evidence.timeline.first_decision
-    taken, value = evidence.analysis.context.observed(node), evidence.program.values.cell(node)
-    levels = np.unique(taken[: cohort.followed[node.position]])
-    for label, level in sorted((cohort.level(value, level), level) for level in levels[: MOST_ARMS + 1].tolist()):
-        members = np.zeros(evidence.sample.rows, bool)
-        members[: cohort.followed[node.position]] = taken[: cohort.followed[node.position]] == level
-        weight = _weight(evidence, [node], 1.0 * members) * (np.nan if evidence.sample.population else 1)
-        yield Arm(f"{evidence.timeline.label(node)} = {label}", members, weight, _exits(cohort))
+def _by_first_decision(evidence: Evidence, entries: Entries) -> Iterator[Arm]:
+    cohort, first, arms = evidence.cohort, evidence.timeline.first_decision, dict[str, Arm]()
+    name = first.name if evidence.timeline.openings else evidence.timeline.label(first)
+    for opening, rows in entries.each_trial():
+        rows = rows[entries.person[rows] < cohort.followed[opening.position]]
+        taken = evidence.analysis.context.observed(opening)[entries.person[rows]]
+        for level in np.unique(taken)[: MOST_ARMS + 1].tolist():
+            label = f"{name} = {cohort.level(evidence.program.values.cell(opening), level)}"
+            arms[label] = arms.get(label) or _arm(label, evidence, entries)
+            _enter(evidence, entries, arms[label], rows[taken == level], [opening])
+    for _, arm in sorted(arms.items(), reverse=True):
+        arm.weight[:] *= np.nan if evidence.sample.population else 1  # which these weights would not stand for
+        yield _truncated(evidence, entries, arm)
 
 
 class Arms:
     """Of everyone. Where only subgroups are analysed, theirs are put together."""
 
     def __init__(self, cohort: Cohort, evidence: Sequence[Evidence]) -> None:
-        self._cohort, self._timeline = cohort, cohort.program.timeline
-        self._heads = np.ones(cohort.sample.rows) if cohort.sample.frequency is None else cohort.sample.frequency
+        self.entries, self._program, self._timeline = Entries.of(cohort), cohort.program, cohort.program.timeline
         request = min(evidence, key=lambda own: own.part.subgroup is not None).part.analysis.request
-        parts = [own for own in evidence if own.part.analysis.request.contrasts is request.contrasts]
-        regimes = sorted(parts[0].analysis.weights, key=list(cohort.program.regimes.values()).index)
-        of_regimes = self._together([(own, of_regime(own, regime)) for regime in regimes for own in parts])
-        by_decision = self._together([(own, arm) for own in parts for arm in _by_first_decision(own)])
-        by_decision = by_decision[::-1] if len(by_decision) <= MOST_ARMS else []
-        self.followed = of_regimes or by_decision
-        """The regimes, or without any the levels of the first decision."""
-        are_apart = 2 <= len(of_regimes) <= MOST_ARMS and np.sum([arm.members for arm in of_regimes], axis=0).max() < 2
+        parts = [
+            (own, Entries.of(own.cohort))
+            for own in evidence
+            if own.part.analysis.request.contrasts is request.contrasts
+        ]
+        regimes = sorted(parts[0][0].analysis.support, key=list(cohort.program.regimes.values()).index)
+        of_regimes = self._together((part[1], of_regime(*part, regime)) for regime in regimes for part in parts)
+        are_apart = 2 <= len(regimes) <= MOST_ARMS and np.sum([arm.members for arm in of_regimes], axis=0).max() < 2
         references = {asked.reference.name for asked in request.contrasts if asked.reference}
-        self.compared = sorted(of_regimes, key=lambda arm: arm.name in references) if are_apart else by_decision
+        self.compared = sorted(of_regimes, key=lambda arm: arm.name in references)
         """Arms that share nobody. The last is the reference."""
+        if not are_apart:
+            levels = self._together((part[1], arm) for part in parts for arm in _by_first_decision(*part))
+            self.compared = levels if len(levels) <= MOST_ARMS else []
+        self._horizon = last_horizon(cohort.program)
+        ends, stays = self.entries.closing(self._horizon), len(self._timeline.nodes)
+        # Whoever stays to the last horizon leaves one past the last node.
+        self._followed = [a._replace(exit=np.where(a.exit > ends, stays, a.exit)) for a in of_regimes or self.compared]
 
-    def _together(self, pieces: list[tuple[Evidence, Arm]]) -> list[Arm]:
+    def _together(self, pieces: Iterable[tuple[Entries, Arm]]) -> list[Arm]:
         """Cross-fitting may have written a row out for each of its people, so their weights are averaged."""
-        cohort, arms = self._cohort, dict[str, Arm]()
+        cohort, size, arms = self.entries.cohort, len(self.entries.person), dict[str, Arm]()
         place = np.zeros(len(cohort.follow_up.eligible), int)
         place[cohort.order] = np.arange(rows := cohort.sample.rows)
-        for evidence, (name, members, weight, exit) in pieces:
-            arm = arms.setdefault(name, Arm(name, np.zeros(rows, bool), np.zeros(rows), np.zeros(rows, int)))
-            where = place[evidence.cohort.order]
+        keys = self.entries.trial * rows + self.entries.person
+        for own, (name, members, weight, exit) in pieces:
+            arm = arms.setdefault(name, Arm(name, np.zeros(size, bool), np.zeros(size), np.zeros(size, int)))
+            where = keys.searchsorted(own.trial * rows + place[own.cohort.order[own.person]])
             arm.members[where], arm.exit[where] = members, exit
-            arm.weight[:] += np.bincount(where, weight, rows) / np.maximum(np.bincount(where, minlength=rows), 1)
+            arm.weight[:] += np.bincount(where, weight, size) / np.maximum(np.bincount(where, minlength=size), 1)
         return list(arms.values())
 
-    def _leaving(self, arm: Arm) -> tuple[Floats, Integers]:
-        """The members' numbers, and their exits. Whoever stays to the last horizon leaves one past the last node."""
-        exit, end = arm.exit[arm.members], closing(self._timeline, last_horizon(self._cohort.program))
-        return self._heads[arm.members], np.where(exit > end, len(self._timeline.nodes), exit)
-
     def flow(self) -> Iterator["ArmFlow"]:
-        program, nodes = self._cohort.program, self._timeline.nodes
-        for arm in self.followed:
-            heads, exit = self._leaving(arm)
-            leaving, ends = np.bincount(exit, heads, len(nodes) + 1), dict[tuple[str, str | None], float]()
-            for node in (node for node in nodes if node.role in EXITS or node > self._timeline.first_decision):
-                if node.role in EXITS or (node.role == "decide" and arm.name in program.regimes):
-                    end = ("departed", None) if node.role == "decide" else (node.role, cause_of(program, node.name))
-                    ends[end] = ends.get(end, 0) + leaving[node.position]
-            yield ArmFlow(arm.name, "entered", None, round(heads.sum()))
-            for (stage, name), people in sorted(ends.items(), key=lambda end: end[0][0] != "departed"):
-                yield ArmFlow(arm.name, stage, name, round(people))
-            yield ArmFlow(arm.name, "completed", None, round(leaving[-1]))
-        if self.followed:
-            yield ArmFlow(
-                None, "in no arm", None, head_count(self._heads, ~np.any([a.members for a in self.followed], 0))
-            )
+        def row(name: str | None, end: tuple[str, str | None], chosen: Flags) -> ArmFlow:
+            return ArmFlow(name, *end, head_count(self.entries.heads, chosen), self.entries.fewest(chosen))
+
+        nodes = self._timeline.nodes
+        ends: dict[tuple[str, str | None], list[int]] = {
+            ("departed", None): [n.position for n in nodes if n.role == "decide"]
+        }
+        for node in self._timeline.where(*EXITS):
+            ends.setdefault((node.role, cause_of(self._program, node.name)), []).append(node.position)
+        for arm in self._followed:
+            yield row(arm.name, ("entered", None), arm.members)
+            for end, positions in (ends | {("completed", None): [len(nodes)]}).items():
+                yield row(arm.name, end, arm.members & np.isin(arm.exit, positions))
+        if self._followed:
+            yield row(None, ("in no arm", None), ~np.any([arm.members for arm in self._followed], axis=0))
 
     def summaries(self) -> Iterator["ArmSummary"]:
-        timeline, outcome = self._timeline, self._timeline.outcome
-        horizon, is_event = last_horizon(self._cohort.program), outcome.role == "event"
-        for arm in self.followed:
-            heads, exit = self._leaving(arm)
-            people, events, mean, time, rate, median = round(heads.sum()), None, None, None, None, None
-            stays = exit == len(timeline.nodes)
-            if is_event:
-                events = head_count(heads, np.isin(exit, [node.position for node in outcome.nodes]))
-            elif seen := head_count(heads, stays):
-                y = self._cohort.array(self._cohort.program.values.cell(horizon))[0][np.flatnonzero(arm.members)[stays]]
-                mean = float(heads[stays] @ y / seen)
-                events = round(mean * seen) if outcome.kind == "binary" else None
-            if outcome.repeated and people:
-                periods, period = _periods(timeline, horizon)[exit], timeline.period
-                median = quantiles(periods, [0.5], heads)[0] * (period.amount if period else 1)
-                time = float(heads @ periods) * (period.amount / IN_A_YEAR[period.unit] if period else 1)
-                rate = events / time if is_event and events is not None and time else None
-            whole = people if is_event else head_count(heads, stays)
-            sizes = [size for size in (whole, events, whole - (events or 0)) if size]
-            yield ArmSummary(arm.name, people, events, mean, time, rate, median, min(sizes, default=None))
+        timeline, outcome, heads = self._timeline, self._timeline.outcome, self.entries.heads
+        period, y = timeline.period, None if outcome.role == "event" else self._outcomes()
+        for name, members, _, exit in self._followed:
+            stays, mean, time, rate, median = exit == len(timeline.nodes), None, None, None, None
+            seen = members if y is None else members & stays
+            had = seen & (np.isin(exit, [node.position for node in outcome.nodes]) if y is None else y == 1)
+            events = head_count(heads, had) if outcome.kind == "binary" else None
+            if y is not None and heads @ seen:
+                mean = float(np.average(y[seen], weights=heads[seen]))
+            if outcome.repeated and heads @ members:
+                periods = np.where(stays, self._horizon.index + 1, _periods(timeline)[exit] - self.entries.start)
+                median = quantiles(periods[members], [0.5], heads[members])[0] * (period.amount if period else 1)
+                time = float(heads @ (periods * members)) * (period.amount / IN_A_YEAR[period.unit] if period else 1)
+                rate = head_count(heads, had) / time if y is None and time else None
+            fewest = self.entries.fewest(seen) if events is None else self.entries.fewest(had, seen & ~had)
+            yield ArmSummary(name, head_count(heads, members), events, mean, time, rate, median, fewest)
+
+    def _outcomes(self) -> Floats:
+        """At each entry's last horizon, for those who are followed then."""
+        cohort, person, y = self.entries.cohort, self.entries.person, np.full(len(self.entries.person), np.nan)
+        for end, (_, rows) in zip(self.entries.horizons(self._horizon), self.entries.each_trial(), strict=True):
+            rows = rows[person[rows] < cohort.followed[end.position]]
+            y[rows] = cohort.array(self._program.values.cell(end))[0][person[rows]]
+        return y
 
 
 class ArmFlow(NamedTuple):
     arm: str | None
     stage: str  # entered, departed, censor, competing, event, completed, or in no arm
     name: str | None
-    people: int
+    people: int  # or person-trials
+    fewest: int | None
 
 
 class ArmSummary(NamedTuple):
@@ -173,17 +244,11 @@ class ArmSummary(NamedTuple):
     fewest: int | None
 
 
-def closing(timeline: Timeline, horizon: Node) -> int:
-    """The position of a horizon, or of the last of the exits that follow it within its time."""
-    later = timeline.nodes[horizon.position + 1 :]
-    return next((n.position for n in later if n.role not in EXITS or n.index != horizon.index), len(timeline.nodes)) - 1
-
-
-def _periods(timeline: Timeline, horizon: Node) -> Floats:
+def _periods(timeline: Timeline) -> Floats:
     """For each exit, how many periods were observed. An event falls halfway through its own."""
     periods, closed = [], -1
     for node in timeline.nodes:
         is_event = node.role in ("event", "competing")
         periods.append(node.index + (0.5 if is_event else closed == node.index))
         closed = node.index if node.role in OUTCOMES else closed
-    return np.array([*periods, horizon.index + 1], float)
+    return np.array([*periods, np.nan], float)

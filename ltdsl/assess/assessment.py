@@ -130,7 +130,7 @@ class Assessment:
     @cached_property
     def baseline(self) -> pl.DataFrame:
         """What is known at entry and how often it is missing, by arm, with standardised differences."""
-        return self._table(describe.Characteristic, describe.baseline(self._cohort, self._arms.compared))
+        return self._table(describe.Characteristic, describe.baseline(self._arms, describe.at_entry(self._cohort)))
 
     @cached_property
     def at_risk(self) -> pl.DataFrame:
@@ -258,7 +258,7 @@ class TrialAssessment(Assessment):
 
     _AS_EVER = (
         "flow trial_flow trials drift outcomes code_lists probabilities overlap implausible denominator_calibration"
-        " influential methods truncation e_values"
+        " influential methods truncation e_values arms arm_flow curves"
     )
 
     def __init__(self, run: Run) -> None:
@@ -268,7 +268,9 @@ class TrialAssessment(Assessment):
 
     @cached_property
     def baseline(self) -> pl.DataFrame:
-        return self._table(describe.Characteristic, trials.baseline(self._cohort))
+        return self._table(
+            describe.Characteristic, describe.baseline(self._arms, trials.at_opening(self._arms.entries))
+        )
 
     @cached_property
     def following(self) -> pl.DataFrame:

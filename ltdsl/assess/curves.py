@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ltdsl.assess.arms import closing, of_regime
+from ltdsl.assess.arms import Entries, of_regime
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count
 from ltdsl.engine.analysis import Request, analyse
@@ -51,18 +51,20 @@ def curves(evidence: Evidence) -> Iterator[CurvePoint]:
         rows = {label_of(row): row for row in analysis.rows}
     rows |= {label_of(row): row for row in evidence.part.analysis.rows if row.method == method}
 
-    at_risk, fewest = dict[tuple[str | None, float | None], int](), dict[tuple[str | None, float | None], int]()
+    entries, sizes = Entries.of(evidence.cohort), dict[tuple[str | None, float | None], tuple[int, int | None]]()
     for regime, by_horizon in analysis.support.items():
-        arm = of_regime(evidence, regime)
-        entered = head_count(evidence.heads, arm.members)
-        yield CurvePoint(method, "mean", regime.name, None, None, 0.0, None, 0.0, 0.0, entered, None)
+        arm = of_regime(evidence, entries, regime)
+        entered = head_count(entries.heads, arm.members), entries.fewest(arm.members)
+        yield CurvePoint(method, "mean", regime.name, None, None, 0.0, None, 0.0, 0.0, *entered)
         for horizon, support in by_horizon.items():
-            key, events = (regime.name, timeline.time_of(horizon)), support.events or 0
-            at_risk[key] = head_count(evidence.heads, arm.members & (arm.exit > closing(timeline, horizon)))
-            fewest[key] = min((size for size in (events, support.followers - events) if size), default=0)
+            remain, events = arm.members & (arm.exit > entries.closing(horizon)), support.events or 0
+            fewest = min(filter(None, (events, support.followers - events, entries.people(remain))), default=None)
+            sizes[regime.name, timeline.time_of(horizon)] = head_count(entries.heads, remain), fewest
     for row in rows.values():
         if row.measure in ("mean", "difference", "ratio") and row.regime:
-            few = min(fewest[name, row.time] for name in (row.regime, row.reference) if name)
+            few = min(
+                filter(None, (sizes[name, row.time][1] for name in (row.regime, row.reference) if name)), default=None
+            )
             keys = method, row.measure, row.regime, row.reference, row.time
-            people = None if row.reference else at_risk[row.regime, row.time]
+            people = None if row.reference else sizes[row.regime, row.time][0]
             yield CurvePoint(*keys, row.estimate, row.se, row.lower, row.upper, people, few)

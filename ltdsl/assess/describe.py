@@ -1,20 +1,20 @@
 """Who is in the study: their baseline, and how their follow-up ends."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import groupby, product
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.assess.arms import Arm
+from ltdsl.assess.arms import Arms
 from ltdsl.assess.covariates import MOST_LEVELS
 from ltdsl.assess.description import cause_of
 from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.timeline import COVARIATES, EXITS
 from ltdsl.results.record import EVERYONE
-from ltdsl.util.arrays import Flags, Floats
+from ltdsl.util.arrays import Floats
 
 
 def _heads(cohort: Cohort) -> Floats:
@@ -90,57 +90,66 @@ class Characteristic(NamedTuple):
     fewest: int | None = None  # who differ from the others
 
 
-def baseline(cohort: Cohort, arms: Sequence[Arm]) -> Iterator[Characteristic]:
-    """What is known when eligibility is judged, as recorded, without sampling weights."""
-    program, heads = cohort.program, _heads(cohort)
-    groups = {EVERYONE: np.ones(len(heads), bool)} | {arm.name: arm.members for arm in arms}
+def at_entry(cohort: Cohort) -> Iterator[tuple[str, str | None, Floats]]:
+    """What is known when eligibility is judged, NaN where missing. A category gives each level."""
+    program, rows = cohort.program, cohort.sample.rows
     for node in program.timeline.nodes[: program.timeline.entry.position]:
         if node.role not in COVARIATES or node.variable.implied or node.name == cohort.ids.name:
             continue
-        value = program.values.cell(node)
-        values = np.pad(cohort.array(value)[0].astype(float), (0, len(heads)), constant_values=np.nan)[: len(heads)]
-        present = np.isfinite(values)
-        levels, name = np.unique(values[present]), program.timeline.label(node)
-        is_category = cohort.is_text(value) or node.variable.kind == "category"
-        columns: list[tuple[str | None, Floats | None]] = [(None, values)]
-        if is_category and len(levels) > MOST_LEVELS:
-            columns = [(f"{len(levels):,} levels", None)]
-        elif is_category or set(levels[:3]) <= {0, 1}:
-            columns = [(cohort.level(value, x), 1.0 * (values == x)) for x in (levels.tolist() if is_category else [1])]
-            columns.sort(key=lambda column: str(column[0]) * cohort.is_text(value))
-        differences = {level: _differences(cohort, arms, x, present) for level, x in columns if x is not None}
-        for (arm, members), (level, x) in product(groups.items(), columns):
+        value, name = program.values.cell(node), program.timeline.label(node)
+        x = np.pad(cohort.array(value)[0].astype(float), (0, rows), constant_values=np.nan)[:rows]
+        levels = np.unique(x[np.isfinite(x)])
+        if not (cohort.is_text(value) or node.variable.kind == "category"):
+            yield name, "1" if set(levels[:3]) <= {0, 1} else None, x
+        elif len(levels) > MOST_LEVELS:
+            yield name, f"{len(levels):,} levels", np.where(np.isnan(x), x, 1)
+        else:
+            named = [(cohort.level(value, level), level) for level in levels.tolist()]
+            for label, level in sorted(named) if cohort.is_text(value) else named:
+                yield name, label, np.where(np.isnan(x), x, x == level)
+
+
+def baseline(arms: Arms, covariates: Iterable[tuple[str, str | None, Floats]]) -> Iterator[Characteristic]:
+    """As recorded, without sampling weights. In nested trials it counts person-trials, but `fewest` counts people."""
+    entries, heads = arms.entries, arms.entries.heads
+    groups = {EVERYONE: np.ones(len(heads), bool)} | {arm.name: arm.members for arm in arms.compared}
+    for name, level, x in covariates:
+        differences = _differences(arms, x)
+        for arm, members in groups.items():
+            known = members & np.isfinite(x) & (heads > 0)
             row = Characteristic(
-                arm, name, level, head_count(heads, members), head_count(heads, members & ~present), None
+                arm, name, level, head_count(heads, members), head_count(heads, members & ~known), None
             )
-            known = heads * (members & present)
-            if x is not None and level is not None:
-                count = head_count(known, x)
-                row = row._replace(count=count, fewest=min(count, row.people - row.missing - count))
-            elif x is not None and known.any():
-                row = _summarised(row, x[known > 0], known[known > 0])
-            before, after = differences.get(level, {}).get(arm, (None, None))
-            yield row._replace(before=before, after=after)
+            if level is not None:
+                row = row._replace(count=head_count(heads[known], x[known]))
+            elif known.any():
+                row = _summarised(row, x[known], heads[known])
+            unusual = known & (x != (1 if level else row.median))
+            parts = [unusual, known & ~unusual if level else known]
+            parts += [members & ~known] * bool(entries.cohort.program.timeline.openings)
+            before, after = differences.get(arm, (None, None))
+            yield row._replace(before=before, after=after, fewest=entries.fewest(*parts))
 
 
 def _summarised(row: Characteristic, x: Floats, heads: Floats) -> Characteristic:
     mean = float(np.average(x, weights=heads))
     sd = float(np.sqrt(heads @ (x - mean) ** 2 / max(heads.sum() - 1, 1)))
     p25, median, p75 = quantiles(x, [0.25, 0.5, 0.75], heads)
-    return row._replace(mean=mean, sd=sd, p25=p25, median=median, p75=p75, fewest=head_count(heads, x != median))
+    return row._replace(mean=mean, sd=sd, p25=p25, median=median, p75=p75)
 
 
-def _differences(cohort: Cohort, arms: Sequence[Arm], x: Floats, present: Flags) -> dict[str, tuple[float, float]]:
+def _differences(arms: Arms, x: Floats) -> dict[str, tuple[float, float]]:
     """Each arm's mean less the last arm's, over their pooled unweighted SD: before weighting, and after."""
-    moments = []
-    for arm in arms:
-        people = np.flatnonzero(arm.members & present)
-        own, heads, mass = x[people], _heads(cohort)[people], cohort.sample.mass[people] * arm.weight[people]
+    moments, entries = [], arms.entries
+    for arm in arms.compared:
+        rows = np.flatnonzero(arm.members & np.isfinite(x))
+        own, heads = x[rows], entries.heads[rows]
+        mass = entries.cohort.sample.weighted(heads * arm.weight[rows], entries.person[rows])
         with np.errstate(invalid="ignore"):
             mean = heads @ own / heads.sum()
             moments.append((mean, mass @ own / mass.sum(), heads @ (own - mean) ** 2 / heads.sum()))
     found = {}
-    for arm, (mean, weighted, variance) in zip(arms, moments[:-1], strict=False):
+    for arm, (mean, weighted, variance) in zip(arms.compared, moments[:-1], strict=False):
         if (sd := np.sqrt((variance + moments[-1][2]) / 2)) > 1e-9 * abs(mean):
             found[arm.name] = (mean - moments[-1][0]) / sd, (weighted - moments[-1][1]) / sd
     return found

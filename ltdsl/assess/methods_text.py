@@ -114,8 +114,8 @@ def _design(run: Run) -> Iterator[str]:
     yield f"We emulated a target trial«trial» of {effect}, with observational data."
     if timeline.openings:
         yield (
-            f"We pooled a sequence of {len(program.analysed_openings)} nested trials«nested». People entered every trial "
-            "at whose opening they were eligible, and the standard errors allowed for that."
+            f"We pooled a sequence of {len(program.analysed_openings)} nested trials«nested». People entered every "
+            "trial at whose opening they were eligible, and the standard errors allowed for that."
         )
     if controls:
         yield f"As negative controls«controls» we studied {controls}."

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ltdsl.assess.arms import Entries
 from ltdsl.assess.balance import Balance
 from ltdsl.assess.covariates import MOST_LEVELS
-from ltdsl.assess.describe import Characteristic
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count, p_value, quantiles
 from ltdsl.assess.positivity import UNLIKELY, PositivityCount, chances_of, needing
@@ -21,10 +21,8 @@ from ltdsl.engine.inference.rows import Row, with_interval
 from ltdsl.engine.inference.variance import variances
 from ltdsl.engine.nuisance.draws import Rule
 from ltdsl.engine.trials.following import PersonTrials, TrialFollowers, TrialStage
-from ltdsl.results.record import EVERYONE
 from ltdsl.util.arrays import Flags, Floats, Integers
 
-_MOST_ARMS = 4
 _STRETCHES = 4  # of consecutive trials, whose effects are shown apart
 TREND = "change per trial"
 
@@ -253,31 +251,5 @@ def balance(evidence: Evidence) -> Iterator[Balance]:
                 yield Balance(*keys, label, people, was, now, now, se, p, np.nan, fewest)
 
 
-def baseline(cohort: Cohort) -> Iterator[Characteristic]:
-    """Of the eligible person-trials at their openings, for all and by the first decision. `people` counts those."""
-    timeline, (trial, person) = cohort.program.timeline, np.nonzero(cohort.entered)
-    known = [(node.position, person[trial == number]) for number, node in enumerate(timeline.openings)]
-    cells = [cohort.program.values.cell(node) for node in timeline.openings]
-    taken = np.concatenate([cohort.array(cell)[0][people] for cell, (_, people) in zip(cells, known, strict=True)])
-    arms, levels = {EVERYONE: np.ones(len(person), bool)}, np.unique(taken).tolist()
-    for level in levels if len(levels) <= _MOST_ARMS else ():
-        arms[f"{timeline.first_decision.name} = {cohort.level(cells[-1], level)}"] = taken == level
-    heads = np.ones(len(person)) if cohort.sample.frequency is None else cohort.sample.frequency[person]
-    for name, level, x in _covariates(cohort, known):
-        for arm, members in arms.items():
-            present = members & np.isfinite(x)
-            row = Characteristic(
-                arm, name, level, head_count(heads, members), head_count(heads, members & ~present), None
-            )
-            if level is not None:
-                row = row._replace(count=head_count(heads[present], x[present]))
-            elif present.any():
-                mean = float(np.average(x[present], weights=heads[present]))
-                sd = sqrt(heads[present] @ (x[present] - mean) ** 2 / max(head_count(heads, present) - 1, 1))
-                p25, median, p75 = quantiles(x[present], [0.25, 0.5, 0.75], heads[present])
-                row = row._replace(mean=mean, sd=sd, p25=p25, median=median, p75=p75)
-            # A person has many person-trials, so suppression must count the people themselves.
-            unusual = present & (x != (row.median if level is None else 1))
-            parts = [unusual, present & ~unusual if level else present, members & ~present]
-            sizes = [cohort.sample.head_count(np.unique(person[part])) for part in parts if part.any()]
-            yield row._replace(fewest=min(sizes, default=None))
+def at_opening(entries: Entries) -> Iterator[tuple[str, str | None, Floats]]:
+    return _covariates(entries.cohort, [(node.position, entries.person[rows]) for node, rows in entries.each_trial()])

@@ -288,7 +288,7 @@ class PageTables:
         """For everyone, under None, and for each arm: each count with its words."""
         found = defaultdict(list)
         for arm, stage, name, people in (self.shown["arm_flow"] if len(self.shown["arm_flow"]) else self._ends).rows():
-            if people or stage in ("entered", "event", "completed"):
+            if people != 0 or stage in ("entered", "event", "completed"):
                 found[arm].append((self.count(people), self._stage(stage, name)))
         return dict(found)
 
@@ -309,7 +309,7 @@ class PageTables:
 
         def numbers(row: NamedRow) -> NamedRow:
             mean = row["mean"] and row["mean"] * wording.percent_factor(study, "mean")
-            counts = {"People": row["people"], "Events": row["events"]}
+            counts = {"Person-trials" if study.has_trials else "People": row["people"], "Events": row["events"]}
             amounts = {
                 f"Crude {self.heading('mean', False).lower()}": mean,
                 time.capitalize(): row["person_time"],

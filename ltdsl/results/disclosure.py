@@ -57,8 +57,10 @@ def disclosed(record: Record, threshold: int = 0) -> Record:
     return _Gate(record, threshold if threshold > 1 else 0).passed
 
 
-def count_text(count: int, threshold: int) -> str:
+def count_text(count: int | None, threshold: int) -> str:
     """Of a count that has passed the gate."""
+    if count is None:
+        return "withheld"
     return f"<{threshold}" if count == SMALL else f"{count:,}"
 
 
@@ -193,6 +195,8 @@ class _Gate:
         count, few = col(column), col("_few") | (name not in _DESCRIPTIVE)
         if name == "baseline" and self._record.study.has_trials and column in ("people", "missing"):
             count = pl.when(~col("_few") | (column == "people") | (count == 0)).then(count).otherwise(1)
+        elif name in ("arms", "arm_flow", "curves") and self._record.study.has_trials:
+            count = pl.when(~col("_few")).then(count)  # a few people may have many person-trials
         elif name == "baseline" and column == "count":  # nor may an arm's count be told from its size
             count = pl.when(~few | self._small(count.first().over("variable", "level"))).then(count)
         elif column == "person_trials" or (

@@ -62,7 +62,8 @@ def test_an_arm_is_followed_until_it_departs_or_the_last_horizon(result, arm, ar
     )
 
 
-def test_standardised_differences_before_and_after_weighting(result):
+@pytest.mark.parametrize("among", ["", "among art[1] == 1"])
+def test_standardised_differences_before_and_after_weighting(among):
     first = ROWS.filter(visit=1)
     art, cd4 = first["art"].to_numpy() == 1, first["cd4"].to_numpy()
     chance = (
@@ -71,8 +72,9 @@ def test_standardised_differences_before_and_after_weighting(result):
         .predict()
     )
     sd = np.sqrt((cd4[art].var() + cd4[~art].var()) / 2)
-    weighted = np.average(cd4, weights=art / chance) - np.average(cd4, weights=~art / (1 - chance))
-    found = result.assess.baseline.filter(arm="always", variable="cd4[1]").select("before", "after").row(0)
+    target = chance if among else 1
+    weighted = np.average(cd4, weights=target * art / chance) - np.average(cd4, weights=target * ~art / (1 - chance))
+    found = run(f"at 1 {among}").assess.baseline.filter(arm="always", variable="cd4[1]").select("before", "after").row(0)
     assert found == pytest.approx(((cd4[art].mean() - cd4[~art].mean()) / sd, weighted / sd), abs=1e-5)
 
 
@@ -120,3 +122,25 @@ def test_suppression_leaves_no_way_back_to_a_count(result):
     assert shown["arms"].filter(arm=arm).select("events", "rate").row(0) == (SMALL, None)
     theirs = (col("regime") == arm) | (col("reference") == arm)
     assert shown["curves"].drop_nulls("time").filter(theirs)["estimate"].count() == 0
+
+
+def test_nested_trials_count_person_trials():
+    spec = SPEC.replace("model art ", "trials at 1..3\nmodel art ") + "estimate always vs never after 3"
+    result = ltdsl.compile(spec).run(ROWS)
+    trials = pl.concat(
+        ROWS.filter(col("visit").is_between(t, t + 2))
+        .with_columns(trial=t)
+        .filter(col("art").cum_min().over("id") == 1)
+        for t in (1, 2, 3)
+    )
+    opened, seen = trials.filter(col("visit") == col("trial")), trials.filter(dropout=0)
+    found = result.assess.arms.filter(arm="always").select("people", "events", "person_time").row(0)
+    assert found == (len(opened), seen["death"].sum(), len(seen) - seen["death"].sum() / 2)
+    curve = result.assess.curves.filter(regime="always", measure="mean")
+    assert curve["at_risk"].to_list() == [
+        len(opened),
+        *(len(seen.filter(col("visit") == col("trial") + k, death=0)) for k in range(3)),
+    ]
+    assert result.assess.baseline.filter(arm="always", variable="cd4")["mean"].item() == pytest.approx(
+        opened["cd4"].mean()
+    )

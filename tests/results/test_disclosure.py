@@ -164,3 +164,16 @@ def test_any_id_value_and_small_count_leave_a_message(planted, name, count, valu
     (shown,) = disclosed(replace(planted[0], findings={"data": [found]}), 11).findings["data"]
     assert shown.message == said.format("…", "…", "<11")
     assert shown.hint.startswith("`ltdsl audit`")
+
+
+def test_a_histograms_range_does_not_show_that_one_person_is_extreme():
+    def bins(age):
+        table = people(count=3000).with_columns(age=pl.when(pl.int_range(pl.len()) == 0).then(age).otherwise("age"))
+        table = table.with_columns(drug=(pl.int_range(pl.len()) % 1000 < pl.col("age") / 3).cast(int))
+        spec = "baseline age\ndecide drug\noutcome ill\nregime never: drug = 0\nestimate never"
+        return ltdsl.compile(spec).run(table).assess
+
+    usual, extreme = bins(40), bins(200)
+    assert extreme.probabilities["max"].max() > 0.25 > 5 * usual.probabilities["max"].max()
+    assert extreme.overlap.select("low", "high").equals(usual.overlap.select("low", "high"))
+    assert extreme.overlap["people"].sum() == 3000

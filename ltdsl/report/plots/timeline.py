@@ -5,8 +5,9 @@ from itertools import groupby
 
 from matplotlib.axes import Axes
 
+from ltdsl.diagnostics import literal
 from ltdsl.report.plots.layout import AMBER, BLUE, GREEN, GREY, INK, ORANGE, Chart, Look
-from ltdsl.results.record import Record
+from ltdsl.results.record import Record, time_word
 
 _MARKS = {
     "covariate": (BLUE, "o"),
@@ -58,7 +59,7 @@ def timeline(shown: Record) -> Iterator[Chart]:
                 place for place, node in zip(x, nodes, strict=True) if node["repeated"] and node["time"] == time
             ]:
                 axes.axvspan(inside[0] - 0.4, inside[-1] + 0.4, color=INK, alpha=0.055, lw=0)
-                label = study.period_of(time) or str(study.when(time))
+                label = study.period_of(time) or f"{time_word(study.clock, study.labels)} {literal(time)}"
                 ticks[(inside[0] + inside[-1]) / 2] = label.rsplit(" ", 1)[0] if study.unit else label
         axes.set_xticks(list(ticks), list(ticks.values()), parse_math=False)
         axes.tick_params(axis="x", length=0)
