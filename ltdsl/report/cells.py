@@ -356,7 +356,7 @@ class PageTables:
                 indented.add(len(rows))
                 missing = (self._share(*counts) for counts in levels[0][1].select("missing", "people").rows())
                 rows.append(["missing", *missing, *[""] * len(sides)])
-        sizes = (f"{capital(arm) if arm == EVERYONE else arm}\n(n\xa0=\xa0{self.count(n)})" for arm, n in arms.items())
+        sizes = (f"{capital(arm) if arm == EVERYONE else arm} (n\xa0=\xa0{self.count(n)})" for arm, n in arms.items())
         return TextTable(["Variable", *sizes, *sides.values()], rows, 1, indented=frozenset(indented))
 
     def _characteristic(self, row: NamedRow) -> str:

@@ -52,7 +52,7 @@ def _rows(record: Record, variant: str | None, main: Description) -> Iterator[tu
         if row["time"] not in study.study_times:
             continue
         time = study.study_times[row["time"]]
-        when = None if time is None else main.end_of(time) or main.at[time].horizon
+        when = main.when(time)
         labels = {"Outcome": name_of(record), "Variant": variant, "Subgroup": row["subgroup"]}
         labels |= {"Estimate": wording.estimand_name(row), "Time": when and f"{study.by} {when}"}
         labels["Method"] = METHODS[row["method"]]

@@ -90,6 +90,7 @@ def render(shown: Record) -> str:
         imputation=imputation,
         trials=trials,
         methods=METHODS,
+        has_regimes=bool(len(shown["followers"])),
         coefficient_scale=wording.coefficient_scale(study),
         main=wording.main_method(tables.estimates),
         answer=wording.answer(study, tables.estimates) + _others(shown),

@@ -51,7 +51,7 @@ def counted_and_written_out():
 
 def run_behind(result):
     """The engine's own objects, from which a live result makes its tables."""
-    return result._record.tables._makers["estimates"].args[0]
+    return result._record.tables._makers["followers"].args[0]
 
 
 TEXTBOOK = {"prior": "none", "ipw": "ratio"}  # the settings of the estimators as the papers give them

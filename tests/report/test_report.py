@@ -192,6 +192,9 @@ MEASURE = """<iframe src="report.html" width=1200></iframe><iframe src="report.h
       figures: all("svg").length,
       narrowest: Math.min(...all("svg").map(svg => box(svg).width)),
       cut: all("svg text").filter(cut).map(text => text.textContent),
+      ragged: all(".scroll table").filter(table => {  // as copied for a spreadsheet: a line a row, a tab between cells
+        const lines = table.innerText.split("\\n").filter(line => line), width = table.rows[0].cells.length;
+        return lines.length != table.rows.length || lines.some(line => line.split("\\t").length != width) }).length,
       repeated_ids: ids.length - new Set(ids).size,
       broken_links: all("a").filter(link => !page.querySelector(link.hash)).length,
     }}))</script>"""
@@ -211,4 +214,4 @@ def test_the_page_fits_a_desktop_and_a_phone_in_chromium(written, folder, tmp_pa
         assert seen.pop("title") == "<script>document.title='run'</script> & co"
         assert seen.pop("figures") >= 20
         assert seen.pop("narrowest") >= 310
-        assert seen == {"overflow": 0, "foreign": 0, "cut": [], "repeated_ids": 0, "broken_links": 0}
+        assert seen == {"overflow": 0, "foreign": 0, "cut": [], "ragged": 0, "repeated_ids": 0, "broken_links": 0}
