@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ltdsl.compiler.findings import duplicate, unknown
+from ltdsl.compiler.findings import duplicate, refuse, unknown
 from ltdsl.compiler.program import Program
 from ltdsl.compiler.spec import Spec
 from ltdsl.diagnostics import Span, literal
@@ -27,6 +27,11 @@ def read_labels(spec: Spec, programs: Sequence[Program]) -> dict[str, str]:
                 if (first := said.setdefault(given, span)) != span:
                     spec.findings.add(duplicate(span.text, span, first))
             labels[key] = str(text.value)
+    for name, text in labels.items():
+        if text in known and text not in labels and "=" not in name:
+            spec.findings.add(
+                refuse("duplicate", f"this label is the name of `{text}`", said[text], "choose other words")
+            )
     for regime in (regime for program in programs for regime in program.regimes.values()):
         if regime.parameters and (words := labels.get(regime.family)):
             unplaced = [literal(value) for name, value in regime.parameters if f"{{{name}}}" not in words]

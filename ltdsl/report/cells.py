@@ -77,9 +77,10 @@ class PageTables:
         useless = [column.name for column in table if column.count() == 0 or column.name.startswith("_")]
         useless += ["step"] * ("step" in table.columns and table["step"].n_unique() == 1)
         table = table.drop(*useless, *without, strict=False)
-        if self.study.unit and "time" in table.columns:
+        is_elapsed = self.study.has_trials and "regime" in table.columns
+        if (self.study.unit or is_elapsed) and "time" in table.columns:
             name, say = "period", self.study.period_of
-            if "reference" in table.columns:  # estimates
+            if is_elapsed or "reference" in table.columns:  # estimates
                 name, say = self.study.by, self.study.end_of
             table = table.with_columns(time=pl.Series(map(say, table["time"]), dtype=pl.String)).rename({"time": name})
         words = [n for n, kind in table.schema.items() if kind in (pl.String, pl.Boolean) or n in ("time", "horizon")]
@@ -317,7 +318,8 @@ class PageTables:
                 f"Median follow-up, {unit}": row["median_follow_up"],
             }
             known = {name: self.count(count) for name, count in counts.items() if count is not None}
-            return known | {name: number(amount) for name, amount in amounts.items() if amount is not None}
+            shown = "{:,.6g}".format if self.shown.threshold else number  # with the digits that suppression has left
+            return known | {name: shown(amount) for name, amount in amounts.items() if amount is not None}
 
         return _joined(({"Arm": row["arm"]}, numbers(row)) for row in rows)
 

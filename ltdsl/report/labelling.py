@@ -49,9 +49,9 @@ def labelled(shown: Record) -> Record:
             columns = ["arm", "variable"] if _has_one_time(rows["variable"]) else ["arm"]
             rows = rows.with_columns(pl.col(columns).str.replace(_TIME, ""))
         if name in ("baseline", "imputed"):
-            rows = rows.with_columns(
-                level=pl.format("{}={}", "variable", "level").replace_strict(labels, default=pl.col("level"))
-            )
+            level = pl.format("{}={}", "variable", "level").replace_strict(labels, default=pl.col("level"))
+            stay_apart = (level.n_unique() == pl.col("level").n_unique()).over("variable")
+            rows = rows.with_columns(level=pl.when(stay_apart).then(level).otherwise("level"))
         elif "stage" in rows.columns:  # whose criteria are in words already
             rows = rows.with_columns(pl.col("name").replace(labels))
         columns = [column for column in _NAMED if rows.schema.get(column) == pl.String and labels]

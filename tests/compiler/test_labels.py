@@ -28,6 +28,8 @@ def test_labels_of_variables_levels_and_families():
         ('label sexx "Sex"', "unknown-name"),
         ('label sex "Sex"\nlabel sex "Gender"', "duplicate"),
         ('label sex: 1 = "Male", 1 = "Female"', "duplicate"),
+        ('label sex "a"', "duplicate"),
+        ('label sex "It"\nlabel a "It"', "duplicate"),
         ("label sex", "syntax"),
     ],
 )

@@ -107,7 +107,9 @@ def test_a_page_has_words_for_names_and_one_cause_of_censoring(tmp_path, monkeyp
     label uninsured "=end of insurance"
     """
     tables = {name: folder / f"{name}.csv" for name in ("labs", "dx", "rx")}
-    result = ltdsl.compile((folder / "trial.ltm").read_text() + labels).run(folder / "people.csv", **tables)
+    result = ltdsl.compile((folder / "trial.ltm").read_text().partition("label")[0] + labels).run(
+        folder / "people.csv", **tables
+    )
     result.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8").partition('<section id="spec">')[0]
     assert "the risk of <code>a first stroke</code> by 24 months" in page
