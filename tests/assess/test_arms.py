@@ -74,7 +74,9 @@ def test_standardised_differences_before_and_after_weighting(among):
     sd = np.sqrt((cd4[art].var() + cd4[~art].var()) / 2)
     target = chance if among else 1
     weighted = np.average(cd4, weights=target * art / chance) - np.average(cd4, weights=target * ~art / (1 - chance))
-    found = run(f"at 1 {among}").assess.baseline.filter(arm="always", variable="cd4[1]").select("before", "after").row(0)
+    found = (
+        run(f"at 1 {among}").assess.baseline.filter(arm="always", variable="cd4[1]").select("before", "after").row(0)
+    )
     assert found == pytest.approx(((cd4[art].mean() - cd4[~art].mean()) / sd, weighted / sd), abs=1e-5)
 
 
