@@ -91,7 +91,7 @@ class _Story:
         last = tries["#fails"].index_of(None)
         tried = tries.rows() if last is None else tries.rows()[: last + 1]
         rows = [[self.show(day), f"fails: {fails}" if fails else "eligible"] for day, fails in tried]
-        return _text(["day", "verdict"], rows)
+        return _text(["day", "verdict"], rows) + "\nNone is eligible, so the first leaves them out." * (last is None)
 
     def _date(self, date: int | None) -> str:
         return "missing" if date is None else self.show(date)

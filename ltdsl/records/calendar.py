@@ -23,6 +23,10 @@ def origin_of(person: pl.Expr) -> pl.Expr:
     return person.cast(pl.Int64) * ROOM + ROOM // 2
 
 
+def person_of(key: pl.Expr) -> pl.Expr:
+    return (key // ROOM).cast(pl.UInt32)
+
+
 def date_of(key: pl.Expr) -> pl.Expr:
     return key % ROOM - ROOM // 2
 

@@ -10,7 +10,7 @@ from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.dated.reader import length
 from ltdsl.data.frame import column
 from ltdsl.data.types import time_type
-from ltdsl.records.calendar import NEVER, ROOM, date_of
+from ltdsl.records.calendar import NEVER, date_of, person_of
 from ltdsl.records.criteria import failing, read_by_criteria
 from ltdsl.records.draws import uniform
 from ltdsl.records.matching import (
@@ -184,7 +184,7 @@ class Cutting:
         """A row for each day that may be time zero, and the first criterion that it #fails, if any."""
         records, name = self.records, self._date_name(zero)
         days = self.selected(zero).filter(KEY.ne_missing(KEY.shift()))
-        days = days.select((KEY // ROOM).cast(pl.UInt32).alias("#person"), date_of(KEY).alias(name))
+        days = days.select(person_of(KEY).alias("#person"), date_of(KEY).alias(name))
         tries = self._from_zero(days.join(self.numbered, on="#person", maintain_order="left"))
         asked = read_by_criteria(self.tables.program)
         tries = self.with_readings(tries, (derived for derived in records.derived if derived.name in asked), ZERO)

@@ -11,7 +11,9 @@ from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.operators import ON_CONSTANTS
 from ltdsl.compiler.timeline import COVARIATES
 from ltdsl.diagnostics import Span, listing
+from ltdsl.records.calendar import person_of
 from ltdsl.records.checks import is_death
+from ltdsl.records.criteria import read_by_criteria
 from ltdsl.records.cutting import PERIOD, ZERO, Cutting
 from ltdsl.records.findings import Finding, by_person, could_be_eligible
 from ltdsl.records.matching import PERSON
@@ -92,10 +94,13 @@ def decision_day(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
     """A covariate would be different if what is dated on the day of the decision came before it."""
     records, people = cutting.records, cutting.people
     zero = m.Happened(records.zero)
+    tried = read_by_criteria(cutting.tables.program) if isinstance(records.zero, m.FirstEligible) else set()
 
     @cache
-    def on_those_days(table: n.TableLine | None, before: tuple[m.Derived, ...]) -> pl.LazyFrame:
+    def on_those_days(table: n.TableLine | None, before: tuple[m.Derived, ...], is_tried: bool) -> pl.LazyFrame:
         days = traced.select(PERSON, PERIOD, pl.col(_day_name(cutting, before)).alias("#key")).drop_nulls()
+        if is_tried:
+            days = pl.concat([days, _earlier_tries(cutting)])
         return (cutting.sorted(table).join(days, on="#key") if table else days).collect().lazy()
 
     found: dict[n.TableLine | None, list[tuple[str, pl.DataFrame]]] = {}
@@ -109,7 +114,8 @@ def decision_day(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
                 deciding = records.own(table, *(decision.reading for decision in records.precedes(derived)))
                 tied = cutting.flag(source) & ~cutting.any_of(own for own in deciding if reveals(derived.reading, own))
             # A record that is itself the decision, or time zero, is no tie.
-            days = on_those_days(table, derived.cut.before).filter(tied & ~(makes_zero & (PERIOD == 0)))
+            days = on_those_days(table, derived.cut.before, derived.name in tried)
+            days = days.filter(tied & ~(makes_zero & (PERIOD == 0)))
             rows = days.select(PERSON, KEY.alias("#day")).unique().join(people, on="#person").sort("#day").collect()
             if len(rows) and len(changed := _changed_by_its_day(cutting, derived, rows.lazy())):
                 found.setdefault(table, []).append((derived.owner, changed))
@@ -122,6 +128,14 @@ def decision_day(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:
         counts = by_person(pl.concat(changed for _, changed in changes).lazy())
         span, concerns = table.name.span if table else records.data.span, partial(could_be_eligible, owners)
         yield Finding("same-day", "error", message, span, hint, counts, "warning", concerns)
+
+
+def _earlier_tries(cutting: Cutting) -> pl.LazyFrame:
+    """The days that were passed over for time zero, as first periods."""
+    assert isinstance(cutting.records.zero, m.FirstEligible)
+    days = cutting.selected(cutting.records.zero).unique().with_columns(person_of(KEY).alias("#person"))
+    days = days.join(cutting.people, on="#person").filter(KEY < ORIGIN + ZERO)
+    return days.select(PERSON, pl.lit(0, pl.Int16).alias("#period"), KEY)
 
 
 def _changed_by_its_day(cutting: Cutting, derived: m.Derived, rows: pl.LazyFrame) -> pl.DataFrame:

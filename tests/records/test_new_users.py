@@ -82,3 +82,24 @@ def test_a_missing_supply_is_given_a_length_and_not_dropped():
         ltdsl.compile(SPEC).features(**given)
     rows = ltdsl.compile(SPEC.replace("lasting days", "lasting days else 31 days")).features(**given)
     assert rows.filter(id=2)["a"].to_list() == [1, 1, 1, 0]
+
+
+def test_a_record_on_a_day_that_was_passed_over_stops_the_run_if_it_would_have_admitted():
+    spec = """
+    data by id
+    table visits by id dated day
+    table dx by id dated day {order}
+    clock every 30 days from first eligible(visits.day)
+    baseline entered = days_since(0)
+    include when any(dx.day)
+    each t in 1..2 {{
+        decide a on start
+        event y on onset
+    }}
+    """
+    people = pl.DataFrame({"id": [1], "start": [None], "onset": [None]})
+    given = {"visits": pl.DataFrame({"id": 1, "day": [5, 10, 20]}), "dx": pl.DataFrame({"id": [1], "day": [10]})}
+    with pytest.raises(ltdsl.DataError, match="same_day before"):
+        ltdsl.compile(spec.format(order="")).features(people, **given)
+    for order, day in (("before", 10), ("after", 20)):
+        assert ltdsl.compile(spec.format(order=f"same_day {order}")).features(people, **given)["entered"][0] == day

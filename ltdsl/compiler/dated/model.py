@@ -181,6 +181,8 @@ def _in_words(reading: Reading) -> str:
         words.append(f"cover in which an early refill waits, at most {reading.stockpile}, for the supply before it")
     if isinstance(reading, Aggregate) and reading.before:
         words.append(f"read from a window that ends {reading.before} before the cut, without that day")
+    if isinstance(reading, Aggregate) and reading.ties == "tied":
+        words.append("whether the records of that day disagree")
     return "; ".join(words)
 
 
