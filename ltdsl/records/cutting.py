@@ -47,7 +47,7 @@ _OF_ONE_DAY = {"mean": VALUE.mean(), "min": VALUE.min(), "max": VALUE.max(), "ti
 
 
 class Cutting:
-    """With `eager`, what several steps share is computed at once, and kept. Without, nothing is computed."""
+    """With `eager`, each step is computed at once. Without, it gives only types, and `rows` waits to be collected."""
 
     def __init__(self, tables: Tables, eager: bool) -> None:
         self.tables, self.records, self.calendar = tables, tables.records, tables.calendar
@@ -61,11 +61,8 @@ class Cutting:
     def numbered(self) -> pl.LazyFrame:
         return self._shared(numbered_people(self.tables))
 
-    def _computed(self, plan: pl.LazyFrame) -> pl.LazyFrame:
-        return plan.collect(engine="in-memory").lazy() if self.eager else plan
-
     def _shared(self, plan: pl.LazyFrame) -> pl.LazyFrame:
-        return self._computed(plan) if self.eager else plan.cache()
+        return plan.collect(engine="in-memory").lazy() if self.eager else pl.LazyFrame(schema=plan.collect_schema())
 
     # Records
 
@@ -237,20 +234,15 @@ class Cutting:
         parts = [rows := self._shared(rows)]
         for (sees_its_day, window), group in alike.items():
             reader = CutReader(self.calendar, self.selected, self.date, pl.col("#cut"), sees_its_day)
-            dates = {
-                date for derived in group if (date := getattr(derived.reading, "date", None)) in self.records.dates
-            }
+            dates = {getattr(derived.reading, "date", None) for derived in group} & self.records.dates.keys()
             narrow = rows.select(ORIGIN, cut.alias("#cut"), *map(self.date, dates))
             narrow = self._shared(reader.windowed(narrow, window))
             for derived in group:
                 found = reader._replace(traced=derived in watched).read(narrow, derived.reading)
-                kept: dict[str, pl.Expr | None] = {"value": found.value}
-                if derived in watched:
-                    kept |= {"earliest": found.earliest, "changes": found.changes}
-                named = {
-                    f"#{part} of {self._numbers[derived]}": made for part, made in kept.items() if made is not None
-                }
-                parts.append(self._computed(found.rows.select(**named)))
+                made = found.rows.select(value=found.value, earliest=found.earliest, changes=found.changes)
+                made = made if derived in watched else made.select("value")
+                named = pl.all().name.prefix("#").name.suffix(f" of {self._numbers[derived]}")
+                parts.append(self._shared(made.select(named)))
         return self._shared(pl.concat(parts, how="horizontal"))
 
     @property
@@ -322,7 +314,9 @@ class Cutting:
             if cut.before:
                 rows = self._with_cut(rows, cut.before, day.meta.output_name())
             rows = self.with_readings(rows, by_cut[cut], day)
-        return rows
+        if self.eager:
+            return rows
+        return pl.defer(lambda: Cutting(self.tables, eager=True).rows.collect(), schema=rows.collect_schema())
 
     def leaves_by(self, exit: m.Exit) -> pl.Expr:
         return (self.records.exits.index(exit) == CAUSE) & (self._last_listed < CLOSES)

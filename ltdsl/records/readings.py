@@ -17,6 +17,7 @@ KEY, VALUE, END, ORIGIN = pl.col("#key"), pl.col("#value"), pl.col("#end"), pl.c
 FROM, TO = pl.col("#from"), pl.col("#to")
 LookBack = tuple[m.Length | None, m.Length | None]  # its length, and how long before the cut it ends
 SPELL_START, SPELL_REACH = pl.col("spell start") - ORIGIN, pl.col("spell #key") - ORIGIN
+_NO_DATE = pl.lit(None, pl.Int64)
 _RUNNING = {"sum": "rolling_sum_by", "mean": "rolling_sum_by", "min": "rolling_min_by", "max": "rolling_max_by"}
 _JOINING = {"sum": pl.sum_horizontal, "mean": pl.sum_horizontal, "min": pl.min_horizontal, "max": pl.max_horizontal}
 
@@ -26,7 +27,7 @@ class Found(NamedTuple):
     value: pl.Expr
     earliest: pl.Expr  # the dates of the records that gave the value, or null
     latest: pl.Expr
-    changes: pl.Expr | None = None  # the first date after the cut on which the value can change
+    changes: pl.Expr = _NO_DATE  # the first date after the cut on which the value can change
 
 
 def window_of(reading: m.Reading) -> LookBack:
@@ -67,7 +68,7 @@ class CutReader(NamedTuple):
             found = self.read(rows, inner)
             unit = UNITS.get(reading.function.removesuffix("s_since")) if reading.function != "year" else None
             value = divided(self.cut - found.latest, unit) if unit else self.calendar.year(found.latest)
-            return found._replace(value=value, changes=None)
+            return found._replace(value=value, changes=_NO_DATE)
         if isinstance(reading, m.Covered):
             if reading.throughout:
                 return self._throughout(rows, self.selected(reading), reading.gap, reading.throughout)

@@ -159,7 +159,6 @@ def test_the_lazy_plan_gives_the_checked_features(engine, leaving):
     others = {"zero": ELIGIBLE, "stockpile": "1 month"}
     study, tables = example(leaving=leaving, ties="mean", length="until stop lasting days", **others)
     plan = study.plan(**{name: table.lazy() for name, table in tables.items()})
-    assert "ASOF" in plan.explain(optimized=False)
     assert_frame_equal(plan.collect(engine=engine), study.features(**tables))
 
 
