@@ -91,6 +91,21 @@ def test_ipw_is_the_weighted_kaplan_meier_estimate():
     assert_allclose(result.estimates["estimate"], wanted)
 
 
+def test_under_random_censoring_its_textbook_error_is_greenwoods():
+    data = cohort(600)
+    spec = CURVE.replace("model c ~ l", "model c ~ 1") + "regime seen: natural\nestimate seen at 3"
+    found = run(spec, data, methods="ipw", variance="influence").estimates.row(0, named=True)
+    surviving, greenwood, at_risk = 1.0, 0.0, np.ones(len(data), bool)
+    for t in (1, 2, 3):
+        at_risk &= data[f"c_{t}"].to_numpy() == 0
+        n, events = at_risk.sum(), data[f"y_{t}"].to_numpy()[at_risk].sum()
+        surviving, greenwood = surviving * (1 - events / n), greenwood + events / (n * (n - events))
+        at_risk &= data[f"y_{t}"].to_numpy() == 0
+    assert (found["estimate"], found["se"]) == pytest.approx(
+        (1 - surviving, surviving * (greenwood * 600 / 599) ** 0.5)
+    )
+
+
 @pytest.mark.parametrize("learner", ["forest", "boosting", "lasso", "ensemble"])
 def test_gcomp_is_refused_with_a_learner_that_shrinks_the_effect(learner):
     with pytest.raises(ltdsl.SpecError, match="only targeting restores it"):

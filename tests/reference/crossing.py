@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import ltdsl
 from tests.reference.crossed import Crossed
+from tests.reference.shipped import TEXTBOOK
 from tests.reference.truths import Truths
 
 # The refusals that docs/limits.md lists, by some words of their messages, and the studies that may get each.
@@ -44,7 +45,9 @@ def cross(seed, executors, assess=True):
     spec = study.spec()
     try:
         try:
-            compiled = ltdsl.compile(spec, {"prior": "none"}, learners={"tree": DecisionTreeRegressor()})
+            # The true standard errors of `ipw` are those of its ratio form.
+            settings = TEXTBOOK if study.settings["variance"] == "influence" else {"prior": "none"}
+            compiled = ltdsl.compile(spec, settings, learners={"tree": DecisionTreeRegressor()})
             run = partial(compiled.run, **study.tables(), progress=False)
             result = run(executor=executors[study.executor])
         except ltdsl.SpecError as error:
