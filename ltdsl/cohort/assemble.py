@@ -12,6 +12,7 @@ from ltdsl.cohort.follow_up import FollowUp, check_present, follow
 from ltdsl.cohort.levels import check_levels
 from ltdsl.cohort.outcomes import account
 from ltdsl.cohort.same_row import check_same_row
+from ltdsl.cohort.silence import check_silence
 from ltdsl.compiler.timeline import EXITS
 from ltdsl.data.binding import Binding, Placed
 from ltdsl.data.cells import Cells
@@ -40,6 +41,7 @@ def place(binding: Binding) -> tuple[Translator, People, FollowUp]:
             raise DataError(*notes, *binding.notes) from None
         raise
     notes = [*binding.notes, *check_levels(columns.cells, follow_up), *check_same_row(columns, follow_up)]
+    notes += () if has_errors(notes) else check_silence(columns, follow_up)
     excluded = {criterion: pl.Series(left_out) for criterion, left_out in follow_up.excluded}
     placed = Placed(binding.program, pl.Series(follow_up.eligible), excluded, pl.Series(follow_up.exit), columns.series)
     if has_errors(notes := notes + binding.screen(placed)):

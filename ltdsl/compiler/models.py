@@ -164,6 +164,9 @@ def read_assumptions(spec: Spec, resolver: Resolver) -> list[Assumption]:
     assumptions = []
     for line in spec.all(n.Assume):
         with spec.findings.collect():
+            if line.claim == "complete":
+                declared(resolver.timeline, line.name, ("event",), "model", "the event")
+                continue
             wanted = "a decision, a censoring line or the outcome"
             variable = declared(resolver.timeline, line.name, (*INTERVENTIONS, *OUTCOMES), "model", wanted)
             references = [

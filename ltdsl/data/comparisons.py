@@ -72,6 +72,7 @@ class Comparison(NamedTuple):
     role: str = ""  # of a timeline line
     guards: bool = False  # it only sets odd values aside, as in `if bmi == 999 then 25 else bmi`
     is_alone: bool = True  # nothing else can make the line hold
+    is_negated: bool = False  # as by `!=`
 
 
 @lru_cache(maxsize=1)
@@ -91,12 +92,15 @@ def _within(present: object, line: n.Located, role: str) -> Iterator[Comparison]
     operations = [part for part in parts if isinstance(part, n.Operation)]
     levels: dict[str, dict[Test, Span]] = defaultdict(dict)
     compared: set[n.Located] = set(getattr(line, "names", ()))
+    denied = {part.operands[0] for part in operations if part.operator == "not"}
+    negated: set[str] = set()
     for test in (part for part in operations if part.operator in ("==", "!=", "in", "starts with")):
         subjects = [operand for operand in test.operands if _level(operand) is None]
         if len(subjects) == 1:
             subject = subjects[0]
             name = n.name_of(subject).name if isinstance(subject, n.Reference) else subject.span.text
             compared.update(n.walk(subject))
+            negated |= {name} if (test.operator == "!=") != (test in denied) else set()
             op = test.operator if test.operator == "starts with" else "=="
             levels[name] |= {(op, level): x.span for x in test.operands if (level := _level(x)) is not None}
     otherwise_used = {part.name for part in parts if isinstance(part, n.Name) and part not in compared}
@@ -104,7 +108,7 @@ def _within(present: object, line: n.Located, role: str) -> Iterator[Comparison]
     choices = any(part.operator == "or" for part in operations) and len(levels) > 1
     choices |= any(isinstance(part, n.Call) and part.function.name == "min" for part in parts)
     for name, own in levels.items():
-        yield Comparison(name, own, role, excludes or name in otherwise_used, not choices)
+        yield Comparison(name, own, role, excludes or name in otherwise_used, not choices, name in negated)
 
 
 def _level(expression: n.Expression) -> str | float | None:

@@ -42,6 +42,7 @@ class Frame:
         self.words: Mapping[str, pl.Series] = {}  # for a column of numbers, any words that stood in it; else null
         self.blanked: Mapping[str, list[str]] = {}  # for a column of text, the words in it that were read as missing
         self.doubts: Mapping[str, Diagnostic] = {}  # the errors that wait until a column's scale is known to matter
+        self.keys: tuple[pl.Series, pl.Series] | None = None  # by a cluster: the records' without one, and the people's
 
     def lazy(self) -> pl.LazyFrame:
         return self._table.lazy()

@@ -15,6 +15,8 @@ from ltdsl.diagnostics import Diagnostic, Severity, Span, listing, literal
 Holders = Callable[[pl.Series], pl.Series]  # the ids of the people who have any of these values, where that counts
 
 _FEW_LEVELS = 20  # a column with more is a list of codes, or an amount
+_UNKNOWN = ("unknown", "unk", "notknown", "notrecorded", "dontknow", "refused", "(blank)")
+_TELLING = ("decide", "event", "outcome")  # lines that must say yes or no
 
 
 def unmatched(
@@ -31,7 +33,8 @@ def unmatched(
         return
     unnamed = held.filter(~pl.int_range(len(held), eager=True).is_in(pl.concat(found.values()).implode()))
     near = _near_misses(unnamed, tests, heeds_case(held)) if is_words else {}
-    if not near and all(len(places) for places in found.values()):
+    unknown = unnamed.filter(tidied(unnamed).is_in(_UNKNOWN)) if is_words else unnamed.clear()
+    if not (near or len(unknown)) and all(len(places) for places in found.values()):
         return
     absent: dict[Severity, dict[Test, Span]] = defaultdict(dict)
     misspelt: list[Diagnostic] = []
@@ -45,6 +48,15 @@ def unmatched(
             misspelt.append(
                 _misspelt(name, line, close, others, people, bool(len(counted)))._replace(severity=severity)
             )
+        elif (
+            len(unknown)
+            and len(counted)
+            and line.role in _TELLING
+            and not is_of_records
+            and len(people := holders(unknown))
+        ):
+            severity = "warning" if is_few(len(people), len(holders(held))) else "error"
+            misspelt.append(_not_known(name, line, unknown, people)._replace(severity=severity))
         elif lacking := {test: place for test, place in line.levels.items() if not len(found[test])}:
             has_levels = len(held) <= _FEW_LEVELS and not is_of_records
             absent[_severity(line, not len(counted), has_levels, len(unnamed), len(held))] |= lacking
@@ -123,12 +135,25 @@ def _misspelt(
     message = f"the column `{name}` {'also holds' if is_held else 'holds'} {listing(others.to_list())}, "
     message += f"unlike {named}, for {who(people)}"
     listed, test = ", ".join(_quoted(others.to_list())), "in" if op == "==" else op
+    both = f"({_quoted([level])[0]}, {listed})"
     if len(line.levels) > 1:
         hint = f"if they count too, add {listed} to the list"
+    elif line.is_negated:
+        negated = f"{subject} not in {both}" if op == "==" else f"not {subject} {op} {both}"
+        hint = f"if they are the same, write `{negated}`"
     else:
-        hint = f"if they count too, write `{subject} {test} ({_quoted([level])[0]}, {listed})`"
-    hint += f"; if they are something else, add `and {subject} not in ({listed})`"
+        hint = f"if they count too, write `{subject} {test} {both}`"
+    apart = f"or {subject} in" if line.is_negated else f"and {subject} not in"
+    hint += f"; if they are something else, add `{apart} ({listed})`"
     return Diagnostic("unknown-level", message, line.levels[close[0]], hint)
+
+
+def _not_known(name: str, line: Comparison, unknown: pl.Series, people: pl.Series) -> Diagnostic:
+    message = f"the column `{name}` holds {listing(unknown.to_list())} for {who(people)}, "
+    message += "which this line would read as an answer"
+    subject, listed = line.subject or name, ", ".join(_quoted(unknown.to_list()))
+    hint = f"fill it in, or censor them before this line; if it means no, add `and {subject} not in ({listed})`"
+    return Diagnostic("unknown-level", message, next(iter(line.levels.values())), hint)
 
 
 def two_spellings(name: str, held: pl.Series, span: Span, holders: Holders) -> Iterator[Diagnostic]:

@@ -6,6 +6,13 @@ import polars as pl
 
 _WORD = re.compile(r"[^\W\d_]{5,}")
 _CASED_CODES = 20  # with so many like `7A1b.`, letter case is part of a code, as in Read codes
+_SYNONYMS = {
+    "yes": ("y", "true"),
+    "no": ("n", "false", "none", "nil"),
+    "male": ("m",),
+    "female": ("f",),
+    "dead": ("died", "deceased"),
+}
 
 
 def heeds_case(held: pl.Series) -> bool:
@@ -26,7 +33,7 @@ def tidied(text: pl.Series, keep_case: bool = False) -> pl.Series:
 
 
 def unabridged(tidy: pl.Series) -> pl.Series:
-    return tidy.replace({"y": "yes", "true": "yes", "n": "no", "false": "no", "m": "male", "f": "female"})
+    return tidy.replace({short: word for word, shorts in _SYNONYMS.items() for short in shorts})
 
 
 def slips(level: str) -> str | None:

@@ -77,11 +77,12 @@ class _Cut:
             raise DataError(*self.notes)
 
         columns = cutting.columns()
-        traces = timing.traces(cutting) | same_day.traces(cutting) | silence.traces(cutting)
+        traces = timing.traces(cutting) | same_day.traces(cutting)
         rows = cutting.rows.select(*columns, PERSON, PERIOD, **traces).collect()
         table, traced = rows[:, : len(columns)], rows[:, len(columns) :].lazy()
         self.frame = Frame(table, table.columns, _name(cutting), True, cutting.tables.labels)
         self.findings = [
+            *checks.placeholder_dates(cutting),
             *checks.left_out_people(cutting),
             *checks.wrong_dates(cutting),
             *(finding for table in tables for finding in checks.wrong_lengths(cutting, table)),
@@ -92,7 +93,8 @@ class _Cut:
             *same_day.decision_day(cutting, traced),
             *same_day.conflicting_records(cutting),
         ]
-        self.silences = silence.Silences(cutting, traced)
+        self.silences = silence.Silences(cutting)
+        self.arms = list(hindsight.arms(cutting))
         self.outcomes = traced.filter("#outcome").select(PERSON, "#changed").collect()
         self.recorded, lists = _recorded(cutting), {listed.name for listed in cutting.records.code_lists}
         self.code_counts = [count for count in code_counts if count.name in lists]
@@ -124,6 +126,7 @@ class _CutBinding(Binding):
         had_event = placed.eligible & pl.int_range(len(cut.ids), eager=True).is_in(cut.outcomes["#person"].implode())
         found = [found for finding in cut.findings for found in finding.judged(cut.ids, placed, had_event)]
         long_periods = timing.long_periods(records, cut.outcomes, placed.eligible)
+        found += [found for arm in cut.arms for found in hindsight.spared_at_first(arm, placed.eligible)]
         return [*cut.notes, *found, *cut.silences.found(cut.ids, placed), *long_periods]
 
 

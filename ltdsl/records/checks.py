@@ -23,6 +23,7 @@ from ltdsl.records.tables import Tables
 from ltdsl.syntax import nodes as n
 
 _DEATH = re.compile(r"dea(th|d)|died|dth|mortal", re.IGNORECASE)
+_EPOCHS = ("1904-01-01", "1960-01-01", "1970-01-01")  # day 0 of old workbooks, of SAS and Stata, and of R
 
 
 def is_death(exit: m.Exit) -> bool:
@@ -84,7 +85,9 @@ def _unmatched(cutting: Cutting, table: n.TableLine, ids: pl.Series, total: int)
     def plain(ids: pl.Series) -> pl.Series:
         return ids.cast(pl.String).str.to_lowercase().str.replace_all(r"^[\s0]+|\.0+$|\s", "")
 
-    known, people = ids.drop_nulls(), cutting.numbered.select(ID).collect().to_series()
+    everyones = cutting.numbered.select(ID).collect().to_series()
+    ids, people = cutting.tables.frames[table].keys or (ids, everyones)
+    known = ids.drop_nulls()
     whose = ["no id"] * ids.has_nulls() + [f"the ids of {who(known.unique())} not in the people's table"] * bool(
         len(known)
     )
@@ -94,7 +97,7 @@ def _unmatched(cutting: Cutting, table: n.TableLine, ids: pl.Series, total: int)
         message += f"; {alike:,} of its ids differ from these only in leading zeros, spaces or case"
     severity: Severity = "error" if len(ids) == total or not is_few(alike, len(people)) else "warning"
     with_records = cutting.matched(table).select((KEY // ROOM).drop_nulls().n_unique()).collect().item()
-    if severity == "warning" and not ids.has_nulls() and is_few(len(people) - with_records, len(people)):
+    if severity == "warning" and not ids.has_nulls() and is_few(len(everyones) - with_records, len(everyones)):
         severity = "note"  # hardly anyone lacks records, so these are other people's
     hint = "they are left out; " * (severity != "error") + "check that both tables spell their ids alike"
     return Diagnostic("unmatched-record", message, table.id.span, hint, severity)
@@ -139,6 +142,28 @@ def rounded_ids(tables: Tables, source: InputTable) -> Iterator[Diagnostic]:
         if frame.lazy().select(column(key.name).abs().max() >= float(exact)).collect().item():
             message = f"`{key.name}` in {frame.name} is stored as {dtype}, which rounds ids beyond {exact:,}"
             yield Diagnostic("wrong-type", message, key.span, "export the ids again, as integers or text")
+
+
+def placeholder_dates(cutting: Cutting) -> Iterator[Finding]:
+    """Databases and spreadsheets write their earliest date for none. It would read as having happened long ago."""
+    records, calendar = cutting.records, cutting.calendar
+    leaving = {part for exit in records.exits for part in m.parts(exit.date)}
+    for date, span in records.dates.items():
+        if not isinstance(date, m.ColumnDate) or (calendar.unit and date not in leaving):
+            continue
+        day = cutting.date(date)
+        first, second = cutting.people.select(day.min(), day.filter(day > day.min()).min().alias("#")).collect().row(0)
+        if second is None:
+            continue
+        shown = calendar.show(first)
+        if calendar.unit:
+            is_placeholder = second >= 0 and re.fullmatch(r"-(1|9+)", shown)
+        else:
+            is_placeholder = second - first > 5 * UNITS["year"] and (shown <= "1900-01-01" or shown in _EPOCHS)
+        if is_placeholder and len(counts := by_person(cutting.people, day == first)) > 1:
+            message = f"`{date.name}` is {shown} for {{who}}, which seems to stand for no date"
+            hint, concerns = "make those missing in the table", partial(could_be_eligible, [m.FOLLOWED])
+            yield Finding("wrong-date", "error", message, span, hint, counts, "warning", concerns)
 
 
 def left_out_people(cutting: Cutting) -> Iterator[Finding]:

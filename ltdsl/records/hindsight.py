@@ -1,6 +1,8 @@
 """Look-aheads that lint cannot see, as it does not know what a column holds."""
 
 from collections.abc import Iterator
+from math import sqrt
+from typing import NamedTuple
 
 import polars as pl
 
@@ -9,11 +11,14 @@ from ltdsl.compiler.dated.own_records import BEFORE_THE_DAY
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.values import leaves
 from ltdsl.diagnostics import Diagnostic, Label
-from ltdsl.records.cutting import EXIT, ZERO, Cutting
+from ltdsl.records.calendar import NEVER
+from ltdsl.records.cutting import CAUSE, EXIT, ZERO, Cutting
 from ltdsl.records.matching import ID
 from ltdsl.records.readings import KEY, ORIGIN
 
 _BEYOND_CHANCE = 10  # people expected where there are none
+_EARLY = 0.2  # of the exits
+_SPARED = 0.25  # a hazard ratio
 
 
 def later_starts(cutting: Cutting) -> Iterator[Diagnostic]:
@@ -40,6 +45,54 @@ def later_starts(cutting: Cutting) -> Iterator[Diagnostic]:
                     hint = f"that is immortal time: write `decide {spelled(decision.owner)} on {spelled(name)}`"
                     yield Diagnostic("look-ahead", message, decision.span, hint)
                     break
+
+
+class Arm(NamedTuple):
+    """A decision that is read from the people's columns at time zero."""
+
+    decision: m.Derived
+    people: pl.DataFrame  # whether each is `treated`, their `stay`, and the `role` of the line that ends it
+
+
+def arms(cutting: Cutting) -> Iterator[Arm]:
+    records = cutting.records
+    role = CAUSE.replace_strict(dict(enumerate(exit.role for exit in records.exits)), default=None)
+    for decision in records.decisions:
+        date = decision.reading.date if isinstance(decision.reading, m.Happened) else None
+        is_arm = isinstance(date, m.Provided) and date.date in (m.TimeZero(), records.zero)
+        if date and is_arm and records.exits and not records.assumes(decision.owner, "assigned"):
+            treated, stay = cutting.date(date).is_not_null(), (EXIT - ZERO).fill_null(NEVER)
+            yield Arm(decision, cutting.people.select(treated=treated, stay=stay, role=role).collect())
+
+
+def spared_at_first(arm: Arm, eligible: pl.Series) -> Iterator[Diagnostic]:
+    """Whoever is treated later cannot leave early. A drug may prevent early outcomes, but hardly early losses too."""
+    people = arm.people.filter(eligible)
+    everyone, treated = people["stay"].sort(), people.filter("treated")["stay"].sort()
+
+    def log_rank(exits: pl.DataFrame) -> tuple[float, float]:
+        """The treated's hazard ratio, and its distance below 1 in standard errors."""
+        at_risk = [len(stays) - stays.search_sorted(exits["stay"], "left") for stays in (treated, everyone)]
+        shares, seen = at_risk[0] / at_risk[1], float(exits["treated"].sum())
+        due, variance = float(shares.sum()), float((shares * (1 - shares)).sum())
+        ratio = seen * (len(exits) - due) / max(due * (len(exits) - seen), 1e-9)
+        return ratio, (due - seen) / sqrt(variance + 1e-9)
+
+    by_role = [people.filter(role=role).sort("stay", maintain_order=True) for role in ("event", "censor")]
+    # Tied exits stay together, so that the order of the ids does not count.
+    early = [exits.filter(pl.col("stay") <= pl.col("stay").quantile(_EARLY, "lower")) for exits in by_role]
+    (outcomes, distance), (losses, losses_distance) = map(log_rank, early)
+    if not (outcomes < _SPARED and distance > 3.3):
+        return
+    is_clear = losses < _SPARED and losses_distance > 3.3
+    if is_clear or 3 * outcomes < log_rank(by_role[0][len(by_role[0]) // 2 :])[0]:
+        name = spelled(arm.decision.owner)
+        message = f"`{arm.decision.owner}` seems to mean treated at any later time: "
+        message += f"at first, the treated have the outcome at {outcomes:.0%} of the others' rate"
+        message += f", and are lost at {losses:.0%} of it" * is_clear
+        hint = f"that is immortal time: write `decide {name} on DATE`, with the day of starting; "
+        hint += f"if it was settled at time zero, write `assume {name} assigned`"
+        yield Diagnostic("look-ahead", message, arm.decision.span, hint, "error" if is_clear else "warning")
 
 
 def own_rows(cutting: Cutting) -> Iterator[Diagnostic]:

@@ -29,8 +29,10 @@ def keyed_by_person(program: Program, source: n.TableLine, frame: Frame, people:
         raise refuse("ambiguous-column", message, source.id.span, hint)
     rows = frame.lazy().with_columns(_as_text(frame, key).alias("#key"))
     rows = rows.join(pairs.sort("#own").lazy(), on="#key", how="left", maintain_order="left_right")
-    rows = rows.with_columns(pl.col("#own").alias(key)).drop("#key", "#own")
-    return Frame(rows.collect(), frame.header, frame.name, True, frame.labels)
+    joined = rows.with_columns(pl.col("#own").alias(key)).collect()
+    keyed = Frame(joined.drop("#key", "#own"), frame.header, frame.name, True, frame.labels)
+    keyed.keys = joined["#key"].filter(joined["#own"].is_null()).alias(key), pairs["#key"].unique()
+    return keyed
 
 
 def _as_text(frame: Frame, name: str) -> pl.Expr:

@@ -296,7 +296,7 @@ class Assume(Statement):
     name: Name
     ignored: tuple[Reference, ...]
     reason: str | None
-    claim: str = "ignores"  # or, of dated records, `prevalent` or `complete`
+    claim: str = "ignores"  # or what settles a doubt about the data, such as `prevalent` or `complete`
 
 
 class RegimeLine(Statement):

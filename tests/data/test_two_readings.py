@@ -209,3 +209,51 @@ def test_a_variant_drops_no_criterion_unasked():
     assert risk(lines(both), table) == pytest.approx(10 / 40)
     assert risk(lines(f"include when age < 50\n{lifted}"), table) == pytest.approx(30 / 60)
     assert risk(lines("include when age >= 65"), table) == pytest.approx(20 / 40)
+
+
+@pytest.mark.parametrize("test", ['given != "none"', 'given not in ("none")', 'not (given == "none")'])
+@pytest.mark.parametrize("other", ["None", "nil"])
+def test_the_hint_for_a_second_spelling_keeps_a_negation(test, other):
+    table = pl.DataFrame({"given": ["statin"] * 40 + ["none"] * 30 + [other] * 10, "died": [1] * 10 + [0] * 70})
+    lines = f"decide drug = {test}\noutcome died: binary"
+    same, apart = offered(stop("unknown-level", lines, table), "")
+    assert risk(lines.replace(test, same), table) == pytest.approx(10 / 40)
+    assert risk(lines.replace(test, f"{test} {apart}"), table) == pytest.approx(10 / 50)
+
+
+def test_unknown_is_no_answer_to_a_decision():
+    table = pl.DataFrame({"given": ["statin"] * 40 + ["none"] * 30 + ["Unknown"] * 10, "died": [1] * 10 + [0] * 70})
+    lines = 'decide drug = given != "none"\noutcome died: binary'
+    (clause,) = offered(stop("unknown-level", lines, table), "and")
+    assert risk(lines.replace('"none"', f'"none" {clause}'), table) == pytest.approx(10 / 40)
+
+
+SURVIVAL = "decide drug\neach t in 1..3 {\nevent died when status == 1 and months <= t\n}"
+
+
+def test_a_column_of_survival_times_ends_everyones_follow_up():
+    table = arms(status=[(1, 20), (0, 30), (1, 20), (0, 10), (1, 10), (0, 10)], months=[(1, 50), (2, 30), (3, 20)])
+    (line,) = offered(stop("open-follow-up", SURVIVAL, table), "censor")
+    assert risk(SURVIVAL.replace("}", line + "\n}"), table) == pytest.approx(1 - 80 / 100 * 30 / 50 * 10 / 20)
+    assert risk(SURVIVAL + "\nassume died complete", table) == pytest.approx(0.5)
+    never_as_0 = table.with_columns(pl.col("months") * pl.col("status"))
+    assert risk(SURVIVAL.replace("status == 1", "months > 0"), never_as_0) == pytest.approx(0.5)
+
+
+def test_times_after_the_last_recorded_event():
+    table = arms(status=[(1, 40), (0, 60)], months=[(1, 20), (2, 20), (9, 60)])
+    assert offered(stop("silence", SURVIVAL, table), "a") == ["at 2", "assume died complete"]
+    assert risk(SURVIVAL + "\nassume died complete", table) == pytest.approx(0.4)
+    shorter = ltdsl.compile(SURVIVAL + END.replace("estimate treat", "estimate treat at 2"))
+    assert shorter.run(table).estimates["estimate"][0] == pytest.approx(0.4)
+    tapering = arms(status=[(1, 40), (0, 60)], months=[(1, 34), (2, 6), (9, 60)])
+    assert risk(SURVIVAL, tapering) == pytest.approx(0.4)
+
+
+def test_a_final_status_on_each_of_a_persons_rows():
+    people = arms(status=[(1, 40), (0, 60)], months=[(1, 20), (2, 20), (2, 60)]).with_row_index("id")
+    table = people.join(pl.DataFrame({"t": [1, 2]}), how="cross").filter(pl.col("t") <= pl.col("months"))
+    lines = "data long by id, t\ndecide drug\neach t in 1..2 {\nevent died when status == 1\n}"
+    (line,) = offered(stop("silence", lines, table), "event")
+    by_first = ltdsl.compile(lines.replace("event died when status == 1", line) + END).run(table)
+    assert by_first.estimates["estimate"].to_list() == pytest.approx([0.2, 0.4])

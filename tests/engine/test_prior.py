@@ -110,3 +110,14 @@ def test_under_random_censoring_its_textbook_error_is_greenwoods():
 def test_gcomp_is_refused_with_a_learner_that_shrinks_the_effect(learner):
     with pytest.raises(ltdsl.SpecError, match="only targeting restores it"):
         run(f"baseline x1\n{POINT}model y ~ x1 + a using {learner}", coded(50, 1), methods="gcomp")
+
+
+def test_a_near_copy_of_a_column_is_fitted_as_a_less_near_one_is():
+    for seed in range(6):
+        rng, data = np.random.default_rng(seed), coded(300, 6, seed)
+        age, noise = rng.normal(60, 10, (2, len(data)))
+        near, nearer = (
+            run(f"baseline age, copy, x{{1..6}}\n{POINT}", data.with_columns(age=age, copy=age + size * noise))
+            for size in (1e-4, 1e-7)
+        )
+        assert_allclose(nearer.estimates["estimate"], near.estimates["estimate"], rtol=1e-3)

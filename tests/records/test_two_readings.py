@@ -78,7 +78,7 @@ def test_a_silence_is_found_despite_a_stray_date_in_a_column_and_before_the_data
     people, dx = register()
     kept = dx.filter(pl.col("day") <= 1000)
     stray = pl.concat([kept, pl.DataFrame({"id": 0, "day": 40_000})])
-    assert remedy("silence", SPEC, people, dx=stray).startswith("censor data_end on 9")
+    assert remedy("silence", SPEC, people, dx=stray) == "censor data_end on 1000"
     as_column = SPEC.replace("first(dx.day)", "day").replace("table dx by id dated day", "")
     assert remedy("silence", as_column, people.join(kept, on="id", how="left")).startswith("censor data_end")
     late = dx.filter(pl.col("day") >= 400)
@@ -288,3 +288,80 @@ def test_the_new_words_are_formatted_offered_explained_and_reported():
     stated = assumptions(study._program)
     assert "`drug` may have been taken up before time zero: a landmark." in stated["Stated in the spec"]
     assert "A record of `enrol` comes after a decision" in stated["Order of events"][1]
+
+
+def test_a_year_of_records_is_lacking():
+    people, dx = register(2000)
+    dx = dx.filter(~pl.col("day").is_between(1000, 1365))
+    line = remedy("silence", SPEC, people, dx=dx)
+    assert risk(in_block(SPEC, line), people, dx=dx) == pytest.approx(RISK, abs=0.03)
+    # Every winter's outcomes, and no others, are a season.
+    people, dx = register(2000)
+    assert found(SPEC, people, dx=dx.filter(pl.col("day") % 365 < 200)) == []
+
+
+def test_codes_that_begin_over_a_year_into_follow_up():
+    people, dx = register(2000)
+    dx = dx.with_columns(code=pl.when(pl.col("day") < 700).then(434).otherwise(163))
+    spec = SPEC.replace("dx.day)", "dx.day where dx.code == 163)")
+    assert risk(spec + remedy("silence", spec, people, dx=dx), people, dx=dx) == pytest.approx(RISK, abs=0.03)
+
+
+@pytest.mark.parametrize("test", ["count(visits.day within 20 days) == 0", "days_since(last(visits.day)) > 20"])
+def test_a_count_or_an_age_of_records_that_is_judged_once_a_period(test):
+    people, dx = register()
+    people = people.with_columns(last=pl.col("entry") + np.random.default_rng(1).exponential(300, N).astype(int))
+    visits = people.select("id", day=pl.int_ranges(pl.col("entry") - 1, pl.col("last") + 1, 15)).explode("day")
+    dx = dx.filter(pl.col("day") <= people["last"] + 13)
+    spec = SPEC + "table visits by id dated day same_day before"
+    line = remedy("silence", in_block(spec, f"censor gone when {test}"), people, dx=dx, visits=visits)
+    assert line == "censor gone on lapse(visits.day, gap = 20 days)"
+
+
+def test_cover_that_ends_on_the_day_before_the_outcome():
+    people, dx = register()
+    people, spec = people.with_columns(last=dx["day"] - 1), in_block(SPEC, "censor left on last")
+    more = remedy("same-row", spec, people, dx=dx)
+    assert risk(spec.replace("on last", f"on last {more}"), people, dx=dx) == pytest.approx(RISK, abs=0.02)
+    assert found(spec + "assume left independent", people, dx=dx) == []
+    assert found(spec, people.with_columns(last=pl.col("entry") + pl.col("id") % 500), dx=dx) == []
+
+
+def test_an_arm_of_those_who_were_ever_treated():
+    (people, dx), rng = register(), np.random.default_rng(1)
+    last, start = (people["entry"] + rng.exponential(mean, N).astype(int) for mean in (1500, 400))
+    people = people.with_columns(last=last, arm=(start < last) & (start < dx["day"]))
+    spec = in_block(SPEC, "censor left on last")
+    assert remedy("look-ahead", spec, people, dx=dx) == "decide drug on DATE"
+    assert found(spec + "assume drug assigned", people, dx=dx) == []
+    # A vaccine prevents nine outcomes in ten, and no loss.
+    people = people.with_columns(arm=pl.col("id") % 2 == 0)
+    dx = dx.with_columns(day=people["entry"] + (dx["day"] - people["entry"]) * (1 + 9 * people["arm"].cast(int)))
+    assert found(spec, people, dx=dx) == []
+
+
+@pytest.mark.parametrize("none", ["1900-01-01", "1899-12-30", "1970-01-01", -1, -999])
+def test_a_date_that_stands_for_none(none):
+    people, dx = register()
+    people = people.with_columns(last=pl.when(pl.col("id") % 2 == 0).then(pl.col("entry") + 200))
+    if isinstance(none, str):
+        people = people.with_columns((pl.col("entry", "last") + 15_000).cast(pl.Date).cast(pl.String))
+        dx = dx.with_columns((pl.col("day") + 15_000).cast(pl.Date))
+    spec = in_block(SPEC, "censor left on last")
+    (error,) = [
+        x for x in found(spec, people.with_columns(pl.col("last").fill_null(none)), dx=dx) if x.severity == "error"
+    ]
+    assert (error.code, f"`last` is {none} for 1,500 people" in error.message) == ("wrong-date", True)
+
+
+def test_records_of_an_unknown_cluster_are_named():
+    people, dx = register()
+    spec = SPEC.replace("dx by id", "dx by patient") + "cluster patient"
+    people, dx = people.with_columns(patient=pl.col("id") + 5000), dx.select("day", patient=pl.col("id") + 5000)
+    (other,) = found(spec, people[1:], dx=dx[:2000])[:1]
+    assert "the ids of 1 person (patient 5000) not in the people's table" in other.message
+    padded = dx.with_columns(
+        patient=pl.when(pl.col("patient") < 6000).then(pl.lit("0")).otherwise(pl.lit(""))
+        + pl.col("patient").cast(pl.String)
+    )
+    assert [(x.code, x.severity) for x in found(spec, people, dx=padded)] == [("unmatched-record", "error")]

@@ -12,6 +12,8 @@ from ltdsl.util import limits
 
 _SUBJECTS = {
     "prevalent": (("decide",), "a decision"),
+    "assigned": (("decide",), "a decision"),
+    "independent": (("censor",), "a censoring line"),
     "complete": (("event", "outcome", "competing", "decide"), "the outcome, a competing event or a decision"),
 }
 
@@ -19,7 +21,7 @@ _SUBJECTS = {
 def check_undated(spec: Spec, lines: list[n.Line]) -> None:
     dated: list[n.Located] = [*spec.all(n.TableLine), *(item.on for line in lines for item in line.items if item.on)]
     dated += [line for line in spec.all(n.Data) if line.same_day]
-    dated += [line for line in spec.all(n.Assume) if line.claim in _SUBJECTS]
+    dated += [line for line in spec.all(n.Assume) if line.claim not in ("ignores", "complete")]
     dated += [*spec.all(n.CodesLine), *spec.all(n.Vocabulary)]
     if dated:
         hint = "add a line such as `clock every 3 months from entry_date`"

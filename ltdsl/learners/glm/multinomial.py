@@ -47,7 +47,8 @@ class Multinomial:
                 # Every two levels differ as a binary response's do, and the rarest decides the strength.
                 between = 2 * (np.identity(len(occurring) - 1) - 1 / len(occurring))
                 strength = penalty.strength.max(keepdims=True) / weights.mean()
-                penalty = Penalty(np.asarray(np.kron(between, penalty.matrix)), strength, penalty.matters)
+                root = np.kron(np.linalg.cholesky(between), penalty.root)
+                penalty = Penalty(np.asarray(root), strength, penalty.matters)
             solved, separated = _solve(Matrix(x), basis, y[occurring], weights / weights.mean(), penalty)
             beta[:, basis.kept] = solved if basis.mixing is None else solved @ basis.mixing
             aliased = sorted(set(range(len(x))) - set(basis.kept))

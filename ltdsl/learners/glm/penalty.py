@@ -21,15 +21,15 @@ _FEW_EVENTS = 2  # for each slope. Below that, a fit without the prior is mostly
 
 
 class Penalty(NamedTuple):
-    matrix: Floats  # P: (columns, columns), and 0 for the intercept
+    root: Floats  # of P = root rootᵀ: (columns, columns). Between near copies of a column, P β is lost to rounding
     strength: Floats  # s: (responses,)
     matters: bool = False
 
     def gradient(self, responses: list[int] | slice, beta: Floats) -> Floats:
-        return self.strength[responses, None] * (beta @ self.matrix)
+        return self.strength[responses, None] * (beta @ self.root @ self.root.T)
 
     def hessian(self, responses: list[int] | slice) -> Floats:
-        return self.strength[responses, None, None] * self.matrix
+        return self.strength[responses, None, None] * (self.root @ self.root.T)
 
     def added_to(self, sums: tuple[Floats, ...], responses: list[int], beta: Floats) -> tuple[Floats, Floats, Floats]:
         """To the likelihood's gradient, Hessian and loss."""
@@ -60,12 +60,12 @@ def penalty_for(training: Training, basis: Basis) -> Penalty | None:
     if not used.any():
         return None
     strength = dispersion * used / (1 if training.link is Link.LOGIT else m * (1 - m))
-    matrix = _matrix(training.prior(), Matrix.of(training.x), basis, weights)
-    return Penalty(matrix, strength, bool(events.min() < _FEW_EVENTS * slopes))
+    root = _root(training.prior(), Matrix.of(training.x), basis, weights)
+    return Penalty(root, strength, bool(events.min() < _FEW_EVENTS * slopes))
 
 
-def _matrix(prior: Prior, design: Matrix, basis: Basis, weights: Floats | None) -> Floats:
-    """P, for the basis's columns."""
+def _root(prior: Prior, design: Matrix, basis: Basis, weights: Floats | None) -> Floats:
+    """For the basis's columns. P is 0 for the intercept."""
     kept, rows = np.array(basis.kept), design.shape[1]
     sd, groups = prior.sd[kept], prior.groups[kept]
     shares = np.full(rows, 1 / rows) if weights is None else weights / weights.sum()
@@ -76,9 +76,7 @@ def _matrix(prior: Prior, design: Matrix, basis: Basis, weights: Floats | None) 
         members = members[np.argsort(-sd[members], kind="stable")]
         root[members[:, None], members] = _triangle(design, kept[members], means, shares, basis.mixing is None)
     root *= 2 / sd
-    if basis.mixing is not None:
-        root = basis.mixing @ root
-    return np.asarray(root @ root.T)
+    return np.asarray(root if basis.mixing is None else basis.mixing @ root)
 
 
 def _triangle(design: Matrix, columns: Numbers, means: Floats, shares: Floats, is_sound: bool) -> Floats:
