@@ -10,7 +10,6 @@ from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
 from ltdsl.diagnostics import counted, listing, literal
 from ltdsl.results.record import METHODS, time_word
-from ltdsl.syntax import nodes as n
 
 _VARIANCES = {
     "robust": "the influence curve, corrected for few or unevenly weighted people",
@@ -251,9 +250,8 @@ def _of_records(program: Program) -> Iterator[str]:
         "independent": "is not brought on by an outcome that is about to be recorded",
         "complete": "is recorded throughout follow-up",
     }
-    for line in program.records.stated if program.records else program.statements:
-        if isinstance(line, n.Assume) and line.claim in claims:
-            yield f"{_code(line.name.name)} {claims[line.claim]}{f': {line.reason}' if line.reason else ''}."
+    for line in program.claims:
+        yield f"{_code(line.name.name)} {claims[line.claim]}{f': {line.reason}' if line.reason else ''}."
 
 
 def assumptions(program: Program) -> dict[str, list[str]]:

@@ -14,7 +14,6 @@ from ltdsl.compiler.values import Value, leaves
 from ltdsl.data.errors import is_few, who
 from ltdsl.diagnostics import Diagnostic, Severity, literal
 from ltdsl.plan.columns import Columns
-from ltdsl.syntax import nodes as n
 from ltdsl.util.arrays import Floats
 
 _DUE = 10  # events; by chance, so many stay away about once in 20,000
@@ -23,8 +22,8 @@ _DUE = 10  # events; by chance, so many stay away about once in 20,000
 def check_silence(columns: Columns, follow_up: FollowUp) -> Iterator[Diagnostic]:
     """`columns` covers everyone in the table. Dated records have checks of their own."""
     program = columns.translator.program
-    event, assumed = program.timeline.outcome, (line for line in program.statements if isinstance(line, n.Assume))
-    if program.records or event.role != "event" or any(line.claim == "complete" for line in assumed):
+    event = program.timeline.outcome
+    if program.records or event.role != "event" or program.claims:
         return
     asked = [node for contrast in program.contrasts for node in contrast.horizons]
     count = event.nodes.index(max(asked)) + 1 if asked and not program.msms else len(event.nodes)

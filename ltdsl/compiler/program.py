@@ -263,6 +263,12 @@ class Program:
         return [study for outcome in self.by_outcome.values() for study in outcome.with_variants]
 
     @property
+    def claims(self) -> list[n.Assume]:
+        """The `assume` lines that settle a doubt about the data."""
+        lines = self.records.stated if self.records else self.statements
+        return [line for line in lines if isinstance(line, n.Assume) and line.claim != "ignores"]
+
+    @property
     def denominator_at(self) -> dict[Node, Fit]:
         return {fit.node: fit for pool in self.denominators for fit in pool}
 

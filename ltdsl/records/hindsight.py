@@ -47,14 +47,14 @@ def later_starts(cutting: Cutting) -> Iterator[Diagnostic]:
                     break
 
 
-class Arm(NamedTuple):
+class ArmAtZero(NamedTuple):
     """A decision that is read from the people's columns at time zero."""
 
     decision: m.Derived
     people: pl.DataFrame  # whether each is `treated`, their `stay`, and the `role` of the line that ends it
 
 
-def arms(cutting: Cutting) -> Iterator[Arm]:
+def arms(cutting: Cutting) -> Iterator[ArmAtZero]:
     records = cutting.records
     role = CAUSE.replace_strict(dict(enumerate(exit.role for exit in records.exits)), default=None)
     for decision in records.decisions:
@@ -62,10 +62,10 @@ def arms(cutting: Cutting) -> Iterator[Arm]:
         is_arm = isinstance(date, m.Provided) and date.date in (m.TimeZero(), records.zero)
         if date and is_arm and records.exits and not records.assumes(decision.owner, "assigned"):
             treated, stay = cutting.date(date).is_not_null(), (EXIT - ZERO).fill_null(NEVER)
-            yield Arm(decision, cutting.people.select(treated=treated, stay=stay, role=role).collect())
+            yield ArmAtZero(decision, cutting.people.select(treated=treated, stay=stay, role=role).collect())
 
 
-def spared_at_first(arm: Arm, eligible: pl.Series) -> Iterator[Diagnostic]:
+def spared_at_first(arm: ArmAtZero, eligible: pl.Series) -> Iterator[Diagnostic]:
     """Whoever is treated later cannot leave early. A drug may prevent early outcomes, but hardly early losses too."""
     people = arm.people.filter(eligible)
     everyone, treated = people["stay"].sort(), people.filter("treated")["stay"].sort()

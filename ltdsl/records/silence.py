@@ -144,7 +144,6 @@ def _silent_ends(
     """Follow-up from before the first record, or after the last. A few strays do not break a silence."""
     assert program.records
     events, period = at_risk["#event"].drop_nulls(), program.records.every.in_days * DAY
-    has_rate = at_risk.select((_EVENT - ZERO).drop_nulls().n_unique()).item() >= 5  # and not a few set days after entry
     for shares, is_late in (((1, 1 - _STRAY), True), ((0, _STRAY), False)):
         own = {share: int(events.quantile(share, "nearest") or 0) for share in shares}
         edges = [((max if is_late else min)(own[s], series.extent.get(s, own[s])), True) for s in shares]
@@ -171,7 +170,7 @@ def _silent_ends(
             hint = f"end follow-up where the data end, as with `censor data_end on {day}` in the block"
             if not is_late:
                 hint = f"keep to those who enter after the data begin, as with `include when happened({day})`"
-            severity: Severity = "error" if (stops or is_long) and has_rate else "warning"
+            severity: Severity = "error" if (stops or is_long) and _has_rate(at_risk) else "warning"
             yield Diagnostic("silence", message, series.span, _or_complete(hint, series), severity)
             break
 
@@ -191,7 +190,13 @@ def _silent_middle(series: _Happening, at_risk: pl.DataFrame, calendar: Calendar
         message += f"at its own rate, {due:,.0f} or more were due"
         day = since if calendar.unit else f'"{since}"'
         hint = _or_complete(f"supply them, or end follow-up there with `censor data_end on {day}`", series)
-        yield Diagnostic("silence", message, series.span, hint, "error" if longest[1] >= _SEASONS else "warning")
+        severity: Severity = "error" if longest[1] >= _SEASONS and _has_rate(at_risk) else "warning"
+        yield Diagnostic("silence", message, series.span, hint, severity)
+
+
+def _has_rate(at_risk: pl.DataFrame) -> bool:
+    """Whether the outcomes fall on more than a few set days after entry."""
+    return bool(at_risk.select((_EVENT - ZERO).drop_nulls().n_unique()).item() >= 5)
 
 
 def _just_too_late(series: _Happening, at_risk: pl.DataFrame, ids: pl.Series, program: Program) -> Iterator[Diagnostic]:
