@@ -1,7 +1,7 @@
 """Time ten outcomes in one run, against ten runs of one: python benchmarks/outcomes_speed.py [PEOPLE]
 
-The tables are those of records_speed.py, as CSV files with 50 records a person. The first study reads its
-covariates at time zero, and decides once. The second reads three of them again before each of 8 decisions.
+The tables are those of records_speed.py, with 50 records a person. One study reads its covariates at time zero, and
+decides once. The other reads three of them again before each of 8 decisions. A run of one is timed when warm.
 """
 
 import sys

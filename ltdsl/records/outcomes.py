@@ -53,7 +53,7 @@ class OutcomeCutting(Cutting):
             if first.of(twin, part).meta.output_name() in held
         }
         days = theirs.select((ORIGIN + first.cut_of(example)).alias("day")).with_row_index("place")
-        own = rows.select((ORIGIN + cut).alias("day")).join(days, on="day", how="left", maintain_order="left")
+        own = rows.select((ORIGIN + cut).alias("day")).join_asof(days, on="day", tolerance=0, check_sortedness=False)
         place, values = own.collect()["place"], theirs.select(**columns).collect()
         if (is_new := place.is_null()).any():
             new = super().with_readings(rows.filter(is_new), twins, cut).select(*columns).collect()
