@@ -143,7 +143,8 @@ def _regimes(contrasts: Sequence[Contrast]) -> list[Regime]:
 
 def _nodes_to_fit(program: Program, request: Request) -> set[Node]:
     ends = {regime: max(asked.horizons[-1] for asked in request.contrasts) for regime in _regimes(request.contrasts)}
-    ends = dict.fromkeys(ends, program.timeline.outcome.nodes[-1]) if program.timeline.openings else ends
+    if any(fit.pooled for fit in program.regressions):  # such fits, and all those of nested trials, span every time
+        ends = dict.fromkeys(ends, program.timeline.outcome.nodes[-1])
     ends |= {regime: program.timeline.outcome.nodes[-1] for msm in request.msms for regime in msm.over}
     weighted = {node for msm in request.msms if not msm.over for node in weighted_nodes(program, msm)}
     return weighted.union(*(nodes_to_fit(program, regime, end) for regime, end in ends.items()))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ltdsl.compiler.program import Program
+from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES
 from ltdsl.diagnostics import Diagnostic, Span
 from ltdsl.syntax import nodes as n
 
@@ -25,8 +26,17 @@ def check(program: Program) -> Iterator[Diagnostic]:
 def _against_pooling(program: Program) -> Iterator[tuple[str, Span, str]]:
     if program.settings.fit_on != "all":
         yield "`fit_on = followers`", program.setting_spans["fit_on"], "remove this line, or `pooled`"
-    if not program.timeline.openings:
-        yield "an ordinary study", program.layout.span, "remove `pooled`"
+    if program.timeline.openings:
+        return
+    for name, refused in {"past": "regime", "targeting": "covariate"}.items():
+        if getattr(program.settings, name) == refused:
+            yield f"`{name} = {refused}`", program.setting_spans[name], "remove this line, or `pooled`"
+    turns = [node for node in program.timeline.nodes if node.role in (*INTERVENTIONS, *OUTCOMES)]
+    if any(earlier.role in OUTCOMES and later.role in OUTCOMES for earlier, later in pairwise(turns)):
+        yield "times that have no decision or censoring line", program.timeline.outcome.span, "remove `pooled`"
+    for node, rule in (entry for regime in program.asked for entry in regime.rules.items()):
+        if node.variable.kind == "continuous" and "sdr" in program.settings.methods:
+            yield "`sdr` and a rule for a continuous decision", rule.span, "use `tmle`, or remove `pooled`"
 
 
 def _against_trials(program: Program) -> Iterator[tuple[str, Span, str]]:

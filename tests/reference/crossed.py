@@ -251,13 +251,13 @@ class Crossed:
         terms = " + ".join({self.written(node.name, node.time): None for node in acting if node.role == "decide"})
         if "outcome" in self.right:
             terms = "history" if outcome == "tree" else self.product(last, inclusive=True)
-        yield f"model y ~ {terms} using {outcome}"
+        yield f"model y{' pooled' * self.is_pooled} ~ {terms} using {outcome}"
         # The terminal regression cannot hold what comes between a period's last step and its censoring line.
         earlier = [node for node in acting if node.time == last.time - 1]
         if "outcome" in self.right and last.name != "c" and earlier and earlier[-1].name == "c":
             at = f" at {', '.join(map(str, self.grid[: last.time - 1]))}" * (self.layout != "flat")
             step = self.written("c", earlier[-1].time) + ".late" * (self.layout == "dated") + at
-            yield f"model y after {step} ~ {self.product(earlier[-1])} using {outcome}"
+            yield f"model y{' pooled' * self.is_pooled} after {step} ~ {self.product(earlier[-1])} using {outcome}"
 
     @property
     def horizons(self):
@@ -277,6 +277,10 @@ class Crossed:
     @property
     def has_time_term(self):
         return len(self.horizons) > 1
+
+    @property
+    def is_pooled(self):
+        return "outcome" not in self.right and self.seed % 2 == 1
 
     def spec(self):
         lines = [f"data {'wide by id' if self.layout in ('wide', 'flat') else 'long by id, visit'}"]

@@ -27,6 +27,7 @@ REFUSALS = {
     "no value after a competing event": lambda s: s.outcome != "binary" and ("competing", "d") in s.block,
     "`among` cannot be used": lambda s: "{a}" in s.among and (s.decision == "dose" or "natural or odds" in s.rule),
     "`gcomp` cannot use": lambda s: "gcomp" in s.settings["methods"] and "outcome" not in s.right,
+    "a pooled outcome model cannot": lambda s: s.is_pooled,
     "has no later decisions": lambda s: "history" in s.msms and s.periods > 1,
 }
 NEEDS = {"ipw": {"weights"}, "msm": {"weights"}, "gcomp": {"outcome"}, "tmle": set(), "sdr": set()}

@@ -54,6 +54,7 @@ class Batch(NamedTuple):
     support: Mapping[Regime, Mapping[Node, Support]]
     probabilities: Probabilities  # what `odds` tilts
     entering: Mapping[Regime, Followers]  # those who stand for a target population before any step, if there is one
+    outcome: Variable  # the study's, or a competing event
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -105,7 +106,7 @@ def batches_of(
         steps = [step for step in cut if context.sample.followed[step.start]]
         support = {regime: dict(_support(context, own[regime], horizons, y, family)) for regime in own}
         entering = {regime: _entering(context, regime, probabilities) for regime in own if context.sample.population}
-        batches.append(Batch(list(own), steps, horizons, family, y, own, support, probabilities, entering))
+        batches.append(Batch(list(own), steps, horizons, family, y, own, support, probabilities, entering, outcome))
     return batches
 
 

@@ -104,6 +104,7 @@ class PooledRegressions:
         outcome: Variable,
         method: str,
         fitted: Probabilities,
+        distances: int | None = None,
     ) -> None:
         self._context = replace(context, workers=None)  # the design is built once, and stays here
         self._outcome, self._method, self._probabilities = outcome, method, fitted
@@ -118,7 +119,7 @@ class PooledRegressions:
             moves = {move.step: move for chain in own for move in chain[1:]}
             tails.setdefault(key := tuple(move.rules for move in moves.values()), (regime, moves))
             self._responses[regime] = list(tails).index(key)
-        self._fit(dict(tails.values()), max(map(len, every)))
+        self._fit(dict(tails.values()), distances or max(map(len, every)))
 
     def at(self, regime: Regime, blocks: Sequence[Block], lines: Lines, distances: Sequence[int]) -> list[Regression]:
         """For each fold, these rows' regression, with a response for each distance. Empty if one has no fit."""

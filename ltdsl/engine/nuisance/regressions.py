@@ -3,14 +3,14 @@
 All of a batch's regimes and horizons share each step's design, and are fitted as one regression.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ltdsl.compiler.interventions import Intervention, branch_interventions, step_interventions
-from ltdsl.compiler.program import Regime, Step
+from ltdsl.compiler.program import Move, Regime, Step
 from ltdsl.compiler.values import Value
 from ltdsl.engine.context import Context
 from ltdsl.engine.findings import Log, Response
@@ -18,6 +18,7 @@ from ltdsl.engine.interface import Block
 from ltdsl.engine.nuisance.batches import Batch
 from ltdsl.engine.nuisance.draws import Rule
 from ltdsl.engine.nuisance.fitting import Regression, Task, fit_folds, predict
+from ltdsl.engine.nuisance.pooled import PooledRegressions
 from ltdsl.engine.nuisance.weights import Followers
 from ltdsl.learners.interface import Model, Start
 from ltdsl.learners.links import CERTAIN, Link
@@ -123,6 +124,11 @@ class OutcomeRegressions:
         self._interventions = [step_interventions(context.program, regime) for regime in batch.regimes]
         self._neighbours: dict[tuple[int, int], Model] = {}
         self._findings: list[Log] = []
+        self._pooled: PooledRegressions | None = None
+        if batch.steps and batch.steps[0].regression.pooled:  # every time's rows serve, also those past the horizons
+            moves = {r: [[Move(step, r) for step in context.program.steps[r]]] for r in batch.regimes}
+            self._pooled = PooledRegressions(context, moves, batch.outcome, method, batch.probabilities, len(batch.steps))
+            self._findings.append(self._pooled.findings)
 
     @property
     def findings(self) -> Log:
@@ -132,6 +138,8 @@ class OutcomeRegressions:
         """On the step's terms, among those uncensored at its end; or, with `fit_on = followers`, each regime's."""
         context, batch, (step, horizons, link, y) = self._context, self._batch, regressand
         context.progress(f"Backward pass ({self._method})", batch.steps[::-1].index(step), len(batch.steps))
+        if self._pooled:
+            return StepFit(regressand, dict(self._from_pool(self._pooled, regressand)))
         regimes, folds, people = batch.regimes, len(y), y.shape[-1]
         times = [context.program.timeline.time_of(horizon) for horizon in batch.horizons[horizons]]
         blocks, apart = [Block(step.regression, slice(0, people))], context.settings.fit_on == "followers"
@@ -154,6 +162,16 @@ class OutcomeRegressions:
                 for i, r in enumerate(group):
                     shares[r] = [Share(regression, slice(i, None, len(group))) for regression in regressions]
         return StepFit(regressand, shares)
+
+    def _from_pool(self, pooled: PooledRegressions, regressand: Regressand) -> Iterator[tuple[int, list[Share]]]:
+        """Each horizon takes the regression for its distance. Z is only targeted, and not regressed."""
+        batch, (step, horizons, _, y) = self._batch, regressand
+        steps, fitted = self._context.program.steps[batch.regimes[0]], slice(0, self._context.sample.followed[step.end])
+        distances = [sum(step.start < other.start < end.position for other in steps) for end in batch.horizons[horizons]]
+        for r, regime in enumerate(batch.regimes):
+            if found := pooled.at(regime, [Block(step.regression, slice(0, y.shape[-1]))], step.lines, distances):
+                tasks = (own.task._replace(y=y[fold, :, r], fitted=fitted) for fold, own in enumerate(found))
+                yield r, [Share(own._replace(task=task), slice(None)) for own, task in zip(found, tasks, strict=True)]
 
     def _start(self, fold: int, group: list[int], responses: int) -> Start | None:
         """The most alike of the next step's regressions is the one equally far from its horizon."""
