@@ -273,6 +273,10 @@ class TrialAssessment(Assessment):
         )
 
     @cached_property
+    def at_risk(self) -> pl.DataFrame:
+        return self._table(describe.AtRisk, trials.at_risk(self._cohort))
+
+    @cached_property
     def following(self) -> pl.DataFrame:
         return self._each(weights.Following, trials.following)
 

@@ -125,6 +125,7 @@ def _msm_in_words(program: Program) -> str:
     scale = "mean" if outcome.kind == "continuous" else "log odds of the " + ("hazard" if msm.hazard else "risk")
     scale = "logit of the scaled mean" if outcome.bounds else scale
     across = f"across {len(msm.over)} regimes" if msm.over else "by treatment history"
+    across += ", over all person-trials" * bool(msm.in_trial)
     return f"a marginal structural model for the {scale} of {outcome.name}, {across}"
 
 
@@ -150,6 +151,12 @@ def truncation(run: Run) -> list[str]:
         for analysis in analyses
         if analysis.history
         for node in analysis.history.at_horizons
+    ]
+    caps += [
+        largest_weight(own.context) if bound is not None else inf
+        for own in analyses
+        for msm in own.request.msms
+        if msm.in_trial
     ]
     if (cap := min(caps)) == inf:
         return ["Weights are not truncated."]

@@ -84,7 +84,7 @@ class Truncation(NamedTuple):
 def truncation(evidence: Evidence) -> Iterator[Truncation]:
     analysis, own = evidence.analysis, None
     asked = evidence.program.settings.truncate
-    of_history = analysis.history is not None and not analysis.request.contrasts
+    of_history = any(not msm.over for msm in analysis.request.msms) and not analysis.request.contrasts
     if of_history and asked is None:
         own = 0.0
     elif not isinstance(asked, Percentile):

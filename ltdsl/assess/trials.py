@@ -9,6 +9,7 @@ import numpy as np
 from ltdsl.assess.arms import Entries
 from ltdsl.assess.balance import Balance
 from ltdsl.assess.covariates import MOST_LEVELS
+from ltdsl.assess.describe import AtRisk
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count, p_value, quantiles
 from ltdsl.assess.positivity import UNLIKELY, PositivityCount, chances_of, needing
@@ -144,6 +145,27 @@ def drift(evidence: Evidence) -> Iterator[Drift]:
             p = p_value(value, sqrt(variance), df) if term == TREND and row.se else None
             numbers = _people(evidence, trials, inside), row.estimate, row.se, row.lower, row.upper, p, max(fewest, 1)
             yield Drift(label.measure, regime.name, label.reference, term, timeline.time_of(last), *numbers)
+
+
+def at_risk(cohort: Cohort) -> Iterator[AtRisk]:
+    """People, in any trial. Someone who leaves counts once, in their last trial."""
+    timeline, heads = cohort.program.timeline, cohort.sample.heads(np.arange(cohort.sample.rows))
+    exit, indices = cohort.follow_up.exit[cohort.order], np.array([node.index for node in timeline.openings])
+    end = np.array([node.index for node in timeline.nodes] + [len(timeline.times) - 1])[exit]
+    longest, shortest = (
+        end - indices[cohort.entered.argmax(axis=0)],
+        end - indices[::-1][cohort.entered[::-1].argmax(axis=0)],
+    )
+    roles = {
+        role: np.isin(exit, [node.position for node in timeline.where(role)])
+        for role in ("event", "competing", "censor")
+    }
+    for elapsed in range(longest.max() + 1):
+        events, competing, censored = (
+            head_count(heads, leaves & (shortest == elapsed)) if timeline.where(role) else None
+            for role, leaves in roles.items()
+        )
+        yield AtRisk(elapsed + 1, head_count(heads, longest >= elapsed), events, competing, censored)
 
 
 def weights(evidence: Evidence) -> Iterator[WeightSummary]:

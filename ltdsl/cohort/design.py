@@ -16,7 +16,7 @@ from ltdsl.cohort.fills import Column, as_written, recode
 from ltdsl.cohort.inputs import Input
 from ltdsl.cohort.prior import prior_of
 from ltdsl.compiler.interventions import Intervention
-from ltdsl.compiler.timeline import before, union
+from ltdsl.compiler.timeline import before
 from ltdsl.compiler.values import ABSENT
 from ltdsl.engine.interface import Block
 from ltdsl.learners.interface import Change, Prior, Summary
@@ -50,7 +50,8 @@ class Design:
 
         names, plan = _plan(terms, self.rows, blocks[0])
         absences = _absences(terms, blocks) if len(blocks) > 1 else {}
-        self._absences = list(absences.values())
+        self._lacking = list(absences.values())
+        self._absences = [_absent(term, blocks) for term in self._lacking]
         self._plan, self._recoding = recode(plan, self._absences, len(blocks))
         self.columns = ["(Intercept)", *names, *absences]
         first_fitted = slice(0, min(5, fitted.stop)) if isinstance(fitted, slice) else fitted[:5]
@@ -113,16 +114,15 @@ class Design:
         return part
 
     def on(self, blocks: Sequence[Block]) -> Design:
-        """The same columns for other rows, at some of its blocks' nodes."""
-        places = {own.fit: number for number, own in enumerate(self._blocks)}
-        numbers, other, inputs = [places[block.fit] for block in blocks], copy(self), {}
+        """The same columns for other rows, whose terms have the same names."""
+        found, other, inputs = {factor.label: factor for factor in _gather(blocks)[0]}, copy(self), {}
         for factor in self._inputs:
-            factors = {new: factor.factors[old] for new, old in enumerate(numbers) if old in factor.factors}
-            inputs[factor] = Input(factor.label, factors, factor.encoding, factor.fill).read(self._cohort, blocks)
-            inputs[factor].nodes = union(own.value.inputs for own in factors.values())
+            inputs[factor] = own = found.get(factor.label) or Input(factor.label, {})
+            own.encoding, own.fill = factor.encoding, factor.fill
+            own.read(self._cohort, blocks)
         other._blocks, other._inputs, other.rows = blocks, list(inputs.values()), sum(count(b.rows) for b in blocks)
         other._plan = [tuple((inputs[factor], which) for factor, which in column) for column in self._plan]
-        other._absences = [tuple(absent[number] for number in numbers) for absent in self._absences]
+        other._absences = [_absent(tuple(map(inputs.__getitem__, term)), blocks) for term in self._lacking]
         other.unseen = {factor.label for factor in other._inputs if factor.has_unseen_level()}
         vars(other).pop("matrix", None)
         sizes = [count(block.rows) for block in blocks]
@@ -229,13 +229,16 @@ def _plan(terms: dict[frozenset[Input], _Term], rows: int, first: Block) -> tupl
     return names, plan
 
 
-def _absences(terms: dict[frozenset[Input], _Term], blocks: Sequence[Block]) -> dict[str, tuple[bool, ...]]:
+def _absences(terms: dict[frozenset[Input], _Term], blocks: Sequence[Block]) -> dict[str, _Term]:
     """In a pooled fit, an indicator for each set of times at which a term has no history."""
-    patterns: dict[tuple[bool, ...], str] = {}
+    patterns: dict[tuple[bool, ...], _Term] = {}
     for term in terms.values():
-        absent = tuple(any(number not in factor.factors for factor in term) for number in range(len(blocks)))
-        patterns.setdefault(absent, f"absent({':'.join(factor.label for factor in term)})")
-    return {name: absent for absent, name in patterns.items() if any(absent)}
+        patterns.setdefault(_absent(term, blocks), term)
+    return {f"absent({':'.join(f.label for f in term)})": term for absent, term in patterns.items() if any(absent)}
+
+
+def _absent(term: _Term, blocks: Sequence[Block]) -> tuple[bool, ...]:
+    return tuple(any(number not in factor.factors for factor in term) for number in range(len(blocks)))
 
 
 def _held_sparse(plan: list[Column]) -> list[bool]:

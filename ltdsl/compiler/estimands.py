@@ -11,6 +11,7 @@ from ltdsl.compiler.resolver import Resolver
 from ltdsl.compiler.spec import Spec
 from ltdsl.compiler.terms import inputs_of
 from ltdsl.compiler.timeline import EXITS, OUTCOMES, before, union
+from ltdsl.compiler.trials import read_trial_msm
 from ltdsl.compiler.values import Value
 from ltdsl.compiler.windows import Scope
 from ltdsl.diagnostics import Label, listing
@@ -118,6 +119,13 @@ def _msm(spec: Spec, formulas: Formulas, regimes: dict[str, Regime], line: n.Msm
         case other:
             raise refuse("model", "an MSM describes the outcome", other.span, "write `y` or `hazard(y)`")
 
+    if timeline.openings:
+        if line.over or not isinstance(line.response, n.Call):
+            hint = f"write `msm hazard({timeline.outcome.name}) ~ …` without `over`, or `estimate` lines"
+            raise refuse(
+                "trials", "in nested trials, an MSM is of the hazard and the observed history", line.span, hint
+            )
+        return read_trial_msm(formulas, line)
     over = tuple(_listed(spec, formulas.resolver, regimes, line.over))
     msm = Msm(line, isinstance(line.response, n.Call), over, {})
     advice = "an MSM may use decisions up to its own time, and covariates known before the first decision"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -145,7 +146,8 @@ class Msm(NamedTuple):
     statement: n.MsmLine
     hazard: bool
     over: tuple[Regime, ...]  # empty for a model of the observed history
-    terms: dict[tuple[Regime | None, Node], tuple[Term, ...]]  # at each horizon
+    terms: dict[tuple[Regime | None, Node], tuple[Term, ...]]  # at each horizon; in nested trials, the first's
+    in_trial: Mapping[Node, Sequence[Fit]] = {}  # by the opening, and then `elapsed`
 
     @property
     def inputs(self) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ltdsl.compiler.msms import weighted_nodes
 from ltdsl.compiler.program import Contrast, Msm, Named, Program, Regime
-from ltdsl.compiler.timeline import Node
+from ltdsl.compiler.timeline import INTERVENTIONS, Node
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.engine.context import Context
 from ltdsl.engine.estimands.contrasts import Answer, clever_covariate_rows, mean_rows
@@ -23,6 +23,7 @@ from ltdsl.engine.nuisance.batches import Batch, Support, prepare, support_notes
 from ltdsl.engine.nuisance.denominators import Probabilities, fit_denominators
 from ltdsl.engine.nuisance.weights import RegimeWeights, nodes_to_fit
 from ltdsl.engine.trials.answer import trial_answers
+from ltdsl.engine.trials.hazard import hazard_rows
 from ltdsl.util.arrays import Floats
 
 
@@ -90,7 +91,9 @@ def analyse(context: Context, request: Request, given: Probabilities | None = No
     lines = _trial_lines if program.timeline.openings else _estimate_lines
     answers = list(lines(context, request.contrasts, probabilities)) if request.contrasts else []
     for msm in request.msms:
-        answer, weights = msm_rows(context, msm, probabilities)
+        answer, weights = (
+            (hazard_rows(context, msm, probabilities), None) if msm.in_trial else msm_rows(context, msm, probabilities)
+        )
         answers, history = [*answers, answer], history or weights
 
     rows = {row: estimate for answer in answers for row, estimate in answer.rows.items()}
@@ -146,5 +149,7 @@ def _nodes_to_fit(program: Program, request: Request) -> set[Node]:
     if any(fit.pooled for fit in program.regressions):  # such fits, and all those of nested trials, span every time
         ends = dict.fromkeys(ends, program.timeline.outcome.nodes[-1])
     ends |= {regime: program.timeline.outcome.nodes[-1] for msm in request.msms for regime in msm.over}
+    if any(msm.in_trial for msm in request.msms):
+        return {node for node in program.timeline.where(*INTERVENTIONS) if node.variable.kind != "continuous"}
     weighted = {node for msm in request.msms if not msm.over for node in weighted_nodes(program, msm)}
     return weighted.union(*(nodes_to_fit(program, regime, end) for regime, end in ends.items()))

@@ -54,7 +54,7 @@ class DesignLike(Protocol):
     def under(self, intervention: Intervention | Sequence[Intervention]) -> Change: ...
 
     def on(self, blocks: Sequence[Block]) -> DesignLike:
-        """The same columns for other rows, at some of its blocks' nodes."""
+        """The same columns for other rows, whose terms have the same names."""
 
     def at(self, block: Block, intervention: Intervention) -> tuple[Floats, set[str]]:
         """The columns for other rows, at the node of one of its blocks; and the categories with a new level there."""

@@ -10,7 +10,7 @@ from ltdsl.lint.reach import assume_line
 
 
 def check(program: Program) -> Iterator[Diagnostic]:
-    for msm in program.msms:
+    for msm in (msm for msm in program.msms if not msm.in_trial):
         for message, hint in _across_regimes(program, msm) if msm.over else _of_the_history(program, msm):
             yield Diagnostic("msm-undefined", message, msm.statement.span, hint)
         for decision, (line, causes) in ({} if msm.over else _forced_by_covariates(program, msm)).items():

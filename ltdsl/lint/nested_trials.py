@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ltdsl.compiler.program import Program
+from ltdsl.compiler.program import Msm, Program
+from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES
+from ltdsl.compiler.trials import numerator_inputs
 from ltdsl.diagnostics import Diagnostic, Span
 from ltdsl.syntax import nodes as n
 
@@ -58,9 +60,28 @@ def _against_trials(program: Program) -> Iterator[tuple[str, Span, str]]:
         elif changing and settings.variance == "bootstrap":
             yield "the bootstrap and subgroups that people move between", changing[0].span, "add `cluster id`"
     for msm in program.msms:
-        yield "an MSM", msm.statement.span, "write `estimate` lines"
+        yield from ((f"an MSM {what}", msm.statement.span, hint) for what, hint in _against_an_msm(program, msm))
     if program.records:
         yield "dated records", next(s for s in program.statements if isinstance(s, n.TrialsLine)).span, "cut them first"
     times = program.timeline.times
     if settings.needs_whole_curve and len({round(later - time, 9) for time, later in pairwise(times)}) > 1:
         yield "rates or restricted means on an uneven grid", spans["measures"], "use periods of one length"
+
+
+def _against_an_msm(program: Program, msm: Msm) -> Iterator[tuple[str, str]]:
+    timeline, opening = program.timeline, program.timeline.openings[0]
+    held = [variable for variable in timeline.variables_in(msm.inputs) if variable.role == "decide"]
+    forced = (fit for fit in program.denominator_at.values() if fit.variable in held)
+    if isinstance(program.settings.truncate, Percentile):
+        yield "and truncation at a percentile", "give a bound, as in `set truncate = 0.01`"
+    if any(decision.kind == "continuous" for decision in held):
+        yield "of a continuous decision", "cut it into levels, as a `category`"
+    if any(line.inputs & ~timeline.decisions for fit in forced for line in fit.known):
+        yield (
+            "whose decision is forced by a covariate",
+            "write `estimate` lines, with regimes that respect the `known` line",
+        )
+    if any(pool[0].variable.role == "decide" and pool[0].variable not in held for pool in program.numerators):
+        yield "that lacks a decision which has a numerator", "remove that `numerator` line"
+    if program.numerators and numerator_inputs(program, msm, opening) >> opening.position:
+        yield "whose numerator reads a decision that it does not hold", "take that decision from the numerator"

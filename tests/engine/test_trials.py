@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from polars.testing import assert_frame_equal
 
 import ltdsl
-from ltdsl.engine.trials import backward
+from ltdsl.engine.trials import backward, hazard
 from tests.reference.crossing_trials import against_stacking, against_truth
 
 TIMELINE = """data long by id, month
@@ -144,3 +145,61 @@ def test_the_new_words_are_special_only_with_trials_and_outside_backticks():
     table = COHORT.rename({"ldl": "trial"})
     assert run(TIMELINE.replace("ldl", "trial") + "estimate never at 2", table).estimates.height == 1
     assert_frame_equal(run(NESTED.replace("ldl", "`trial`") + ASKED, table).estimates, run(NESTED + ASKED).estimates)
+
+
+MSM = "numerator drug pooled ~ drug[t-1]\nmsm hazard(stroke) ~ drug + elapsed + trial + ldl[trial]\n"
+
+
+@pytest.mark.parametrize("sampled", [500, 2**16])
+def test_a_hazard_model_is_statsmodels_fit_to_the_expanded_table(sampled, monkeypatch):
+    monkeypatch.setattr(hazard, "_SAMPLED", sampled)
+    rows = COHORT.sort("id", "month").with_columns(last=pl.col("drug").shift(fill_value=False).over("id"))
+    rows = rows.cast({pl.Boolean: pl.Float64})
+
+    def chance(response, *terms):
+        fitted = sm.Logit(rows[response].to_numpy(), sm.add_constant(rows[terms].to_numpy())).fit(disp=0).predict()
+        return np.where(rows[response] == 1, fitted, 1 - fitted)
+
+    ratio = chance("drug", "last") / chance("drug", "ldl", "last") / chance("lost", "ldl", "drug", "last")
+    openings = rows.filter(pl.col("last") == 0, pl.col("month") <= 5).select("id", trial="month", first="ldl")
+    expanded = (
+        openings.join(rows.with_columns(ratio=ratio), on="id")
+        .filter(pl.col("month") >= pl.col("trial"), pl.col("lost") == 0)
+        .sort("id", "trial", "month")
+        .with_columns(weight=pl.col("ratio").cum_prod().over("id", "trial"), elapsed=pl.col("month") - pl.col("trial"))
+    )
+    x, y = sm.add_constant(expanded["drug", "elapsed", "trial", "first"].to_numpy()), expanded["stroke"].to_numpy()
+    weight = expanded["weight"].to_numpy()
+    fit = sm.GLM(y, x, sm.families.Binomial(), freq_weights=weight).fit(tol=1e-12)
+    scores = pl.DataFrame(x * (weight * (y - fit.mu))[:, None]).group_by(expanded["id"]).sum().drop("id").to_numpy()
+    ours = run(NESTED + MSM, prior="none", variance="influence").estimates.filter(measure="coefficient")
+    assert ours["estimate"].to_numpy() == pytest.approx(fit.params, abs=1e-5)
+    se = np.linalg.norm(scores @ fit.cov_params(), axis=0) * (500 / 499) ** 0.5
+    assert ours["se"].to_numpy() == pytest.approx(se, rel=1e-4)
+
+
+def test_a_saturated_hazard_model_gives_the_product_limit_risks():
+    lines = "regime start: drug = if t == trial then 1 else natural\nestimate start after 1, 2\n"
+    spec = NESTED + lines + "msm hazard(stroke) ~ drug[trial] * factor(elapsed)"
+    risks = run(spec, methods="ipw", truncate=0).estimates.filter(pl.col("time") <= 2, measure="mean")
+    weighted, modelled = (risks.filter(method=method) for method in ("ipw", "msm"))
+    assert modelled["estimate"].to_list() == pytest.approx(weighted["estimate"].to_list(), abs=1e-8)
+    assert modelled["se"].to_list() == pytest.approx(weighted["se"].to_list(), rel=0.05)
+
+
+def test_a_numerator_may_read_a_decision_before_the_opening_only_if_eligibility_fixes_it():
+    with pytest.raises(ltdsl.DataError, match="from before the opening"):
+        run(TIMELINE + "trials at 1..5\n" + MSM)
+
+
+def test_a_pooled_outcome_model_is_the_same_in_one_trial_and_in_the_ordinary_study():
+    spec, settings = (
+        TIMELINE.replace("stroke ~", "stroke pooled ~"),
+        {"methods": "tmle, gcomp", "variance": "influence"},
+    )
+    ordinary = run(spec + "estimate always vs never at 2, 6", **settings).estimates
+    assert_frame_equal(run(spec + "trials at 1\nestimate always vs never after 2, 6", **settings).estimates, ordinary)
+    rows = COHORT.filter(~pl.col("lost")).cast({pl.Boolean: pl.Float64})
+    fit = sm.Logit(rows["stroke"].to_numpy(), sm.add_constant(rows["ldl", "drug"].to_numpy())).fit(disp=0)
+    coefficients = run(spec + "estimate never at 1", prior="none").coefficients.filter(model="stroke")
+    assert coefficients["coefficient"].to_numpy() == pytest.approx(fit.params, abs=1e-6)

@@ -127,7 +127,9 @@ class OutcomeRegressions:
         self._pooled: PooledRegressions | None = None
         if batch.steps and batch.steps[0].regression.pooled:  # every time's rows serve, also those past the horizons
             moves = {r: [[Move(step, r) for step in context.program.steps[r]]] for r in batch.regimes}
-            self._pooled = PooledRegressions(context, moves, batch.outcome, method, batch.probabilities, len(batch.steps))
+            self._pooled = PooledRegressions(
+                context, moves, batch.outcome, method, batch.probabilities, len(batch.steps)
+            )
             self._findings.append(self._pooled.findings)
 
     @property
@@ -167,7 +169,9 @@ class OutcomeRegressions:
         """Each horizon takes the regression for its distance. Z is only targeted, and not regressed."""
         batch, (step, horizons, _, y) = self._batch, regressand
         steps, fitted = self._context.program.steps[batch.regimes[0]], slice(0, self._context.sample.followed[step.end])
-        distances = [sum(step.start < other.start < end.position for other in steps) for end in batch.horizons[horizons]]
+        distances = [
+            sum(step.start < other.start < end.position for other in steps) for end in batch.horizons[horizons]
+        ]
         for r, regime in enumerate(batch.regimes):
             if found := pooled.at(regime, [Block(step.regression, slice(0, y.shape[-1]))], step.lines, distances):
                 tasks = (own.task._replace(y=y[fold, :, r], fitted=fitted) for fold, own in enumerate(found))

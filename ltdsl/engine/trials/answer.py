@@ -63,7 +63,11 @@ class _Trials:
         """They hold the support alone."""
         regimes, y = list(self._following), np.empty((len(self._horizons), 0))
         weights, support = {r: {} for r in regimes}, {regime: self._support[regime][outcome] for regime in regimes}  # type: ignore[var-annotated]
-        return [Batch(regimes, [], self._horizons, family_of(outcome), y, weights, support, self._probabilities, {}, outcome)]
+        return [
+            Batch(
+                regimes, [], self._horizons, family_of(outcome), y, weights, support, self._probabilities, {}, outcome
+            )
+        ]
 
     def means(self, outcome: Variable, method: str) -> tuple[Estimates, Log]:
         """(horizons, regimes), on the outcome's scale. They are NaN where the followers cannot support them."""
