@@ -44,6 +44,7 @@ def place(binding: Binding) -> tuple[Translator, People, FollowUp]:
     notes += () if has_errors(notes) else check_silence(columns, follow_up)
     excluded = {criterion: pl.Series(left_out) for criterion, left_out in follow_up.excluded}
     placed = Placed(binding.program, pl.Series(follow_up.eligible), excluded, pl.Series(follow_up.exit), columns.series)
+    placed = placed._replace(entered=list(map(pl.Series, follow_up.enrolment.entered if follow_up.enrolment else ())))
     if has_errors(notes := notes + binding.screen(placed)):
         raise DataError(*notes)
     outcomes = account(columns, follow_up.eligible, follow_up.exit, follow_up.excluded)

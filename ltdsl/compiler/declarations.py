@@ -86,6 +86,7 @@ def _declare(spec: Spec, timeline: Timeline, groups: Groups, line: n.Line, repea
             raise TooLargeError(f"a timeline holds at most {limits.NAMES:,} variables", item.span)
         for name in names:
             variable = Variable(name.name, line.role, name.span, item, repeated=repeated)
+            variable.implied = name in spec.implied
             if first := timeline.variables.get(name.name):
                 spec.findings.add(duplicate(f"`{name.name}`", name.span, first.span))
                 continue

@@ -32,7 +32,7 @@ class Variable:
     kind: str | None = None  # binary, category or continuous; None leaves it to the data
     bounds: tuple[float, float] | None = None
     repeated: bool = False
-    implied: bool = False  # a baseline column named only by `weight`, `cluster` or `initially`
+    implied: bool = False  # a column named only by `weight`, `cluster`, `initially` or an `include` of records
     nodes: list[Node] = field(default_factory=list)
 
     def latest(self, index: int) -> Node | None:

@@ -29,6 +29,7 @@ class Placed(NamedTuple):
     excluded: dict[str, pl.Series]  # by each criterion in turn
     exit: pl.Series  # the position of the node that ended follow-up, or one past the last
     series: Callable[[Value], pl.Series]
+    entered: Sequence[pl.Series] = ()  # each nested trial. The eligible are then those who enter any
 
 
 class Recorded(NamedTuple):

@@ -103,7 +103,10 @@ class _Story:
     def _in_period(self, period: int) -> list[m.Derived]:
         variables = self.cutting.tables.program.timeline.variables
         later = [derived for derived in self.records.derived if not self.cutting.is_baseline(derived)]
-        return [derived for derived in later if any(node.index == period for node in variables[derived.owner].nodes)]
+        owners = (
+            (derived, variables.get(derived.owner) or variables[derived.name]) for derived in later
+        )  # a criterion
+        return [derived for derived, owner in owners if any(node.index == period for node in owner.nodes)]
 
     def _values(self, row: NamedRow, readings: list[m.Derived]) -> str:
         rows = []

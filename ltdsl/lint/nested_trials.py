@@ -8,7 +8,6 @@ from ltdsl.compiler.settings import Percentile
 from ltdsl.compiler.timeline import INTERVENTIONS, OUTCOMES
 from ltdsl.compiler.trials import numerator_inputs
 from ltdsl.diagnostics import Diagnostic, Span
-from ltdsl.syntax import nodes as n
 
 
 def check(program: Program) -> Iterator[Diagnostic]:
@@ -61,8 +60,6 @@ def _against_trials(program: Program) -> Iterator[tuple[str, Span, str]]:
             yield "the bootstrap and subgroups that people move between", changing[0].span, "add `cluster id`"
     for msm in program.msms:
         yield from ((f"an MSM {what}", msm.statement.span, hint) for what, hint in _against_an_msm(program, msm))
-    if program.records:
-        yield "dated records", next(s for s in program.statements if isinstance(s, n.TrialsLine)).span, "cut them first"
     times = program.timeline.times
     if settings.needs_whole_curve and len({round(later - time, 9) for time, later in pairwise(times)}) > 1:
         yield "rates or restricted means on an uneven grid", spans["measures"], "use periods of one length"

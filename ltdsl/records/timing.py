@@ -40,7 +40,26 @@ def prevalent_users(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]
         hint += f"if earlier users are meant to be in the study, write `assume {spelled(decision.owner)} prevalent`"
         earlier = by_person(traced, pl.col(f"#prevalent {number}"))
         found = Finding("prevalent-user", "error", message, decision.span, hint, earlier, "warning")
-        yield found if m.is_state(decision.reading) else found._replace(concerns=partial(_treated, decision.owner))
+        if not cutting.tables.program.timeline.openings:
+            yield found if m.is_state(decision.reading) else found._replace(concerns=partial(_treated, decision.owner))
+            continue
+        yield found._replace(concerns=_in_first_period)
+        message = f"`{decision.owner}` was already being taken, when they entered a trial, by {{who}}"
+        everyone, concerns = by_person(traced, PERIOD == 0), partial(_treated_before_a_trial, decision.owner)
+        yield Finding("prevalent-user", "error", message, decision.span, hint, everyone, "warning", concerns)
+
+
+def _in_first_period(placed: Placed) -> pl.Series:
+    return placed.entered[0] & (placed.program.timeline.openings[0].index == 0)
+
+
+def _treated_before_a_trial(name: str, placed: Placed) -> pl.Series:
+    program, treated = placed.program, placed.eligible & False
+    for opening, entered in zip(program.timeline.openings, placed.entered, strict=True):
+        if node := program.timeline.variables[name].latest(opening.index - 1):
+            before = placed.series(program.values.cell(node)).cast(pl.Float64, strict=False)
+            treated |= entered & (before != 0).fill_null(False)
+    return treated
 
 
 def _earlier_use(decision: m.Derived) -> str:

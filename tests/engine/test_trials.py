@@ -154,10 +154,14 @@ MSM = "numerator drug pooled ~ drug[t-1]\nmsm hazard(stroke) ~ drug + elapsed + 
 def test_a_hazard_model_is_statsmodels_fit_to_the_expanded_table(sampled, monkeypatch):
     monkeypatch.setattr(hazard, "_SAMPLED", sampled)
     rows = COHORT.sort("id", "month").with_columns(last=pl.col("drug").shift(fill_value=False).over("id"))
-    rows = rows.cast({pl.Boolean: pl.Float64})
+    rows = rows.with_columns(absent=pl.col("month") == 1).cast({pl.Boolean: pl.Float64})
 
     def chance(response, *terms):
-        fitted = sm.Logit(rows[response].to_numpy(), sm.add_constant(rows[terms].to_numpy())).fit(disp=0).predict()
+        fitted = (
+            sm.Logit(rows[response].to_numpy(), sm.add_constant(rows[(*terms, "absent")].to_numpy()))
+            .fit(disp=0)
+            .predict()
+        )
         return np.where(rows[response] == 1, fitted, 1 - fitted)
 
     ratio = chance("drug", "last") / chance("drug", "ldl", "last") / chance("lost", "ldl", "drug", "last")
@@ -203,3 +207,32 @@ def test_a_pooled_outcome_model_is_the_same_in_one_trial_and_in_the_ordinary_stu
     fit = sm.Logit(rows["stroke"].to_numpy(), sm.add_constant(rows["ldl", "drug"].to_numpy())).fit(disp=0)
     coefficients = run(spec + "estimate never at 1", prior="none").coefficients.filter(model="stroke")
     assert coefficients["coefficient"].to_numpy() == pytest.approx(fit.params, abs=1e-6)
+
+
+DATED = """data by id
+table rx by id dated day
+table dx by id dated day
+clock every 10 days from entry, dates in days
+each t in 1..3 {
+    decide drug on first(rx.day)
+    event  stroke on struck
+}
+trials at 2..3
+include "not frail" when not any(dx.day)
+regime start: drug = if t == trial then 1 else natural
+estimate start after 1
+"""
+
+
+def test_dated_eligibility_is_cut_on_the_day_of_starting():
+    """Everyone who starts does so on day 13. A diagnosis after that excludes nobody from the trial of day 20."""
+    people = pl.DataFrame({"id": range(6), "entry": 0, "struck": [25, None, None, None, 28, None]})
+    tables = {
+        "rx": pl.DataFrame({"id": [0, 1, 2], "day": 13}),
+        "dx": pl.DataFrame({"id": [1, 2, 3, 5], "day": [15, 12, 15, 12]}),
+    }
+    study = ltdsl.compile(DATED + 'include "new" when not any(rx.day)')
+    assert study.run(people, **tables).assess.trials["people"].to_list() == [6, 4, 0, 2]
+    assert "any(dx.day)" in study.explain_person(1, people, **tables)
+    with pytest.raises(ltdsl.DataError, match="already being taken"):
+        ltdsl.compile(DATED).run(people, **tables | {"rx": pl.DataFrame({"id": [0, 1, 2], "day": 3})})

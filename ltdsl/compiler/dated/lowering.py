@@ -78,6 +78,10 @@ class _Lowering:
         self.records = m.Records(clock, length(clock.every), zero, person, tables, self.data, lines, stated)
         self.records.dates, self.records.selections = reader.dates, reader.selections
         self.records.fields, self.records.numbers = reader.fields, shared.numbers
+        self._trials = next(spec.all(n.TrialsLine), None)
+        if self._trials and isinstance(zero, m.FirstEligible):
+            hint = "start the clock where a person's records begin: `include` is judged at every opening"
+            raise refuse("trials", "nested trials cannot be used with `first eligible`", clock.zero.span, hint)
         self._criteria: set[str] = set()  # the columns that `include` lines read
         self.added: list[n.Statement] = []
         self.implied = [n.Name(clock.span, m.HAS_ZERO)]
@@ -104,7 +108,12 @@ class _Lowering:
         criteria = [n.Include(name.span, name.name, name) for name in self.implied]
         body = [self._include(line) if isinstance(line, n.Include) else line for line in body]
         read = (n.name_of(ref) for line in body if isinstance(line, n.Include) for ref in n.references(line.condition))
-        self.implied += [name for name in read if name.name in self._criteria]
+        self.implied += (asked := [name for name in read if name.name in self._criteria])
+        if self._trials:  # these are read at every opening, as its first covariates are
+            measured = tuple(n.Line(name.span, "measure", (n.Item(name.span, (name,)),), None) for name in asked)
+            body = [
+                _with(own, statements=measured + own.statements) if isinstance(own, n.Each) else own for own in body
+            ]
         # The checks need the records that make time zero or a decision, and the onsets.
         deciding = [m.Happened(records.zero), *(decision.reading for decision in records.decisions)]
         for table in dict.fromkeys(selection.table for selection in records.selections):
@@ -122,7 +131,8 @@ class _Lowering:
     def _include(self, line: n.Include) -> n.Include:
         label, made = line.label or line.condition.span.one_line, len(self.records.derived)
         self.reader.role = "include"
-        condition = self._rewritten(line.condition, label, m.Cut("opening", once=True))
+        cut = m.Cut("opening", before=tuple(self.records.decisions)) if self._trials else m.Cut("opening", once=True)
+        condition = self._rewritten(line.condition, label, cut)
         self._criteria |= {derived.name for derived in self.records.derived[made:]}
         return _with(line, condition=condition)
 
@@ -279,6 +289,9 @@ class _Lowering:
         if isinstance(expression, n.Call) and self.reader.is_reading(expression):
             name = self._column(expression.span.text, owner)
             if self.reader.role == "include" and expression.function.name == "tied":
+                if self._trials:
+                    hint = "declare a decision for each drug, and let a regime set both"
+                    self.spec.findings.add(refuse("trials", "a nested trial has no index day", expression.span, hint))
                 cut = m.Cut("state", once=True)  # it is asked of the index day's own records
             try:
                 reading = self.reader.reading(expression)
