@@ -43,7 +43,7 @@ class Cells:
         for node, column, *_ in () if program.layout.long else program.sources.readings:
             if node.variable.repeated and node.role not in EXITS and self.binding.names[column] != column.fallback:
                 seen[:, node.index] |= self.read(column).is_not_null().to_numpy()
-        return seen.argmax(axis=1).astype(np.int16)
+        return np.asarray(seen.argmax(axis=1), np.int16)
 
     @cached_property
     def _first_rows(self) -> pl.Series:

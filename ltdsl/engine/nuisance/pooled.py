@@ -6,9 +6,10 @@
 These serve every horizon, and every nested trial. They are the initial fit: targeting comes later, and refits nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +101,7 @@ class PooledRegressions:
     def __init__(
         self,
         context: Context,
-        chains: dict[Regime, MovesByTrial],
+        chains: Mapping[Regime, MovesByTrial],
         outcome: Variable,
         method: str,
         fitted: Probabilities,
@@ -170,7 +171,8 @@ class PooledRegressions:
                 if regressions:
                     self._models[lines, distance] = [own.model for own in regressions]
                     if link is link_at(self._outcome, self._method, distance + 1):
-                        starts[lines] = [Start(own.model, list(range(len(tails)))) for own in regressions]
+                        fits = zip(*(own for (of, _), own in self._models.items() if of == lines), strict=True)
+                        starts[lines] = [Start(_extrapolated(own), list(range(len(tails)))) for own in fits]
                 for fold, regression in enumerate(regressions if distance + 1 < distances else ()):
                     for number, rule in enumerate(rules[lines]):
                         own = value[fold, number, pool.first : pool.first + pool.ends[-1]]
@@ -259,6 +261,15 @@ def pooled_regressions(
 
 def bounded(link: Link, eta: Floats) -> Floats:
     return eta.clip(-CERTAIN, CERTAIN, out=eta) if link is Link.LOGIT else eta
+
+
+def _extrapolated(fits: Sequence[Model]) -> Model:
+    """A start for the next. The coefficients of a risk within h periods are nearly linear in log h."""
+    last, h = fits[-1], len(fits)
+    if h < 3 or not isinstance(last, LinearModel) or (now := last.summary.coefficients) is None:
+        return last
+    ahead = now + (now - fits[-2].summary.coefficients) * log((h + 1) / h) / log(h / (h - 1))
+    return last._replace(summary=last.summary._replace(coefficients=ahead))
 
 
 def _start(step: Step) -> tuple[int, int]:

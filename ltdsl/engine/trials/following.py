@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from math import sqrt
 from typing import NamedTuple
 
@@ -49,7 +50,8 @@ class PersonTrials:
 
     def by_trial(self, rows: Integers) -> list[Integers]:
         """The people of these person-trials."""
-        return np.split(self.person[rows], rows.searchsorted(self.bounds[1:-1]))
+        people = self.person[rows]
+        return [people[start:end] for start, end in pairwise(rows.searchsorted(self.bounds).tolist())]
 
     def by_person(self, values: Numbers, rows: Integers | slice = slice(None)) -> Floats:
         return np.asarray(np.bincount(self.person[rows], values, self.context.sample.rows), float)

@@ -135,7 +135,7 @@ class _Hazard:
                 hazard = expit(model.beta @ z)
                 score += z @ (load * (rows.y - hazard))
                 information += (z * (load * hazard * (1 - hazard))) @ z.T
-            bread = np.linalg.pinv(information, 1e-13, hermitian=True)
+            bread = np.asarray(np.linalg.pinv(information, 1e-13, hermitian=True))
             model = model._replace(beta=model.beta + bread @ score, bread=bread)
             if score @ bread @ score < 1e-10 * sums[1] / sums[0]:
                 return model

@@ -27,11 +27,13 @@ def independent_basis(design: Floats | Matrix, may_sample: bool = True) -> Basis
     x = Matrix.of(design)
     columns, rows = x.shape
     # Columns that are independent on some rows are independent on all. Sparse ones need more rows to show it.
-    sample = x.on(slice(0, max(SAMPLE_ROWS, columns * (6 if x.sparse is None else 50))))
+    enough = max(SAMPLE_ROWS, columns * (6 if x.sparse is None else 50))
     # But a mixing that suits the first rows of a sorted table can make the others collinear.
-    is_sampled = may_sample and sample.shape[1] < rows
-    if is_sampled and (basis := _by_gram(x, sample.gram() / sample.shape[1], may_mix=False)):
-        return basis
+    # In a pooled design the first rows are all of one time, so rows from all along it are tried next.
+    for some in (slice(0, enough), slice(0, rows, rows // enough or 1)) if may_sample and enough < rows else ():
+        sample = x.on(some)
+        if basis := _by_gram(x, sample.gram() / sample.shape[1], may_mix=False):
+            return basis
     if basis := _by_gram(x, _moments(x), may_mix=True):
         return basis
 
