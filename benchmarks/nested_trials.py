@@ -1,6 +1,7 @@
 """Nested trials on a simulated cohort: the intervals' coverage, and the time and memory of a whole curve.
 
     python benchmarks/nested_trials.py coverage --people 5000 --runs 400 [--rare] [--among]
+    python benchmarks/nested_trials.py pooling --people 2000 --runs 150
     python benchmarks/nested_trials.py speed --people 20000
 
 A month runs: covariates, eligibility, treatment, censoring, event. Eligibility comes and goes with `ldl`, which
@@ -75,7 +76,7 @@ def simulate(people, seed, base=COMMON, months=MONTHS):
 
 def truth(base, among, people=200_000):
     """Each regime's risk at the horizon, over the eligible person-trials of a large cohort."""
-    starts, risks = simulate(people, 10_000, base, TRIALS).filter(eligible=1), {}
+    starts, risks = simulate(people, 10_000, base, trials).filter(eligible=1), {}
     starts = starts.filter(drug=1) if among else starts
     for regime, first, is_sustained in [
         ("always", 1, True),
@@ -111,6 +112,29 @@ def coverage(people, runs, base, among):
         print(summary)
 
 
+def pooling(people, runs, base):
+    """In an ordinary study of the first trial alone: `model event pooled` against a fit for each time."""
+    risks, spec = truth(base, 500_000, 1), SPEC.replace("0..35", "0..11").replace("trials at 0..23", "")
+    spec = "\n".join(line for line in spec.splitlines() if "trial" not in line and "six months" not in line)
+    spec += "\nestimate always vs never at 11\nset methods = tmle, gcomp"
+    studies = {"pooled": ltdsl.compile(spec), "apart": ltdsl.compile(spec.replace("event pooled", "event"))}
+    rows = pl.concat(
+        study.run(simulate(people, seed, base, HORIZON), progress=False).estimates.with_columns(fits=pl.lit(fits))
+        for seed in range(runs)
+        for fits, study in studies.items()
+    )
+    true = risks["always"] - risks["never"]
+    summary = (
+        rows.filter(measure="difference")
+        .group_by("method", "fits", maintain_order=True)
+        .agg(
+            rmse=((pl.col("estimate") - true) ** 2).mean().sqrt(),
+            coverage=pl.lit(true).is_between("lower", "upper").mean(),
+        )
+    )
+    print(f"the difference is {true:.4f}", summary)
+
+
 def speed(people):
     table, study = simulate(people, 1), ltdsl.compile(SPEC + "estimate always vs never after 1..12")
     began = time.process_time()
@@ -121,7 +145,7 @@ def speed(people):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("what", choices=["coverage", "speed"])
+    parser.add_argument("what", choices=["coverage", "pooling", "speed"])
     parser.add_argument("--people", type=int, default=5_000)
     parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--rare", action="store_true")
@@ -130,4 +154,6 @@ if __name__ == "__main__":
     if given.what == "speed":
         speed(given.people)
     else:
-        coverage(given.people, given.runs, RARE if given.rare else COMMON, given.among)
+        {"coverage": coverage, "pooling": pooling}[given.what](
+            given.people, given.runs, RARE if given.rare else COMMON, given.among
+        )

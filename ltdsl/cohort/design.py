@@ -113,6 +113,14 @@ class Design:
         part.unseen = self.unseen & {factor.label for factor in part._inputs}
         return part
 
+    def release(self, columns: bool = False) -> None:
+        """Free what only `under` reads and, if asked, the columns too. `on` needs neither."""
+        for factor in self._inputs:
+            factor.numbers, factor.void = np.empty(0), None
+        if columns:
+            self.x, self._blocks = Matrix(np.empty((0, 0)), is_dense=self.x.is_dense), []
+            vars(self).pop("matrix", None)
+
     def on(self, blocks: Sequence[Block]) -> Design:
         """The same columns for other rows, whose terms have the same names."""
         found, other, inputs = {factor.label: factor for factor in _gather(blocks)[0]}, copy(self), {}

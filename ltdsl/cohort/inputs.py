@@ -14,7 +14,7 @@ from ltdsl.compiler.terms import Factor
 from ltdsl.data.errors import refuse
 from ltdsl.engine.interface import Block
 from ltdsl.util import limits
-from ltdsl.util.arrays import Flags, Numbers, Rows, count, indices, quantiles
+from ltdsl.util.arrays import Flags, Numbers, Rows, constant, count, indices, quantiles
 
 FILLED, CENTRED = 1, 2  # a number's other columns: with its `fill` where it is void; and that, less the fill
 
@@ -45,6 +45,10 @@ class Input:
             else (np.zeros(count(block.rows), np.int8), np.ones(count(block.rows), bool))
             for number, block in enumerate(blocks)
         ]
+        same = {numbers[0] if numbers.strides == (0,) else None for numbers, _ in pieces if len(numbers)}
+        if under and len(same) == 1 and (value := same.pop()) is not None:  # a static regime's is held once
+            self.numbers, self.void = constant(value, sum(len(numbers) for numbers, _ in pieces)), None
+            return self
         self.numbers, self.void = np.concatenate([numbers for numbers, _ in pieces]), None
         if any(void is not None for _, void in pieces):
             self.void = np.concatenate([np.zeros(len(x), bool) if void is None else void for x, void in pieces])

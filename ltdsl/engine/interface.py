@@ -53,6 +53,9 @@ class DesignLike(Protocol):
 
     def under(self, intervention: Intervention | Sequence[Intervention]) -> Change: ...
 
+    def release(self, columns: bool = False) -> None:
+        """Free what only `under` reads and, if asked, the columns too. `on` needs neither."""
+
     def on(self, blocks: Sequence[Block]) -> DesignLike:
         """The same columns for other rows, whose terms have the same names."""
 

@@ -120,6 +120,9 @@ class PooledRegressions:
             moves = {move.step: move for chain in own for move in chain[1:]}
             tails.setdefault(key := tuple(move.rules for move in moves.values()), (regime, moves))
             self._responses[regime] = list(tails).index(key)
+            first = own[0][0]
+            if {*key} == {first.rules} and all(rule.is_constant for rule in first.rules if rule):
+                moves.setdefault(first.step, first)  # nothing reads it, but a static regime then changes no row apart
         self._fit(dict(tails.values()), distances or max(map(len, every)))
 
     def at(self, regime: Regime, blocks: Sequence[Block], lines: Lines, distances: Sequence[int]) -> list[Regression]:
@@ -154,6 +157,8 @@ class PooledRegressions:
         onward = {lines: self._onward(pool, rows) for lines, pool in self._pools.items()}
         rules = {lines: [self._rule(pool, own) for own in tails.values()] for lines, pool in self._pools.items()}
         horizons = self._horizons()
+        for pool in self._pools.values():
+            pool.design.release()
         reaching, starts = set(horizons), dict[Lines, list[Start | None]]()
         for distance in range(distances):
             context.progress(f"Pooled outcome regressions ({self._method})", distance, distances)
@@ -173,12 +178,16 @@ class PooledRegressions:
                     if link is link_at(self._outcome, self._method, distance + 1):
                         fits = zip(*(own for (of, _), own in self._models.items() if of == lines), strict=True)
                         starts[lines] = [Start(_extrapolated(own), list(range(len(tails)))) for own in fits]
-                for fold, regression in enumerate(regressions if distance + 1 < distances else ()):
+                for fold in range(len(regressions) * (distance + 1 < distances)):
                     for number, rule in enumerate(rules[lines]):
                         own = value[fold, number, pool.first : pool.first + pool.ends[-1]]
-                        self._value(regression, number, *rule, out=own)
+                        self._value(regressions[fold], number, *rule, out=own)
                 self.findings += findings_of(regressions)
+                del regressions  # hold one distance's responses at a time
             reaching = {step for step, following in self._next.items() if following in reaching}
+        for pool in self._pools.values():
+            pool.design.release(columns=True)
+            pool.blocks.clear()
 
     def _value(
         self,
@@ -232,7 +241,7 @@ class PooledRegressions:
 
     def _onward(self, pool: _Pool, rows: int) -> Integers:
         """For each uncensored row, the same person's row at the next step, or else where their outcome stands."""
-        sample, onward = self._context.sample, np.full(pool.ends[-1], rows, np.intp)
+        sample, onward = self._context.sample, np.full(pool.ends[-1], rows, np.min_scalar_type(rows + 1))
         events = self._outcome.nodes if self._outcome.role != "outcome" else []
         for step, block, end in zip(pool.steps, pool.blocks, pool.ends, strict=False):
             if (following := self._next.get(step)) is None:

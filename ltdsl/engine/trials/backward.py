@@ -50,6 +50,7 @@ class NestedPass:
         psi, plug_in, residuals = np.zeros(len(horizons)), *np.zeros((2, len(horizons), self._context.sample.rows))
         for some in blocks(len(horizons), few):
             terms = self._backwards(horizons[some], psi[some], plug_in[some], residuals[some])
+        self._following.release()
         return TrialMeans(psi, plug_in, residuals, terms, self._findings)
 
     def _backwards(self, horizons: Sequence[Node], psi: Floats, plug_in: Floats, residuals: Floats) -> Floats:

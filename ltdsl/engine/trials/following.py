@@ -147,6 +147,7 @@ class TrialFollowers:
         for move, flags in arrived.values():
             step_ratio(self.context, move, self.probabilities, np.flatnonzero(flags), check)
         self.findings = list(check.notes())
+        self.release()
 
     def backwards(self) -> Iterator[TrialStage]:
         """After `forwards`."""
@@ -158,6 +159,10 @@ class TrialFollowers:
             capped = np.minimum(ip_weight, cap)
             yield TrialStage(number, moves, arriving, followers, capped, ip_weight > cap, self._normalisers[number])
             log_weight[followers] = logs - np.log(self.ratio(number, followers))
+
+    def release(self) -> None:
+        """The ratios are quick to make again, and as many as the person-periods."""
+        self._settled.clear()
 
     def weights(self, horizons: Sequence[Node]) -> Iterator[tuple[Node, TrialStage, Floats, Flags, bool]]:
         """At each horizon: its last stage; each person-trial's weight there or at its event, and whether that was
