@@ -74,7 +74,7 @@ def simulate(people, seed, base=COMMON, months=MONTHS):
     return pl.concat(parts).cast({pl.Boolean: pl.Int8}).sort("id", "month")
 
 
-def truth(base, among, people=200_000):
+def truth(base, among, people=200_000, trials=TRIALS):
     """Each regime's risk at the horizon, over the eligible person-trials of a large cohort."""
     starts, risks = simulate(people, 10_000, base, trials).filter(eligible=1), {}
     starts = starts.filter(drug=1) if among else starts
@@ -114,7 +114,7 @@ def coverage(people, runs, base, among):
 
 def pooling(people, runs, base):
     """In an ordinary study of the first trial alone: `model event pooled` against a fit for each time."""
-    risks, spec = truth(base, 500_000, 1), SPEC.replace("0..35", "0..11").replace("trials at 0..23", "")
+    risks, spec = truth(base, False, 500_000, 1), SPEC.replace("0..35", "0..11").replace("trials at 0..23", "")
     spec = "\n".join(line for line in spec.splitlines() if "trial" not in line and "six months" not in line)
     spec += "\nestimate always vs never at 11\nset methods = tmle, gcomp"
     studies = {"pooled": ltdsl.compile(spec), "apart": ltdsl.compile(spec.replace("event pooled", "event"))}
@@ -153,7 +153,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if given.what == "speed":
         speed(given.people)
+    elif given.what == "pooling":
+        pooling(given.people, given.runs, RARE if given.rare else COMMON)
     else:
-        {"coverage": coverage, "pooling": pooling}[given.what](
-            given.people, given.runs, RARE if given.rare else COMMON, given.among
-        )
+        coverage(given.people, given.runs, RARE if given.rare else COMMON, given.among)
