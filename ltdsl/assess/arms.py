@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.assess.description import cause_of, last_horizon
+from ltdsl.assess.description import cause_of
 from ltdsl.assess.evidence import Evidence
 from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.cohort.cohort import Cohort
@@ -67,6 +67,18 @@ class Entries(NamedTuple):
             later = (n.position for n in nodes[end.position + 1 :] if n.role not in EXITS or n.index != end.index)
             ends.append(next(later, len(nodes)) - 1)
         return np.array(ends)[self.trial]
+
+    def outcomes(self, arm: "Arm", horizon: Node) -> Floats:
+        """Its members', at a horizon. An event's is whether they had it in the arm; any other is NaN once they left."""
+        cohort, outcome = self.cohort, horizon.variable
+        if outcome.role == "event":
+            had = np.isin(arm.exit, [node.position for node in outcome.nodes]) & (arm.exit <= self.closing(horizon))
+            return np.where(arm.members, had, np.nan)
+        y = np.full(len(self.person), np.nan)
+        for end, (_, rows) in zip(self.horizons(horizon), self.each_trial(), strict=True):
+            rows = rows[arm.members[rows] & (arm.exit[rows] > end.position)]
+            y[rows] = cohort.array(cohort.program.values.cell(end))[0][self.person[rows]]
+        return y
 
 
 class Arm(NamedTuple):
@@ -163,10 +175,16 @@ class Arms:
         if not are_apart:
             levels = self._together((part[1], arm) for part in parts for arm in _by_first_decision(*part))
             self.compared = levels if len(levels) <= MOST_ARMS else []
-        self._horizon = last_horizon(cohort.program)
-        ends, stays = self.entries.closing(self._horizon), len(self._timeline.nodes)
         # Whoever stays to the last horizon leaves one past the last node.
-        self._followed = [a._replace(exit=np.where(a.exit > ends, stays, a.exit)) for a in of_regimes or self.compared]
+        horizons = {regime.name: max(own) for regime, own in parts[0][0].analysis.support.items()}
+        self._followed = [
+            (
+                arm._replace(exit=np.where(arm.exit > self.entries.closing(end), len(self._timeline.nodes), arm.exit)),
+                end,
+            )
+            for arm in of_regimes or self.compared
+            for end in [horizons.get(arm.name, self._timeline.outcome.nodes[-1])]
+        ]
 
     def _together(self, pieces: Iterable[tuple[Entries, Arm]]) -> list[Arm]:
         """Cross-fitting may have written a row out for each of its people, so their weights are averaged."""
@@ -191,38 +209,29 @@ class Arms:
         }
         for node in self._timeline.where(*EXITS):
             ends.setdefault((node.role, cause_of(self._program, node.name)), []).append(node.position)
-        for arm in self._followed:
+        for arm, _ in self._followed:
             yield row(arm.name, ("entered", None), arm.members)
             for end, positions in (ends | {("completed", None): [len(nodes)]}).items():
                 yield row(arm.name, end, arm.members & np.isin(arm.exit, positions))
         if self._followed:
-            yield row(None, ("in no arm", None), ~np.any([arm.members for arm in self._followed], axis=0))
+            yield row(None, ("in no arm", None), ~np.any([arm.members for arm, _ in self._followed], axis=0))
 
     def summaries(self) -> Iterator["ArmSummary"]:
         timeline, outcome, heads = self._timeline, self._timeline.outcome, self.entries.heads
-        period, y = timeline.period, None if outcome.role == "event" else self._outcomes()
-        for name, members, _, exit in self._followed:
-            stays, mean, time, rate, median = exit == len(timeline.nodes), None, None, None, None
-            seen = members if y is None else members & stays
-            had = seen & (np.isin(exit, [node.position for node in outcome.nodes]) if y is None else y == 1)
-            events = head_count(heads, had) if outcome.kind == "binary" else None
-            if y is not None and heads @ seen:
+        for arm, horizon in self._followed:
+            y, members, period = self.entries.outcomes(arm, horizon), arm.members, timeline.period
+            seen, mean, time, rate, median = np.isfinite(y), None, None, None, None
+            events = head_count(heads, y == 1) if outcome.kind == "binary" else None
+            if heads @ seen and outcome.role != "event":
                 mean = float(np.average(y[seen], weights=heads[seen]))
             if outcome.repeated and heads @ members:
-                periods = np.where(stays, self._horizon.index + 1, _periods(timeline)[exit] - self.entries.start)
+                periods = np.nan_to_num(_periods(timeline)[arm.exit] - self.entries.start, nan=horizon.index + 1)
                 median = quantiles(periods[members], [0.5], heads[members])[0] * (period.amount if period else 1)
                 time = float(heads @ (periods * members)) * (period.amount / IN_A_YEAR[period.unit] if period else 1)
-                rate = head_count(heads, had) / time if y is None and time else None
-            fewest = self.entries.fewest(seen) if events is None else self.entries.fewest(had, seen & ~had)
-            yield ArmSummary(name, head_count(heads, members), events, mean, time, rate, median, fewest)
-
-    def _outcomes(self) -> Floats:
-        """At each entry's last horizon, for those who are followed then."""
-        cohort, person, y = self.entries.cohort, self.entries.person, np.full(len(self.entries.person), np.nan)
-        for end, (_, rows) in zip(self.entries.horizons(self._horizon), self.entries.each_trial(), strict=True):
-            rows = rows[person[rows] < cohort.followed[end.position]]
-            y[rows] = cohort.array(self._program.values.cell(end))[0][person[rows]]
-        return y
+                rate = head_count(heads, y == 1) / time if outcome.role == "event" and time else None
+            fewest = self.entries.fewest(seen) if events is None else self.entries.fewest(y == 1, y == 0)
+            counts = head_count(heads, members), events
+            yield ArmSummary(arm.name, timeline.time_of(horizon), *counts, mean, time, rate, median, fewest)
 
 
 class ArmFlow(NamedTuple):
@@ -235,6 +244,7 @@ class ArmFlow(NamedTuple):
 
 class ArmSummary(NamedTuple):
     arm: str
+    time: float | None  # to which it is followed
     people: int
     events: int | None
     mean: float | None  # of an outcome that is no event, among those who stay

@@ -43,7 +43,7 @@ def curves(evidence: Evidence) -> Iterator[CurvePoint]:
     if wider != list(contrasts):
         # Another learner would be fitted anew for every time. The weights are there already.
         is_quick = all(fit.learner.kind in ("glm", "mean") for fit in evidence.program.regressions)
-        method = method if is_quick and settings.targeting != "covariate" else "ipw"
+        method = method if is_quick else "ipw"
         fitted = (analysis if method == "gcomp" else evidence.analysis).probabilities
         analysis = analyse(evidence.context(methods=(method,), measures=()), Request(wider), fitted)
         if pooled := evidence.part.pooled:

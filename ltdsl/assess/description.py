@@ -63,7 +63,6 @@ def describe(run: Run) -> Description:
         imbalance=IMBALANCE,
         misfit=MISFIT,
         labels=labels,
-        last_time=timeline.time_of(last_horizon(program)),
         is_control=program.is_control,
         in_study=in_study and InStudy([in_study.times.get(time) for time in timeline.times], in_study.unit),
         imputations=program.settings.imputations if run.parts[0].pooled else None,

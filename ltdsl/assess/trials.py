@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltdsl.assess.arms import Entries
+from ltdsl.assess.arms import Entries, of_regime
 from ltdsl.assess.balance import Balance
 from ltdsl.assess.covariates import MOST_LEVELS
 from ltdsl.assess.describe import AtRisk
@@ -75,20 +75,13 @@ def entries(evidence: Evidence) -> Iterator[TrialEntry]:
     timeline, heads = evidence.timeline, evidence.heads
     for opening, entered in zip(timeline.openings, evidence.cohort.entered if timeline.openings else (), strict=True):
         yield TrialEntry(timeline.times[opening.index], None, round(heads @ entered), None)
-    for own in _followers(evidence) if timeline.openings else ():
-        trials, last = own.trials, max(evidence.analysis.support[own.regime])
-        *_, (_, _, weight, *_) = own.weights([last])
-        had = np.flatnonzero((weight > 0) & (trials.outcomes(timeline.outcome, last) == 1))
-        each = zip(own.course.stages[0], trials.by_trial(np.arange(len(trials))), trials.by_trial(had), strict=True)
-        for (step, regime), people, events in each:
-            for node in (node for node in step.nodes if node in regime.rules):
-                if len(people := people[people < evidence.sample.followed[node.position]]):
-                    rule, taken = Rule(own.context, regime, node, own.probabilities), own.context.observed(node)[people]
-                    people = people[
-                        taken == rule.draws(people)[0].decision if regime.is_fixed(node) else rule.ratio(people) > 0
-                    ]
-            counts = round(heads[people].sum()), round(heads[events].sum()) if own.context.family.is_risk else None
-            yield TrialEntry(timeline.times[step.nodes[0].index], own.regime.name, *counts)
+    for regime, support in evidence.analysis.support.items() if timeline.openings else ():
+        arm = of_regime(evidence, own := Entries.of(evidence.cohort), regime)
+        had = own.outcomes(arm, max(support)) == 1
+        for opening, rows in own.each_trial():
+            people, events = (head_count(own.heads[rows], chosen[rows]) for chosen in (arm.members, had))
+            is_risk = timeline.outcome.kind == "binary"
+            yield TrialEntry(timeline.times[opening.index], regime.name, people, events if is_risk else None)
 
 
 class Drift(NamedTuple):

@@ -287,10 +287,10 @@ class PageTables:
 
     def flow(self) -> dict[str | None, list[tuple[str, str]]]:
         """For everyone, under None, and for each arm: each count with its words."""
-        found = defaultdict(list)
+        found, ends = defaultdict(list), dict(self.shown["arms"].select("arm", "time").rows())
         for arm, stage, name, people in (self.shown["arm_flow"] if len(self.shown["arm_flow"]) else self._ends).rows():
             if people != 0 or stage in ("entered", "event", "completed"):
-                found[arm].append((self.count(people), self._stage(stage, name)))
+                found[arm].append((self.count(people), self._stage(stage, name, ends.get(arm))))
         return dict(found)
 
     @property
@@ -299,8 +299,8 @@ class PageTables:
         rows = self.shown["flow"].filter(~col("stage").is_in(["table", "excluded"]))
         return rows.select(pl.lit("").alias("arm"), col("stage").replace("eligible", "entered"), "name", "people")
 
-    def _stage(self, stage: str, name: str | None) -> str:
-        end = f" to {(not self.study.has_trials and self.study.when(self.study.last_time)) or 'the end'}"
+    def _stage(self, stage: str, name: str | None, time: float | None = None) -> str:
+        end = f" to {self.study.when(time) or 'the end'}"
         end += " with no event" * (self.study.outcome.role == "event")
         return _STAGES.get(stage, stage).format(name or end)
 
@@ -321,7 +321,7 @@ class PageTables:
             shown = "{:,.6g}".format if self.shown.threshold else number  # with the digits that suppression has left
             return known | {name: shown(amount) for name, amount in amounts.items() if amount is not None}
 
-        return _joined(({"Arm": row["arm"]}, numbers(row)) for row in rows)
+        return _joined(({"Arm": row["arm"], "Until": study.when(row["time"])}, numbers(row)) for row in rows)
 
     def arm_flow(self) -> TextTable:
         rows = self.shown["arm_flow"].drop_nulls("arm").rows()

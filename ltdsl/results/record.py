@@ -113,7 +113,6 @@ class Description:
     is_control: bool = False
     in_study: InStudy | None = None
     labels: dict[str, str] = field(default_factory=dict)  # by name, and a level's by `name=level`
-    last_time: float | None = None  # at which anything is estimated
     imputations: int | None = None  # how many completed tables were pooled
     has_trials: bool = False  # then an estimate's time is a number of periods since its trial opened
 

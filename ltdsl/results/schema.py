@@ -16,7 +16,7 @@ ASSESSMENTS = {
     "outcomes": "stage name outcomes",
     "code_lists": "+name +variable +records +people",
     "baseline": "arm variable level people missing count mean sd p25 median p75 +before +after _fewest",
-    "arms": "+arm +people +events +mean +person_time +rate +median_follow_up +_fewest",
+    "arms": "+arm +time +people +events +mean +person_time +rate +median_follow_up +_fewest",
     "arm_flow": "+arm +stage +name +people +_fewest",
     "curves": "+subgroup +method +measure +regime +reference +time +estimate +se +lower +upper +at_risk +_fewest",
     "trial_flow": "+stage +name +person_trials +people",
