@@ -109,6 +109,11 @@ def test_readme_shows_the_spec_that_it_runs():
     assert (ROOT / "specs" / "survival.ltm").read_text() in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
+def test_the_worked_example_shows_the_spec_that_it_runs():
+    page = (ROOT / "docs" / "target-trial.md").read_text(encoding="utf-8")
+    assert (ROOT / "examples" / "new-users" / "study.ltm").read_text() in page
+
+
 def test_every_limit_is_listed():
     page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
     sizes = {name: size for name, size in vars(limits).items() if name.isupper() and isinstance(size, int)}

@@ -188,7 +188,7 @@ def as_omop(tables):
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        claims = simulate(6_000, seed=1)[0]
+        claims = simulate(6_000, seed=2)[0]
         for name, table in (claims | as_omop(claims)).items():
             table.write_parquet(Path(sys.argv[1], f"{name}.parquet"))
     else:
