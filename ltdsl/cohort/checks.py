@@ -1,17 +1,23 @@
 """Refuse data that contradict the spec. Only what stands within a person's follow-up counts."""
 
+from math import ceil, floor
+
 import numpy as np
 import polars as pl
 
 from ltdsl.cohort.missing import source_of
+from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.timeline import Node
 from ltdsl.data.binding import Binding
+from ltdsl.data.comparisons import column_tests
 from ltdsl.data.errors import examples, refuse, who
 from ltdsl.data.people import People
 from ltdsl.diagnostics import DataError, Diagnostic, literal
 from ltdsl.plan.columns import Columns
 from ltdsl.util import limits
 from ltdsl.util.arrays import Flags, Integers
+
+_CODES = (-99, *(sign * (10**digits - 1) for sign in (-1, 1) for digits in range(3, 10)))
 
 
 def check_kind(columns: Columns, node: Node, among: Flags | None = None) -> None:
@@ -68,6 +74,25 @@ def _check_not_numbers(columns: Columns, node: Node, series: pl.Series) -> None:
         raise refuse("wrong-type", message, node.variable.span, hint)
 
 
+def _check_no_code(columns: Columns, node: Node) -> None:
+    """A number such as -999, far from all the others, stands for a missing value."""
+    program, variable = columns.translator.program, node.variable
+    series = columns.series(program.values.cell(node))
+    if variable.kind in ("binary", "category") or variable.bounds or not series.dtype.is_numeric():
+        return
+    extremes = series.min(), series.max()
+    for code in (code for code in _CODES if code in extremes):
+        others, is_code = series.filter(series != code).cast(pl.Float64).drop_nans().unique().sort(), series == code
+        if is_code.sum() < 2 or len(others) < 3 or any(("==", code) in own for own in column_tests(program).values()):
+            continue
+        if min(abs(code - others[0]), abs(code - others[-1])) > 3 * (others[-1] - others[0]):
+            ids, ends = columns.cells.ids.head(len(series)).filter(is_code), sorted((code, others[0], others[-1]))
+            message = f"{source_of(columns, node)} is {code} for {who(ids)}, far from all its other values"
+            hint = "if that stands for missing, make it so in the table; if it is a value, declare its range, as in "
+            hint += f"`{spelled(node.name)}: continuous in {floor(ends[0])}..{ceil(ends[-1])}`"
+            raise refuse("wrong-value", message, variable.span, hint)
+
+
 def _check_one_type(columns: Columns, node: Node, firsts: dict[str, Node]) -> None:
     """A variable is text at all its times, or at none. `firsts` keeps each one's first node that has a type."""
     is_text, cell = columns.translator.is_text, columns.translator.program.values.cell
@@ -86,6 +111,7 @@ def check_kinds(columns: Columns, nodes: list[Node]) -> None:
             if node.name not in errors:
                 check_kind(columns, node)
                 _check_one_type(columns, node, firsts)
+                _check_no_code(columns, node)
         except DataError as error:
             errors[node.name] = error.diagnostics[0]
     if errors:

@@ -85,7 +85,9 @@ def spared_at_first(arm: ArmAtZero, eligible: pl.Series) -> Iterator[Diagnostic]
     if not (outcomes < _SPARED and distance > 3.3):
         return
     is_clear = losses < _SPARED and losses_distance > 3.3
-    if is_clear or 3 * outcomes < log_rank(by_role[0][len(by_role[0]) // 2 :])[0]:
+    meanwhile = by_role[1].filter(pl.col("stay") <= early[0]["stay"].max())
+    is_cleared = meanwhile["treated"].sum() >= 5 and log_rank(meanwhile)[0] > 2 * _SPARED
+    if is_clear or (not is_cleared and 3 * outcomes < log_rank(by_role[0][len(by_role[0]) // 2 :])[0]):
         name = spelled(arm.decision.owner)
         message = f"`{arm.decision.owner}` seems to mean treated at any later time: "
         message += f"at first, the treated have the outcome at {outcomes:.0%} of the others' rate"

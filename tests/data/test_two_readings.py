@@ -257,3 +257,21 @@ def test_a_final_status_on_each_of_a_persons_rows():
     (line,) = offered(stop("silence", lines, table), "event")
     by_first = ltdsl.compile(lines.replace("event died when status == 1", line) + END).run(table)
     assert by_first.estimates["estimate"].to_list() == pytest.approx([0.2, 0.4])
+
+
+@pytest.mark.parametrize("code", [-999, 9999])
+def test_a_code_for_missing_among_amounts(code):
+    table = arms(score=[(10, 40), (20, 30), (30, 28), (code, 2)])
+    (declared,) = offered(stop("wrong-value", "decide drug\noutcome score: continuous", table), "score")
+    assert risk(f"decide drug\noutcome {declared}", table) == pytest.approx(table["score"].mean())
+    lines = "decide drug\ncensor lost\noutcome score: continuous"
+    assert risk(lines, table.with_columns(lost=pl.col("score") == code)) == pytest.approx((400 + 600 + 840) / 98)
+    table = table.with_columns(died=pl.int_range(200) % 4 == 0)
+    stop("wrong-value", f"baseline score\n{POINT}", table)
+    assert risk(f"baseline score\n{POINT}", table.with_columns(pl.col("score").replace(30, code // 2))) > 0
+
+
+def test_an_outcome_far_from_zero():
+    table = arms(score=[(0.1, 40), (1.7, 30), (2.9, 30)]).with_columns(pl.col("score") + 1e10, x=pl.int_range(200) % 7)
+    found = run("baseline x\ndecide drug\noutcome score: continuous\nset methods = tmle, ipw, sdr", table).estimates
+    assert (found["estimate"] - 1e10).to_list() == pytest.approx([1.42] * 3, abs=0.02)

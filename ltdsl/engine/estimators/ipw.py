@@ -102,5 +102,5 @@ def ratio(context: Context, batch: Batch) -> Estimates:
             if is_robust and len(people := np.flatnonzero(w)):
                 sums = sums_of(y[None, people] - psi[h, r], np.ones((1, len(people))), sample.heads(people), w[people])
                 df[h, r] = robust_one_step(context, influence[h, r], np.zeros(sample.rows), sums, 1, [support])
-    check_mean_zero(influence, sample)
+    check_mean_zero(influence, sample, psi)
     return Estimates(psi, influence, df, sample, sample.max_df if is_robust else np.inf)

@@ -54,5 +54,5 @@ class InfluenceCurve:
         if self.sample.weight is not None:
             self.terms *= self.sample.weight
         if not may_have_mean:
-            check_mean_zero(self.terms, self.sample)
+            check_mean_zero(self.terms, self.sample, psi)
         return Estimates.of(psi, self.terms, self.sample)

@@ -33,10 +33,11 @@ def satterthwaite(parts: Sequence[float], dfs: Sequence[float]) -> float:
     return nan if isnan(wobble) else sum(parts) ** 2 / wobble if wobble else inf
 
 
-def check_mean_zero(influence: Floats, sample: Sample, tolerance: float = 1e-7) -> None:
+def check_mean_zero(influence: Floats, sample: Sample, psi: Floats | float = 0, tolerance: float = 1e-7) -> None:
     """Every estimator solves its own estimating equation. If one has not, its number is wrong."""
     curves = influence.reshape(-1, sample.rows)
     mean = curves.mean(axis=1) if sample.frequency is None else curves @ sample.frequency / sample.people
     size = np.sqrt(np.einsum("ij,ij->i", curves, curves) / sample.rows)
-    if not (np.abs(mean) <= tolerance * size + 1e-9).all():
+    rounding = 1e-9 + 1e-12 * np.abs(np.nan_to_num(psi)).max()  # of an outcome that lies far from 0
+    if not (np.abs(mean) <= tolerance * size + rounding).all():
         raise ArithmeticError(f"an influence curve's mean is {np.abs(mean).max():.3g}, not zero")
