@@ -36,6 +36,7 @@ nav:
       - ideas.md
       - from-ltmle.md
       - from-lmtp.md
+      - from-seqtarget.md
       - install.md
       - examples.md
   - Data:

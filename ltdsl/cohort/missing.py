@@ -36,6 +36,9 @@ def missing_value(columns: Columns, node: Node, people: Integers, needed_by: str
         read = (program.timeline.variables.get(n.name_of(reference).name) for reference in references)
         if source := next((own for own in read if own and own.item.imputed), None):
             hint = f"to make it from the imputed `{source.name}`, write `feature {name} = …` instead"
+    if node.variable.repeated and (columns.cells.first_index[people] > node.index).all():
+        hint = "their data begin later: read only recent values, as `history(0)` does, "
+        hint += f"or ask for the history, as in `include when not missing({spelled(name)}[t-1])`"
     if node.variable.implied:
         hint = "fill it in, or leave these people out with `include`"
         if name not in (unit.name for unit in program.units.values()):

@@ -147,6 +147,7 @@ def _values(cursor: _Cursor, program: Program, opener: Token) -> Iterator[Comple
     brackets = cursor.open_brackets()
     if brackets and tokens[brackets[-1]] == "[":
         times = [clock, f"{clock}-1", *(f"..{time}" for time in (clock, f"{clock}-1") if tokens[-1] == "[")]
+        times += ["trial"] * bool(timeline.openings)
         references = {f"{tokens[brackets[-1] - 1]}[{time}]": Completion(time, "Value") for time in times}
         yield from _accepted(cursor, opener, references)
         return
@@ -175,6 +176,9 @@ def _values(cursor: _Cursor, program: Program, opener: Token) -> Iterator[Comple
         parameters = [name for name, following in pairwise(takewhile(lambda t: t != ":", tokens)) if following == "in"]
         yield from _words(["natural", *parameters])
     yield from _words([clock] * timeline.has_block)
+    is_of_outcome = cursor.keyword == "model" and tokens[1] == timeline.outcome.name
+    if timeline.openings and (is_of_outcome or cursor.keyword in ("regime", "msm", *_AT_ENTRY)):
+        yield from _words(("trial", "elapsed"))
     for function in [*FUNCTIONS, *ENCODINGS * is_term]:
         if cursor.keyword != "assume" and (function not in CHANCE or cursor.keyword == "regime"):
             yield Completion(function, "Function")
