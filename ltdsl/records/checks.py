@@ -16,7 +16,7 @@ from ltdsl.diagnostics import Diagnostic, Severity, Span, counted, listing
 from ltdsl.records.calendar import DAY, ROOM, UNITS, date_of
 from ltdsl.records.cutting import EXIT, ZERO, Cutting
 from ltdsl.records.findings import Finding, by_person, could_be_eligible, everyone
-from ltdsl.records.matching import DATE, ID, condition_name, matched_records
+from ltdsl.records.matching import DATE, ID, PERSON, condition_name, matched_records
 from ltdsl.records.readings import KEY, ORIGIN
 from ltdsl.records.rows import InputTable, demands_on, id_of
 from ltdsl.records.tables import Tables
@@ -149,10 +149,13 @@ def placeholder_dates(cutting: Cutting) -> Iterator[Finding]:
     records, calendar = cutting.records, cutting.calendar
     leaving = {part for exit in records.exits for part in m.parts(exit.date)}
     for date, span in records.dates.items():
-        if not isinstance(date, m.ColumnDate) or (calendar.unit and date not in leaving):
+        if isinstance(date, m.ColumnDate) and (date in leaving or not calendar.unit):
+            name, rows, day, person = date.name, cutting.people, cutting.date(date), PERSON
+        elif isinstance(date, m.FirstRecord) and date in leaving and not calendar.unit:
+            name, rows, day, person = date.selection.table.dated.name, cutting.selected(date), date_of(KEY), KEY // ROOM
+        else:
             continue
-        day = cutting.date(date)
-        first, second = cutting.people.select(day.min(), day.filter(day > day.min()).min().alias("#")).collect().row(0)
+        first, second = rows.select(day.min(), day.filter(day > day.min()).min().alias("#")).collect().row(0)
         if second is None:
             continue
         shown = calendar.show(first)
@@ -160,8 +163,8 @@ def placeholder_dates(cutting: Cutting) -> Iterator[Finding]:
             is_placeholder = second >= 0 and re.fullmatch(r"-(1|9+)", shown)
         else:
             is_placeholder = second - first > 5 * UNITS["year"] and (shown <= "1900-01-01" or shown in _EPOCHS)
-        if is_placeholder and len(counts := by_person(cutting.people, day == first)) > 1:
-            message = f"`{date.name}` is {shown} for {{who}}, which seems to stand for no date"
+        if is_placeholder and len(counts := by_person(rows, day == first, person)) > 1:
+            message = f"`{name}` is {shown} for {{who}}, which seems to stand for no date"
             hint, concerns = "make those missing in the table", partial(could_be_eligible, [m.FOLLOWED])
             yield Finding("wrong-date", "error", message, span, hint, counts, "warning", concerns)
 

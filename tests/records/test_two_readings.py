@@ -354,6 +354,16 @@ def test_a_date_that_stands_for_none(none):
     assert (error.code, f"`last` is {none} for 1,500 people" in error.message) == ("wrong-date", True)
 
 
+def test_an_outcome_whose_date_stands_for_none_is_not_passed_over():
+    people, dx = register()
+    people = people.with_columns((pl.col("entry") + 15_000).cast(pl.Date))
+    dx = dx.with_columns(
+        day=pl.when(pl.col("id") % 3 == 0).then(-25_567).otherwise(pl.col("day") + 15_000).cast(pl.Date)
+    )
+    (error,) = found(SPEC.replace("first(", "next("), people, dx=dx)
+    assert error.message.startswith("`day` is 1900-01-01 for 1,000 people")
+
+
 def test_records_of_an_unknown_cluster_are_named():
     people, dx = register()
     spec = SPEC.replace("dx by id", "dx by patient") + "cluster patient"
