@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ltdsl.assess.description import truncation
 from ltdsl.assess.protocol import (
     MEASURES,
+    code_lists,
     declared,
     fitted_models,
     has_intervals,
@@ -126,7 +127,7 @@ def _design(run: Run) -> Iterator[str]:
         yield f"The eligibility criteria were: {'; '.join(criteria)}."
     if program.records and isinstance(program.records.zero, FirstEligible):
         yield "Time zero was a person's first qualifying record at which every criterion held."
-    if lists := [f"`{codes.name}`" for codes in program.code_lists]:
+    if lists := [f"`{codes.name}`" for codes in code_lists(run)]:
         yield f"Records were selected by lists of codes, which the protocol defines: {_joined(lists)}."
     if regimes := [quoted(program, regime.name) for regime in program.asked]:
         yield f"The {'strategies were' if len(regimes) > 1 else 'strategy was'} {_joined(regimes, 8)}."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ltdsl.assess.description import cause_of, last_horizon, methods_used, truncation
 from ltdsl.assess.imputed import imputation_in_words
 from ltdsl.assess.run import Run
+from ltdsl.compiler.dated.codes import CodeList
 from ltdsl.compiler.dated.model import FOLLOWED
 from ltdsl.compiler.program import Fit, Program
 from ltdsl.compiler.timeline import COVARIATES, Variable
@@ -79,9 +80,16 @@ def _criterion(name: str, text: str) -> str:
     return _code(text) if name == text else f"{name}: {_code(text)}"
 
 
+def code_lists(run: Run) -> list[CodeList]:
+    """Of every outcome."""
+    every = (each.cohort.program for each in (run, *run.other_outcomes.values()))
+    return list({listed.name: listed for program in every for listed in program.code_lists}.values())
+
+
 def protocol(run: Run) -> dict[str, list[str]]:
     program, timeline = run.cohort.program, run.cohort.program.timeline
     criteria = [_criterion(line.name, line.span.text) for line in program.eligibility]
+    lists = code_lists(run)
     rows = {
         "Eligibility": criteria or ["Everyone in the table."],
         "Strategies": list(_strategies(program)),
@@ -100,8 +108,8 @@ def protocol(run: Run) -> dict[str, list[str]]:
                 for other in (other.cohort.program for other in run.other_outcomes.values())
             ),
         ],
-        "Code lists": [listed.meaning for listed in program.code_lists[:_MOST_LISTS]]
-        + [f"The spec has {len(program.code_lists) - _MOST_LISTS:,} more."] * (len(program.code_lists) > _MOST_LISTS),
+        "Code lists": [listed.meaning for listed in lists[:_MOST_LISTS]]
+        + [f"The spec has {len(lists) - _MOST_LISTS:,} more."] * (len(lists) > _MOST_LISTS),
         "Causal contrast": list(_contrasts(program)),
         "Analysis": list(_analysis(program)),
         "Inference": list(_inference(run)),
@@ -275,7 +283,7 @@ def assumptions(program: Program) -> dict[str, list[str]]:
     ]
     rows = {
         "No unmeasured confounding": [
-            f"Given the recorded history, nothing else causes both {decisions} and the outcome. No data can test this."
+            f"Given the recorded history, nothing else causes the outcome as well as {decisions}. No data can test this."
         ],
         "Ignorable censoring": [
             f"Given the recorded history, those lost through {listed(censors)} are like those who stay."

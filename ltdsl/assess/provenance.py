@@ -23,7 +23,11 @@ from ltdsl.util.version import __version__
 
 def provenance(cohort: Cohort, input_files: InputFiles) -> dict[str, list[str]]:
     program = cohort.program
-    unused = ("seed", "bootstrap" if program.settings.variance != "bootstrap" else "")
+    unused = (
+        "seed",
+        "bootstrap" if program.settings.variance != "bootstrap" else "",
+        "imputations" * (not program.timeline.imputed),
+    )
     settings = [f"{name} = {value}" for name, value in written_settings(program).items() if name not in unused]
     lines = {
         "SHA-256 of the spec's text": hashlib.sha256(program.source.text.encode()).hexdigest(),

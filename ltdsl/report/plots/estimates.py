@@ -23,6 +23,7 @@ from ltdsl.results.disclosure import count_text
 from ltdsl.results.record import EVERYONE, HISTORY, METHODS, Description, Record
 
 MOST_BANDS = 3  # in one panel
+_MOST_AT_RISK = 4
 NAME = (
     pl.when(TERMS)
     .then(pl.concat_str("term", "regime", separator=" in ", ignore_nulls=True))
@@ -69,7 +70,10 @@ def _over_time(shown: Record, measure: str, title: str, known: dict[str, Look] |
     for subgroup, rows in series(lines, "subgroup") if is_curve else ():
         scale = "log" if null == 1 else "zero" if null is None and factor > 1 else "linear"
         axes = time_axis(study, of_estimates=True), label.replace("percentage ", "")
-        own, rows = table.filter(col("subgroup").eq_missing(subgroup)), rows.drop(["counts"] * many, strict=False)
+        own, rows = (
+            table.filter(col("subgroup").eq_missing(subgroup)),
+            rows.drop(["counts"] * (len(names) > _MOST_AT_RISK), strict=False),
+        )
         panel = curves(
             titled(title, subgroup), axes, rows, styles, "estimate", factor, null, not many, scale, None, own
         )
