@@ -283,7 +283,7 @@ def assumptions(program: Program) -> dict[str, list[str]]:
     ]
     rows = {
         "No unmeasured confounding": [
-            f"Given the recorded history, nothing else causes the outcome as well as {decisions}. No data can test this."
+            f"Given the recorded history, nothing else causes both the outcome and {decisions}. No data can test this."
         ],
         "Ignorable censoring": [
             f"Given the recorded history, those lost through {listed(censors)} are like those who stay."
