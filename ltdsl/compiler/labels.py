@@ -21,12 +21,12 @@ def read_labels(spec: Spec, programs: Sequence[Program]) -> dict[str, str]:
             if (first := said.setdefault(line.text, line.span)) != line.span:
                 spec.findings.add(duplicate("this label", line.span, first, "a reader could not tell the two apart"))
             labels[name] = line.text
-        for level, text in line.levels:
+        for level, own in line.levels:
             key = f"{name}={literal(level.value)}"
-            for given, span in ((key, level.span), (f'{name} "{text.value}"', text.span)):
+            for given, span in ((key, level.span), (f'{name} "{own.value}"', own.span)):
                 if (first := said.setdefault(given, span)) != span:
                     spec.findings.add(duplicate(span.text, span, first))
-            labels[key] = str(text.value)
+            labels[key] = str(own.value)
     for name, text in labels.items():
         if text in known and text not in labels and "=" not in name:
             spec.findings.add(
