@@ -92,6 +92,7 @@ class _Cut:
             *same_day.passed_over(cutting),
             *same_day.decision_day(cutting, traced),
             *same_day.conflicting_records(cutting),
+            *same_day.both_drugs(cutting),
         ]
         self.silences = silence.Silences(cutting)
         self.arms = list(hindsight.arms(cutting))

@@ -10,6 +10,7 @@ from ltdsl.compiler.dated.own_records import reveals
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.operators import ON_CONSTANTS
 from ltdsl.compiler.timeline import COVARIATES
+from ltdsl.compiler.values import leaves
 from ltdsl.diagnostics import Span, listing
 from ltdsl.records.calendar import person_of
 from ltdsl.records.checks import is_death
@@ -88,6 +89,56 @@ def conflicting_records(cutting: Cutting) -> Iterator[Finding]:
         if is_covariate and (values.select(pl.mean("tied")).item() or 0) <= _MOST_TIED:
             found = found._replace(severity="note", if_few=None)
         yield found
+
+
+def both_drugs(cutting: Cutting) -> Iterator[Finding]:
+    """Time zero is the first record of either drug, but the decisions read only one, and someone has both that day."""
+    records, zero, people = cutting.records, cutting.records.zero, cutting.people
+    if cutting.tables.program.timeline.openings or getattr(zero, "latest", False):
+        return
+    readings, starts = [decision.reading for decision in records.decisions], m.dated_by(m.Happened(zero))
+    decided = [source for reading in readings for source in m.dated_by(reading)]
+
+    def on_day_zero(source: m.Selection | m.ColumnDate, chosen: pl.Expr) -> pl.Series:
+        if isinstance(source, m.ColumnDate):
+            return people.select(((cutting.date(source) == ZERO) & chosen).fill_null(False)).collect().to_series()
+        days = cutting.sorted(source.table).filter(cutting.flag(source) & chosen).select(KEY).collect().to_series()
+        return people.select((ORIGIN + ZERO).is_in(days.implode())).collect().to_series()
+
+    def is_read(source: m.Selection | m.ColumnDate, *by: m.Reading) -> pl.Expr:
+        if isinstance(source, m.ColumnDate):
+            return pl.lit(any(source in m.dated_by(reading) for reading in by))
+        return cutting.any_of(records.own(source.table, *by))
+
+    for decision in records.decisions:
+        reading, name = decision.reading, spelled(decision.owner)
+        own = [source for source in starts if _shares_records(source, reading)]
+        if not own or all(source in decided for source in starts) or records.assumes(decision.owner, "assigned"):
+            continue
+        if not (m.is_state(reading) or getattr(reading, "function", "") == "count"):
+            continue
+        treated = pl.any_horizontal(on_day_zero(source, is_read(source, reading)) for source in own)
+        other = pl.any_horizontal(on_day_zero(source, ~is_read(source, *readings)) for source in starts)
+        counts, hint = by_person(people, treated & other), "leave them out with an `include` line"
+        if isinstance(zero, m.FirstRecord):
+            selection = m.selections(reading)[0]
+            names_drugs = set(leaves(zero.selection.condition, "field")) & set(leaves(selection.condition, "field"))
+            # Where any record makes time zero and most of the treated have others too, those are no second drug.
+            if not names_drugs and 2 * len(counts) > len(by_person(people, treated)):
+                continue
+            hint = "leave them out with `include when not tied(…)` around this line's condition"
+        message = f"time zero is made both by a record that `{decision.owner}` reads and by one that it does not, "
+        message += "as when two drugs start on one day, for {who}"
+        hint += f"; or give each drug a decision; or, if `{decision.owner}` is right for them, "
+        hint += f"write `assume {name} assigned`"
+        yield Finding("same-day", "error", message, decision.span, hint, counts, "warning")
+
+
+def _shares_records(source: m.Selection | m.ColumnDate, reading: m.Reading) -> bool:
+    read = m.dated_by(reading)
+    if isinstance(source, m.ColumnDate):
+        return source in read
+    return any(isinstance(own, m.Selection) and m.same_records(source.table, own.table) for own in read)
 
 
 def decision_day(cutting: Cutting, traced: pl.LazyFrame) -> Iterator[Finding]:

@@ -375,3 +375,31 @@ def test_records_of_an_unknown_cluster_are_named():
         + pl.col("patient").cast(pl.String)
     )
     assert [(x.code, x.severity) for x in found(spec, people, dx=padded)] == [("unmatched-record", "error")]
+
+
+@pytest.mark.parametrize(
+    "decision", ['= any(rx.drug == "a")', '= covered(rx.drug == "a")', 'on first(rx.day where rx.drug == "a")']
+)
+@pytest.mark.parametrize("zero", ['first(rx.day where rx.drug in ("a", "b"))', "first(rx.day)"])
+def test_both_drugs_on_the_index_day_under_one_decision(decision, zero):
+    people, dx = register()
+    rx = people.select("id", day="entry", drug=pl.when("arm").then(pl.lit("a")).otherwise(pl.lit("b")))
+    spec = SPEC.replace("from entry", f"from {zero}").replace("on time_zero when arm == 1", decision)
+    spec += "table rx by id dated day lasting 30 days\n"
+    assert not found(spec, people, dx=dx, rx=rx)
+    rx = pl.concat([rx, rx.filter(drug="b").head(90).with_columns(drug=pl.lit("a"))])
+    (error,) = found(spec, people, dx=dx, rx=rx)
+    assert (error.code, error.severity, "for 90 people" in error.message) == ("same-day", "error", True)
+    for line in ('include when not tied(rx.drug == "a")', "assume drug assigned"):
+        assert not found(spec + line, people, dx=dx, rx=rx)
+    two = spec.replace("    event", '    decide other = any(rx.drug == "b") at 1\n    event')
+    assert not found(two.replace("drug = 0", "drug = 0, other = 1"), people, dx=dx, rx=rx)
+
+
+def test_both_drugs_on_the_index_day_in_two_columns():
+    people, dx = register()
+    spec = SPEC.replace("from entry", "from min(a, b)").replace("time_zero when arm == 1", "a")
+    people = people.with_columns(a=pl.when("arm").then("entry"), b=pl.when(~pl.col("arm")).then("entry"))
+    assert not found(spec, people, dx=dx)
+    (error,) = found(spec, people.with_columns(b=pl.when(pl.col("id") % 20 > 0).then("entry")), dx=dx)
+    assert (error.code, "for 150 people" in error.message) == ("same-day", True)
