@@ -15,7 +15,7 @@ from ltdsl.util.arrays import Flags, Floats, Integers
 
 
 class Outcomes(NamedTuple):
-    stage: str  # recorded; then unplaced, excluded, before, counted, repeat, censor, competing or after
+    stage: str  # recorded; then unplaced, undecided, excluded, before, counted, repeat, censor, competing or after
     name: str | None
     outcomes: int
 
@@ -35,6 +35,7 @@ def account(columns: Columns, eligible: Flags, exit: Integers, excluded: list[tu
 
     leaving, uncounted = by_exit(heads), by_exit(later - counted)
     rows = [("unplaced", None, recorded.unplaced)] * bool(recorded.unplaced)
+    rows += [("undecided", None, recorded.undecided)] * bool(recorded.undecided)
     parts: list[tuple[str, str | None, float]] = [
         *rows,
         *(("excluded", criterion, (before + later) @ left_out) for criterion, left_out in excluded),

@@ -40,6 +40,7 @@ class Recorded(NamedTuple):
     counted: pl.Series  # of the later ones, were the person eligible
     unplaced: int = 0  # records without a person or a date
     total: int | None = None  # where it is counted apart
+    undecided: int = 0  # records that lack a value which the condition needs
 
 
 class Binding:

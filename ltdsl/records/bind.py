@@ -8,6 +8,7 @@ from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.program import Program
 from ltdsl.data.binding import Binding, Placed, Recorded
 from ltdsl.data.codes import CodeCount
+from ltdsl.data.errors import is_few
 from ltdsl.data.frame import Frame
 from ltdsl.data.input_files import Inputs
 from ltdsl.diagnostics import DataError, Diagnostic, has_errors
@@ -15,7 +16,7 @@ from ltdsl.records import checks, hindsight, same_day, silence, timing
 from ltdsl.records.calendar import ROOM, date_of
 from ltdsl.records.cutting import EXIT, PERIOD, ZERO, Cutting
 from ltdsl.records.listed import list_findings
-from ltdsl.records.matching import PERSON
+from ltdsl.records.matching import PERSON, undecided_name
 from ltdsl.records.outcomes import OutcomeCutting
 from ltdsl.records.readings import KEY
 from ltdsl.records.tables import Tables
@@ -85,6 +86,7 @@ class _Cut:
             *checks.placeholder_dates(cutting),
             *checks.left_out_people(cutting),
             *checks.wrong_dates(cutting),
+            *checks.undecided_outcomes(cutting),
             *(finding for table in tables for finding in checks.wrong_lengths(cutting, table)),
             *(finding for table in tables for finding in checks.after_death(cutting, table)),
             *timing.prevalent_users(cutting, traced),
@@ -94,6 +96,7 @@ class _Cut:
             *same_day.conflicting_records(cutting),
             *same_day.both_drugs(cutting),
         ]
+        self.without_id = list(checks.outcomes_without_id(cutting))
         self.silences = silence.Silences(cutting)
         self.arms = list(hindsight.arms(cutting))
         self.outcomes = traced.filter("#outcome").select(PERSON, "#changed").collect()
@@ -126,6 +129,7 @@ class _CutBinding(Binding):
         assert records
         had_event = placed.eligible & pl.int_range(len(cut.ids), eager=True).is_in(cut.outcomes["#person"].implode())
         found = [found for finding in cut.findings for found in finding.judged(cut.ids, placed, had_event)]
+        found += [error for count, error in cut.without_id if not is_few(count, had_event.sum())]
         long_periods = timing.long_periods(records, cut.outcomes, placed.eligible)
         found += [found for arm in cut.arms for found in hindsight.spared_at_first(arm, placed.eligible)]
         return [*cut.notes, *found, *cut.silences.found(cut.ids, placed), *long_periods]
@@ -143,7 +147,10 @@ def _recorded(cutting: Cutting) -> Recorded | None:
         return None
     date, close = cutting.date(event), cutting.calendar.shift(ZERO, records.every.times(len(cutting.times)))
     counted = (date.is_between(ZERO, EXIT) & (date < close)).fill_null(False).alias("counted")
+    undecided = 0
     if isinstance(event, m.FirstRecord):
+        left_open = pl.col(undecided_name(records, event.selection)).sum()
+        undecided = cutting.matched(event.selection.table).select(left_open).collect().item()
         keys = cutting.matched(event.selection.table).filter(cutting.flag(event.selection)).select(KEY).collect()
         dates = keys.lazy().select((KEY // ROOM).cast(pl.UInt32).alias("#person"), date_of(KEY).alias("#day"))
     else:
@@ -154,4 +161,6 @@ def _recorded(cutting: Cutting) -> Recorded | None:
     tallies = placed.group_by(PERSON).agg(before=is_early.sum(), later=(~is_early).sum())
     rows = people.select(PERSON, counted).join(tallies, on="#person", how="left", maintain_order="left")
     before, later, due = rows.select("before", "later", "counted").fill_null(0).collect()
-    return Recorded(before, later, due, dates.select(PERSON.null_count()).collect().item(), total)
+    return Recorded(
+        before, later, due, dates.select(PERSON.null_count()).collect().item(), total + undecided, undecided
+    )

@@ -8,6 +8,7 @@ import polars as pl
 
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.findings import spelled
+from ltdsl.compiler.values import leaves
 from ltdsl.data.comparisons import field_tests
 from ltdsl.data.errors import is_few, refuse, who
 from ltdsl.data.frame import column
@@ -16,7 +17,7 @@ from ltdsl.diagnostics import Diagnostic, Severity, Span, counted, listing
 from ltdsl.records.calendar import DAY, ROOM, UNITS, date_of
 from ltdsl.records.cutting import EXIT, ZERO, Cutting
 from ltdsl.records.findings import Finding, by_person, could_be_eligible, everyone
-from ltdsl.records.matching import DATE, ID, PERSON, condition_name, matched_records
+from ltdsl.records.matching import DATE, ID, PERSON, condition_name, matched_records, undecided_name
 from ltdsl.records.readings import KEY, ORIGIN
 from ltdsl.records.rows import InputTable, demands_on, id_of
 from ltdsl.records.tables import Tables
@@ -101,6 +102,45 @@ def _unmatched(cutting: Cutting, table: n.TableLine, ids: pl.Series, total: int)
         severity = "note"  # hardly anyone lacks records, so these are other people's
     hint = "they are left out; " * (severity != "error") + "check that both tables spell their ids alike"
     return Diagnostic("unmatched-record", message, table.id.span, hint, severity)
+
+
+def undecided_outcomes(cutting: Cutting) -> Iterator[Finding]:
+    """Records in someone's follow-up that might be outcomes, were their codes known."""
+    records = cutting.records
+    close = cutting.calendar.shift(ZERO, records.every.times(len(cutting.times)))
+    for selection in records.of_outcome:
+        rows = cutting.matched(selection.table).filter(undecided_name(records, selection)).select(KEY).collect()
+        if rows.is_empty():
+            continue
+        days = rows.lazy().select((KEY // ROOM).cast(pl.UInt32).alias("#person"), date_of(KEY).alias("#day"))
+        is_followed = pl.col("#day").is_between(ZERO, pl.min_horizontal(EXIT, close), "left")
+        counts = by_person(days.join(cutting.people, on="#person"), is_followed)
+        names = sorted({field.leaf for field in leaves(selection.condition, "field")})
+        message = (
+            "a missing value leaves it open whether {records} in the follow-up of {who} would count as the outcome"
+        )
+        known = " and ".join(f"not missing({spelled(selection.table.name.name)}.{spelled(name)})" for name in names)
+        hint = f"fill them in; or, if they are no outcomes, add `and {known}` to the condition"
+        if leaves(selection.condition, "or") and len(names) > 1:
+            hint = "fill them in; or, if they are no outcomes, write `coalesce(CONDITION, 0)` for the condition"
+        span = records.selections[selection]
+        yield Finding("missing-value", "error", message, span, hint, counts, "warning", may_be_events=True)
+
+
+def outcomes_without_id(cutting: Cutting) -> Iterator[tuple[int, Diagnostic]]:
+    """Their number, and the error that is due unless the events far outnumber them."""
+    for selection in cutting.records.of_outcome:
+        table, flag = selection.table, cutting.flag(selection)
+        if not cutting.matched(table).select((flag & KEY.is_null()).any()).collect().item():
+            continue
+        rows, frame = matched_records(cutting.tables, table, cutting.numbered), cutting.tables.frames[table]
+        count = rows.select((flag & ID.is_null()).sum()).collect().item()
+        count = min(count, frame.keys[0].null_count()) if frame.keys else count  # the others are of unknown clusters
+        if count > 1:
+            message = f"{counted(count, 'record', 'records')} of the outcome in {frame.name} have no `{table.id.name}`"
+            key = f"{spelled(table.name.name)}.{spelled(table.id.name)}"
+            hint = f"fill in their ids; or, if they are of nobody in the study, add `and not missing({key})`"
+            yield count, Diagnostic("unmatched-record", message, cutting.records.selections[selection], hint)
 
 
 def dates_as_lengths(cutting: Cutting, table: n.TableLine) -> Iterator[Diagnostic]:

@@ -22,6 +22,7 @@ class Finding(NamedTuple):
     counts: pl.DataFrame  # #person, and their number of records: `len`
     if_few: Severity | None = None  # its severity for under 1% of the people and of the events
     concerns: Callable[[Placed], pl.Series] = attrgetter("eligible")
+    may_be_events: bool = False
 
     def judged(self, ids: pl.Series, placed: Placed, had_event: pl.Series) -> Iterator[Diagnostic]:
         counts = self.counts.filter(self.concerns(placed).gather(self.counts["#person"]))
@@ -30,6 +31,7 @@ class Finding(NamedTuple):
             message = message.replace("{who}", who(ids.gather(counts["#person"])))
             flags = placed.eligible, had_event, had_event.gather(counts["#person"])
             people, events, theirs = (int(flag.sum()) for flag in flags)
+            theirs = len(counts) if self.may_be_events else theirs
             few = is_few(len(counts), people) and (theirs <= 1 or is_few(theirs, events))
             yield Diagnostic(self.code, message, self.span, self.hint, (few and self.if_few) or self.severity)
 

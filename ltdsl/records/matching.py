@@ -3,8 +3,10 @@
 import polars as pl
 
 from ltdsl.compiler.dated import model as m
+from ltdsl.compiler.values import Value
 from ltdsl.data.frame import column
 from ltdsl.records.calendar import origin_of
+from ltdsl.records.rows import RowTranslator
 from ltdsl.records.tables import Tables
 from ltdsl.syntax import nodes as n
 
@@ -38,6 +40,17 @@ def flag_name(records: m.Records, selection: m.Selection) -> str:
     return f"#selected {records.number(selection)}"
 
 
+def undecided_name(records: m.Records, selection: m.Selection) -> str:
+    return f"#undecided {records.number(selection)}"
+
+
+def _undecided(translator: RowTranslator, condition: Value) -> pl.Expr:
+    """A missing value leaves it open. Of several columns that are joined by `or`, the later ones may well be empty."""
+    parts = [_undecided(translator, part) for part in condition.operands] if condition.op in ("and", "or") else [True]
+    join = pl.all_horizontal if condition.op == "or" else pl.any_horizontal
+    return translator.holds(condition).is_null() & join(parts)
+
+
 def value_name(records: m.Records, reading: m.Aggregate) -> str:
     return f"#value {records.number((reading.selection.table, reading.value))}"
 
@@ -49,6 +62,9 @@ def matched_records(tables: Tables, table: n.TableLine, people: pl.LazyFrame) ->
     for selection in records.selections:
         if selection.table is table:
             columns[flag_name(records, selection)] = translator.holds(selection.condition).fill_null(False)
+    for selection in records.of_outcome:
+        if selection.table is table:
+            columns[undecided_name(records, selection)] = _undecided(translator, selection.condition)
     for reading in (derived.reading for derived in records.derived):
         if isinstance(reading, m.Aggregate) and reading.value and reading.selection.table is table:
             is_text = tables.gives_text(reading)

@@ -29,6 +29,7 @@ _PERCENT = ("truncated", "truncated_weight", "variance_share")
 _FATES = {
     "recorded": "Recorded in the data",
     "unplaced": "Without a person or a date",
+    "undecided": "Without the code that would tell",
     "excluded": "Of people who did not meet “{}”",
     "before": "Before follow-up began",
     "counted": "Counted",

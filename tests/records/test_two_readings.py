@@ -403,3 +403,30 @@ def test_both_drugs_on_the_index_day_in_two_columns():
     assert not found(spec, people, dx=dx)
     (error,) = found(spec, people.with_columns(b=pl.when(pl.col("id") % 20 > 0).then("entry")), dx=dx)
     assert (error.code, "for 150 people" in error.message) == ("same-day", True)
+
+
+@pytest.mark.parametrize(("name", "code"), [("code", "missing-value"), ("id", "unmatched-record")])
+@pytest.mark.parametrize("test", ['== "I63"', 'starts with "I6"', "in strokes"])
+def test_outcomes_without_a_code_or_an_id(name, code, test):
+    people, dx = register()
+    spec = SPEC.replace("dx.day)", f"dx.day where dx.code {test})") + 'codes strokes = "I63"\n'
+    dx = dx.with_columns(code=pl.lit("I63"))
+    few, many = (dx.with_columns(pl.when(pl.col("id") >= count).then(name).alias(name)) for count in (8, 300))
+    assert [(x.code, x.severity) for x in found(spec, people, dx=few)] == [(code, "warning")]
+    (error,) = [x for x in found(spec, people, dx=many) if x.severity == "error"]
+    line = f"and not missing(dx.{name})"
+    assert (error.code, line in error.hint) == (code, True)
+    assert all(x.severity == "warning" for x in found(spec.replace(test, f"{test} {line}"), people, dx=many))
+    fates = assemble(ltdsl.compile(spec)._bind(people, {"dx": few})).follow_up.outcomes
+    assert [row.outcomes for row in fates if row.stage in ("recorded", "undecided", "unplaced")] == [N, 8]
+
+
+def test_an_empty_second_diagnosis_leaves_nothing_open():
+    people, dx = register()
+    spec = SPEC.replace("dx.day)", 'dx.day where dx.main == "I63" or dx.other == "I63")')
+    codes = {"main": ["I63", "J10", "J10"], "other": [None, "I63", None]}
+    dx = dx.with_columns(pl.Series(name, values * (N // 3)) for name, values in codes.items())
+    assert not found(spec, people, dx=dx)
+    dx = dx.with_columns(main=pl.when(pl.col("id") > 600).then("main"))
+    assert [x.code for x in found(spec, people, dx=dx)] == ["missing-value"]
+    assert not found(spec.replace("where ", "where coalesce(").replace('"I63")', '"I63", 0))'), people, dx=dx)

@@ -277,11 +277,12 @@ class Records:
 
     def joined(self, others: Iterable[Records]) -> Records:
         """With all that the other outcomes read."""
-        whole = replace(self, derived=[*self.derived], exits=[*self.exits])
+        whole = replace(self, derived=[*self.derived], exits=[*self.exits], outcomes=[*self.outcomes])
         for other in others:
             known = {(derived.name, derived.reading) for derived in whole.derived}
             whole.derived += [derived for derived in other.derived if (derived.name, derived.reading) not in known]
             whole.exits += [exit for exit in other.exits if exit.role == "event"]
+            whole.outcomes += other.outcomes
             whole.dates, whole.fields = other.dates | whole.dates, other.fields | whole.fields
             whole.selections = other.selections | whole.selections
         return whole
@@ -341,6 +342,13 @@ class Records:
         for decision in self.decisions:
             for selection in selections(decision.reading) if not (decision.cut.once or decision.periods) else ():
                 yield decision, "decide", FirstRecord(selection, after_zero=True)
+
+    @property
+    def of_outcome(self) -> list[Selection]:
+        """The records that make an event, or an `outcome` line hold."""
+        dates = [exit.date for exit in self.exits if exit.role == "event"]
+        dates += [date for _, role, date in self.onsets if role == "event"]
+        return list({part.selection: None for date in dates for part in parts(date) if isinstance(part, FirstRecord)})
 
     @property
     def meanings(self) -> Iterator[tuple[str, str]]:
