@@ -12,6 +12,7 @@ import polars as pl
 
 from ltdsl.diagnostics import Diagnostic
 from ltdsl.report import require_extra
+from ltdsl.results.inputs import inputs_at
 from ltdsl.results.record import Record, concern_table
 from ltdsl.results.schema import ASSESSMENTS
 from ltdsl.util.memory import memory_diagnosed
@@ -113,7 +114,7 @@ class Result:
         require_extra()
         from ltdsl.report.export import write_report
 
-        write_report(self._record, Path(path), self._inputs, force, suppress)
+        write_report(self._record, Path(path), self._spared(path, force), force, suppress)
 
     @memory_diagnosed()
     def write(self, folder: str | os.PathLike[str], *, suppress: int = 0, force: bool = False) -> None:
@@ -121,14 +122,18 @@ class Result:
         require_extra()
         from ltdsl.report.export import write_folder
 
-        write_folder(self._record, Path(folder), self._inputs, force, suppress)
+        write_folder(self._record, Path(folder), self._spared(folder, force), force, suppress)
 
     @memory_diagnosed()
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Keep all of it, for `Result.load` and `ltdsl report`. The file holds person-level values."""
         from ltdsl.results.archive import check_archive, write_archive
 
-        check_archive(Path(path), self._inputs, force).save({Path(path): write_archive(self._record)})
+        output = check_archive(Path(path), self._spared(path, force), force)
+        output.save({Path(path): write_archive(self._record)})
+
+    def _spared(self, path: str | os.PathLike[str], force: bool) -> list[Path]:
+        return [*self._inputs, *(inputs_at(self._record, Path(path)) if force else ())]
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Result:

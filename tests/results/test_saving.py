@@ -255,3 +255,24 @@ def test_r_reads_it_as_the_manual_says(saved, result):
     script += "cat(sprintf('%.17g', sum(tables$person_weights$weight)))"
     done = subprocess.run(["Rscript", "-"], input=script, cwd=saved.parent, capture_output=True, text=True, check=True)
     assert float(done.stdout.splitlines()[-1]) == pytest.approx(result.weights["weight"].sum(), rel=1e-12)
+
+
+def test_force_spares_the_files_of_a_saved_study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("out/tables").mkdir(parents=True)
+    data, spec = Path("out/tables/flow.csv"), Path("study.ltm")
+    PEOPLE.write_csv(data)
+    spec.write_text(f'data "{data.as_posix()}"\n{POINT}estimate always\n')
+    ltdsl.load(spec).run().save("result.ltr")
+    shutil.copy(data, "renamed.csv")
+    spec.write_text(spec.read_text() + "# edited since\n")
+    before = [path.read_bytes() for path in (data, spec)]
+    for where in (f"--report={data}", f"--report={spec}", "--report=renamed.csv", "--output=out"):
+        done = CliRunner().invoke(main, ["report", "result.ltr", where, "--force"])
+        assert (done.exit_code > 0, "is an input" in done.output) == (True, True)
+    with pytest.raises(ltdsl.DataError, match="is an input"):
+        Result.load("result.ltr").save(data, force=True)
+    assert [path.read_bytes() for path in (data, spec)] == before
+    Path("notes.txt").write_text("mine")
+    Result.load("result.ltr").save("notes.txt", force=True)
+    assert zipfile.is_zipfile("notes.txt")
