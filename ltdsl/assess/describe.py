@@ -14,7 +14,9 @@ from ltdsl.assess.groups import head_count, quantiles
 from ltdsl.cohort.cohort import Cohort
 from ltdsl.compiler.timeline import COVARIATES, EXITS
 from ltdsl.results.record import EVERYONE
-from ltdsl.util.arrays import Floats
+from ltdsl.util.arrays import Flags, Floats
+
+_MOST_OUTLIERS = 500  # more than any threshold of suppression
 
 
 def _heads(cohort: Cohort) -> Floats:
@@ -115,6 +117,8 @@ def baseline(arms: Arms, covariates: Iterable[tuple[str, str | None, Floats]]) -
     groups = {EVERYONE: np.ones(len(heads), bool)} | {arm.name: arm.members for arm in arms.compared}
     for name, level, x in covariates:
         differences = _differences(arms, x)
+        # Any arm's outliers count for every row, or the one that is withheld would show their arm.
+        outliers = [] if level else [_outliers(x, heads * members) for members in groups.values()]
         for arm, members in groups.items():
             known = members & np.isfinite(x) & (heads > 0)
             row = Characteristic(
@@ -125,10 +129,26 @@ def baseline(arms: Arms, covariates: Iterable[tuple[str, str | None, Floats]]) -
             elif known.any():
                 row = _summarised(row, x[known], heads[known])
             unusual = known & (x != (1 if level else row.median))
-            parts = [unusual, known & ~unusual if level else known]
+            parts = [unusual, known & ~unusual if level else known, *outliers]
             parts += [members & ~known] * bool(entries.cohort.program.timeline.openings)
             before, after = differences.get(arm, (None, None))
             yield row._replace(before=before, after=after, fewest=entries.fewest(*parts))
+
+
+def _outliers(x: Floats, heads: Floats) -> Flags:
+    """The fewest values that make half of the variance, if all lie five SDs of the others away: the SD gives them."""
+    found, rows = np.zeros(len(x), bool), np.flatnonzero(np.isfinite(x) & (heads > 0))
+    if len(rows) < 2:
+        return found
+    squares, heads = (x[rows] - np.median(x[rows])) ** 2, heads[rows]
+    far = np.argpartition(squares, max(len(rows) - _MOST_OUTLIERS, 0))[-_MOST_OUTLIERS:]
+    far = far[np.argsort(-squares[far])]
+    total, theirs = heads @ squares, np.cumsum(heads[far] * squares[far])
+    others = heads.sum() - np.cumsum(heads[far])
+    stand_out = (2 * theirs > total) & (squares[far] * others > 25 * (total - theirs)) & (others > 0)
+    if stand_out.any():
+        found[rows[far[: stand_out.argmax() + 1]]] = True
+    return found
 
 
 def _summarised(row: Characteristic, x: Floats, heads: Floats) -> Characteristic:

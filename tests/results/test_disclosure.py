@@ -177,3 +177,12 @@ def test_a_histograms_range_does_not_show_that_one_person_is_extreme():
     assert extreme.probabilities["max"].max() > 0.25 > 5 * usual.probabilities["max"].max()
     assert extreme.overlap.select("low", "high").equals(usual.overlap.select("low", "high"))
     assert extreme.overlap["people"].sum() == 3000
+
+
+@pytest.mark.parametrize(("drug", "age"), [(0, 5000), (1, 5000), (1, 250), (1, 69)])
+def test_a_mean_and_an_sd_show_no_outlier_nor_their_arm(drug, age):
+    table = people(drug).with_columns(age=pl.when(pl.col("id") == "NHS0000").then(age).otherwise("age"))
+    record = record_of(ltdsl.compile(SPEC.partition("estimate")[0] + "estimate always vs never").run(table))
+    shown = disclosed(record, 11)["baseline"].filter(variable="age")
+    assert [shown[name].count() for name in ("mean", "sd")] == [3 * (age < 100)] * 2
+    assert disclosed(record)["baseline"].filter(variable="age")["sd"].count() == 3
