@@ -10,11 +10,12 @@ import polars as pl
 from ltdsl.compiler.dated import model as m
 from ltdsl.compiler.findings import spelled
 from ltdsl.compiler.program import Program
+from ltdsl.compiler.values import leaves
 from ltdsl.data.binding import Placed
 from ltdsl.data.errors import is_few, who
 from ltdsl.diagnostics import Diagnostic, Severity, Span
 from ltdsl.records.calendar import DAY, LATEST, NEVER, UNITS, Calendar, date_of
-from ltdsl.records.cutting import CAUSE, CLOSES, EXIT, PERIOD, ZERO, Cutting
+from ltdsl.records.cutting import CAUSE, CLOSES, EXIT, OPENS, PERIOD, ZERO, Cutting
 from ltdsl.records.matching import PERSON
 from ltdsl.records.readings import END, KEY
 from ltdsl.syntax import nodes as n
@@ -40,6 +41,7 @@ class _Happening(NamedTuple):
 class Cover(NamedTuple):
     """What a `censor` line without a date reads."""
 
+    name: str  # the line's
     derived: m.Derived
     date: str  # of its change, as a spec would write it
     lapses: pl.DataFrame  # #person, #period, and #from when until #closes it has changed, unheeded
@@ -98,10 +100,26 @@ class Silences:
         )
 
 
+def _judged(program: Program) -> Iterator[tuple[str, m.Derived]]:
+    """What each `censor` line without a date reads, itself or through a `measure`."""
+    assert program.records
+    records, definitions = program.records, program.sources.definitions
+    yield from ((derived.owner, derived) for derived in records.judged)
+    for name, variable in program.timeline.variables.items():
+        nodes = list(variable.nodes) if variable.role == "censor" and not records.is_dated(name) else []
+        for node in nodes:  # it grows with the measures' definitions
+            read = (cell.leaf for cell in leaves(definitions[node.position], "cell"))
+            nodes += [cell for cell in read if cell.role == "measure" and cell not in nodes]
+        measures = {node.name for node in nodes} - {name}
+        yield from ((name, d) for d in records.derived if d.owner in measures and not d.cut.once)
+
+
 def _covers(cutting: Cutting) -> Iterator[Cover]:
     """A count, or the time since a date, changes when the state that it stands for does."""
-    for derived in cutting.records.judged:
+    for name, derived in _judged(cutting.tables.program):
         reading, inside = derived.reading, derived.span.one_line.partition("(")[2][:-1]
+        if derived.written and derived.written.span != derived.span and isinstance(reading, m.Happened):
+            inside = derived.written.span.one_line  # after `on`
         if isinstance(reading, m.Aggregate) and reading.function in ("count", "sum"):
             reading = replace(reading, function="any", value=None)
         elif isinstance(reading, m.Since) and not isinstance(reading.date, m.Aggregate):
@@ -115,9 +133,9 @@ def _covers(cutting: Cutting) -> Iterator[Cover]:
         if m.is_state(reading):
             found = cutting.found(cutting.rows, replace(derived, reading=reading), cutting.cut_of(derived))
             assert found.changes is not None
-            lapses = found.rows.select(PERSON, PERIOD, CLOSES, found.changes.alias("#from"))
+            lapses = found.rows.select(PERSON, PERIOD, CLOSES, found.changes.clip(OPENS).alias("#from"))
             date = inside if isinstance(reading, m.Happened) else f"lapse({inside.replace(' within ', ', gap = ')})"
-            yield Cover(derived, date, lapses.filter(pl.col("#from") < CLOSES).collect())
+            yield Cover(name, derived, date, lapses.filter(pl.col("#from") < CLOSES).collect())
 
 
 def _of_treatment(records: m.Records, reading: m.Reading) -> bool:
@@ -277,13 +295,11 @@ def _unheeded(
     if is_few(due - seen, events) or not (is_clear or (not seen and due >= (_DUE / 2 if goes_on else 1))):
         return
     assert program.records
-    derived, reading, name = cover.derived, cover.derived.reading, spelled(cover.derived.owner)
+    derived, reading, name = cover.derived, cover.derived.reading, spelled(cover.name)
     # A treatment's end, or a long silence, need not end the records. So chance must be ruled out.
     is_enrolment = isinstance(reading, m.Covered | m.Happened) and not _of_treatment(program.records, reading)
     severity: Severity = "error" if is_clear or (not goes_on and (is_enrolment or 2 * due >= _DUE)) else "warning"
-    message = (
-        f"`{derived.owner}` is judged only when each period opens, so {who(ids.gather(lapses['#person'].unique()))} "
-    )
+    message = f"`{cover.name}` is judged only when each period opens, so {who(ids.gather(lapses['#person'].unique()))} "
     message += (
         f"count as followed for the rest of a period: {due:,.0f} `{series.name}` were due then, and {seen:,} came"
     )

@@ -430,3 +430,22 @@ def test_an_empty_second_diagnosis_leaves_nothing_open():
     dx = dx.with_columns(main=pl.when(pl.col("id") > 600).then("main"))
     assert [x.code for x in found(spec, people, dx=dx)] == ["missing-value"]
     assert not found(spec.replace("where ", "where coalesce(").replace('"I63")', '"I63", 0))'), people, dx=dx)
+
+
+@pytest.mark.parametrize(
+    ("measure", "date"),
+    [
+        ("gone on last", "last"),
+        ("gone = happened(last)", "last"),
+        ("seen = covered(enrol)\n    measure gone = not seen[t]", "lapse(enrol)"),
+    ],
+)
+def test_cover_that_is_judged_through_a_measure(measure, date):
+    people, dx = register()
+    people = people.with_columns(last=pl.col("entry") + np.random.default_rng(1).integers(1, 900, N))
+    tables = {"enrol": people.select("id", "last", start=-5)} if "enrol" in date else {}
+    spec = SPEC.replace("    decide", f"    measure {measure}\n    censor left when gone[t]\n    decide")
+    spec += "table enrol by id dated start until last\n" * bool(tables)
+    assert not found(spec, people, dx=dx, **tables)
+    seen = dx.filter(dx["day"] <= people["last"])
+    assert remedy("silence", spec, people, dx=seen, **tables) == f"censor left on {date}"
