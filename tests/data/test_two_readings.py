@@ -275,3 +275,24 @@ def test_an_outcome_far_from_zero():
     table = arms(score=[(0.1, 40), (1.7, 30), (2.9, 30)]).with_columns(pl.col("score") + 1e10, x=pl.int_range(200) % 7)
     found = run("baseline x\ndecide drug\noutcome score: continuous\nset methods = tmle, ipw, sdr", table).estimates
     assert (found["estimate"] - 1e10).to_list() == pytest.approx([1.42] * 3, abs=0.02)
+
+
+FAR = {
+    "covariate": "decide drug\noutcome y: continuous\nregime no: drug = 0\nestimate treat vs no\n"
+    "set targeting = covariate",
+    "projection": "decide drug\noutcome y: continuous\nregime give(k in 0..1): drug = k\nmsm y ~ k over give",
+    "trials": "data long by id, t\neach t in 1..2 {\ndecide drug\noutcome y: continuous\n}\ntrials at 1..2",
+}
+
+
+@pytest.mark.parametrize("kind", FAR)
+def test_every_estimator_moves_with_an_outcome_far_from_zero(kind):
+    row = pl.int_range(400)
+    table = pl.select(id=row // 2, t=row % 2 + 1, x=row // 2 % 7, drug=row * row % 11 < 4, y=(row * 1.7).sin())
+    spec = f"baseline x\n{FAR[kind]}" + (END.rstrip() + " after 1" if kind == "trials" else END)
+    near, *far = (
+        ltdsl.compile(spec).run(table.with_columns(pl.col("y") + shift)).estimates for shift in (0, 1e9, 3e10)
+    )
+    for found in far:
+        assert (found["estimate"] % 1).to_list() == pytest.approx((near["estimate"] % 1).to_list(), abs=1e-3)
+        assert found["se"].to_list() == pytest.approx(near["se"].to_list(), rel=1e-2)

@@ -77,7 +77,7 @@ def clever_covariate_tmle(
     psi, residual = sample.mean(plug_in[None]), y[at_start] - link.inverse(offset + epsilon * h)
     plug_in -= psi
     influence = sample.weighted(plug_in + np.pad(h * residual, (0, sample.rows - len(h))))
-    check_mean_zero(influence, sample)
+    check_mean_zero(influence, sample, y)
 
     def normaliser(at: float) -> float:
         """The estimate's slope in ε, over the slope of the equation that ε solves."""

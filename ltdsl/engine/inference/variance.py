@@ -6,7 +6,7 @@ from math import inf, isnan, nan
 import numpy as np
 
 from ltdsl.engine.sample import Sample
-from ltdsl.util.arrays import Floats
+from ltdsl.util.arrays import Floats, Numbers
 
 
 def covariance(influence: Floats, sample: Sample) -> Floats:
@@ -33,11 +33,14 @@ def satterthwaite(parts: Sequence[float], dfs: Sequence[float]) -> float:
     return nan if isnan(wobble) else sum(parts) ** 2 / wobble if wobble else inf
 
 
-def check_mean_zero(influence: Floats, sample: Sample, psi: Floats | float = 0, tolerance: float = 1e-7) -> None:
-    """Every estimator solves its own estimating equation. If one has not, its number is wrong."""
+def check_mean_zero(influence: Floats, sample: Sample, level: Numbers, tolerance: float = 1e-7) -> None:
+    """Every estimator solves its own estimating equation. If one has not, its number is wrong.
+
+    `level` holds outcomes or their means, with whose distance from 0 the rounding grows.
+    """
     curves = influence.reshape(-1, sample.rows)
     mean = curves.mean(axis=1) if sample.frequency is None else curves @ sample.frequency / sample.people
     size = np.sqrt(np.einsum("ij,ij->i", curves, curves) / sample.rows)
-    rounding = 1e-9 + 1e-12 * np.abs(np.nan_to_num(psi)).max()  # of an outcome that lies far from 0
+    rounding = 1e-9 + 1e-12 * np.abs(np.nan_to_num(level)).max()
     if not (np.abs(mean) <= tolerance * size + rounding).all():
         raise ArithmeticError(f"an influence curve's mean is {np.abs(mean).max():.3g}, not zero")

@@ -113,7 +113,7 @@ class _Trials:
         sample = self._context.sample
         plug_in, residuals = (sample.weighted(part) * (sample.people / self._trials.total) for part in found[1:3])
         if is_targeted:
-            check_mean_zero(plug_in + residuals, sample)
+            check_mean_zero(plug_in + residuals, sample, found.psi)
         if self._context.settings.variance != "robust":
             return plug_in + residuals, np.full(len(supports), np.inf)
         # Residuals about their own weighted mean are too small (Bell and McCaffrey, Survey Methodology 2002).

@@ -155,7 +155,7 @@ class Projection:
             return model, None, means, findings
         influence = self._influence(model, np.hstack([self._uncentred(own) for own in means]), None)
         if context.settings.variance != "robust" and not model.is_separated:
-            check_mean_zero(influence, context.sample, tolerance=1e-5)
+            check_mean_zero(influence, context.sample, model.mean, tolerance=1e-5)
         context.sample.centre(influence)  # rescaling moves a curve's mean a little off zero
         return model, influence, means, findings
 
