@@ -72,14 +72,16 @@ def _contexts(everyone: Cohort, request: Request, progress: Progress) -> Iterato
     program, among, is_empty = everyone.program, request.among, True
     clusters = everyone.clusters_spanning(request.by)
     for subgroup, cohort in everyone.subgroups(request.by) if request.by else [(None, everyone)]:
-        unit = None
-        if splits_people(program) or program.settings.variance == "bootstrap":
-            cohort, unit = arranged(cohort, one_row_each=splits_people(program))
-        if among:
-            population, cohort = population_of(Context(program, cohort), among), copy(cohort)
-            cohort.sample = cohort.sample._replace(population=population)
-            subgroup = ", ".join(filter(None, (AMONG + among.name, subgroup)))
-        if cohort.sample.population_share:
+        with _within(subgroup and f"subgroup {subgroup}"):
+            unit = None
+            if splits_people(program) or program.settings.variance == "bootstrap":
+                cohort, unit = arranged(cohort, one_row_each=splits_people(program))
+            if among:
+                population, cohort = population_of(Context(program, cohort), among), copy(cohort)
+                cohort.sample = cohort.sample._replace(population=population)
+                subgroup = ", ".join(filter(None, (AMONG + among.name, subgroup)))
+            share = cohort.sample.population_share
+        if share:
             spanning = clusters and clusters._replace(of_person=clusters.of_person[cohort.order])
             yield subgroup, Context(program, cohort, progress, unit=unit, study_clusters=spanning)
             is_empty = False
