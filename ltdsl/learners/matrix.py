@@ -40,7 +40,7 @@ class Matrix:
         """From the dense columns, and each of the others in turn."""
         from scipy.sparse import csr_array
 
-        index = np.int32 if len(is_dense) * dense.shape[1] < 2**31 else np.int64
+        index: Any = np.int32 if len(is_dense) * dense.shape[1] < 2**31 else np.int64
         held = [(rows := np.flatnonzero(column != 0).astype(index), column[rows]) for column in others]
         counts = np.zeros(len(is_dense) + 1, np.int64)
         counts[1:][~is_dense] = [len(rows) for rows, _ in held]

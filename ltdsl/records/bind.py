@@ -129,7 +129,7 @@ class _CutBinding(Binding):
         assert records
         had_event = placed.eligible & pl.int_range(len(cut.ids), eager=True).is_in(cut.outcomes["#person"].implode())
         found = [found for finding in cut.findings for found in finding.judged(cut.ids, placed, had_event)]
-        found += [error for count, error in cut.without_id if not is_few(count, had_event.sum())]
+        found += [error for count, error in cut.without_id if not is_few(count, int(had_event.sum()))]
         long_periods = timing.long_periods(records, cut.outcomes, placed.eligible)
         found += [found for arm in cut.arms for found in hindsight.spared_at_first(arm, placed.eligible)]
         return [*cut.notes, *found, *cut.silences.found(cut.ids, placed), *long_periods]

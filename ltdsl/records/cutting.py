@@ -234,7 +234,8 @@ class Cutting:
         parts = [rows := self._shared(rows)]
         for (sees_its_day, window), group in alike.items():
             reader = CutReader(self.calendar, self.selected, self.date, pl.col("#cut"), sees_its_day)
-            dates = {getattr(derived.reading, "date", None) for derived in group} & self.records.dates.keys()
+            read = {getattr(derived.reading, "date", None) for derived in group}
+            dates = [date for date in self.records.dates if date in read]
             narrow = rows.select(ORIGIN, cut.alias("#cut"), *map(self.date, dates))
             narrow = self._shared(reader.windowed(narrow, window))
             for derived in group:

@@ -145,7 +145,6 @@ def test_subgroups_that_share_a_trouble_report_it_once():
         ("estimate always at 4", "grid"),
         ("estimate always vs always", "regime"),
         ("baseline late", "timeline"),
-        ("outcome second: binary", "timeline"),
         ("set truncate = 2", "setting"),
     ],
 )

@@ -94,7 +94,8 @@ def test_a_falling_curve_is_levelled_on_request_and_the_run_says_so():
     # Without events after the first time, the later risks differ from the first by noise alone.
     wide = as_wide(COHORT.filter(pl.col("death").filter(pl.col("visit") > 1).sum().over("id") == 0))
     free, levelled = (
-        run(table=wide, timeline=WIDE, methods="ipw", ipw="ratio", **curve) for curve in ({}, {"curve": "monotone"})
+        run("assume death complete", wide, WIDE, methods="ipw", ipw="ratio", **curve)
+        for curve in ({}, {"curve": "monotone"})
     )
     assert not all(risks(free, regime)["estimate"].is_sorted() for regime in ("always", "never"))
     assert all(risks(levelled, regime)["estimate"].is_sorted() for regime in ("always", "never"))

@@ -193,7 +193,7 @@ def test_truncated_ipw_has_the_error_of_the_untruncated_weights():
 
 def test_a_last_step_without_events_still_adds_to_the_variance():
     data = cohort(2000).with_columns(y_3=0, a_3=(pl.col("own") % 40 == 0).cast(int))
-    second, third = run(CURVE + "estimate always at 2, 3", data, methods="ipw").estimates.to_dicts()
+    second, third = run(CURVE + "estimate always at 2, 3\nassume y complete", data, methods="ipw").estimates.to_dicts()
     assert third["estimate"] == pytest.approx(second["estimate"])
     assert third["se"] > 1.2 * second["se"]
 

@@ -277,7 +277,9 @@ def _extrapolated(fits: Sequence[Model]) -> Model:
     last, h = fits[-1], len(fits)
     if h < 3 or not isinstance(last, LinearModel) or (now := last.summary.coefficients) is None:
         return last
-    ahead = now + (now - fits[-2].summary.coefficients) * log((h + 1) / h) / log(h / (h - 1))
+    if (before := fits[-2].summary.coefficients) is None:
+        return last
+    ahead = now + (now - before) * log((h + 1) / h) / log(h / (h - 1))
     return last._replace(summary=last.summary._replace(coefficients=ahead))
 
 

@@ -51,7 +51,7 @@ class PersonTrials:
     def by_trial(self, rows: Integers) -> list[Integers]:
         """The people of these person-trials."""
         people = self.person[rows]
-        return [people[start:end] for start, end in pairwise(rows.searchsorted(self.bounds).tolist())]
+        return [people[start:end] for start, end in pairwise(rows.searchsorted(np.asarray(self.bounds)))]
 
     def by_person(self, values: Numbers, rows: Integers | slice = slice(None)) -> Floats:
         return np.asarray(np.bincount(self.person[rows], values, self.context.sample.rows), float)
