@@ -280,7 +280,8 @@ def test_an_outcome_far_from_zero():
 FAR = {
     "covariate": "decide drug\noutcome y: continuous\nregime no: drug = 0\nestimate treat vs no\n"
     "set targeting = covariate",
-    "projection": "decide drug\noutcome y: continuous\nregime give(k in 0..1): drug = k\nmsm y ~ k over give",
+    "projection": "decide drug\noutcome y: continuous\nregime give(k in 0..1): drug = k\nmsm y ~ k over give\n"
+    "set variance = influence",
     "trials": "data long by id, t\neach t in 1..2 {\ndecide drug\noutcome y: continuous\n}\ntrials at 1..2",
 }
 
