@@ -72,7 +72,8 @@ def _simulate(study: Study, seed: int, start: int | None = None) -> dict[str, np
             competing = -2.8 + 0.4 * lab + 0.3 * treated if study.competing else np.full(n, -np.inf)
             if observed:
                 lost = coin(study.dropout[0] + study.dropout[1] * lab)
-                columns |= {f"c_{t}": lost, f"d_{t}": coin(competing), f"y_{t}": coin(eta)}
+                died = coin(competing) * (1 - lost)
+                columns |= {f"c_{t}": lost, f"d_{t}": died, f"y_{t}": coin(eta) * (1 - lost - died)}
             else:
                 free = free * expit(-competing)
                 risk, free = risk + free * expit(eta), free * expit(-eta)

@@ -40,7 +40,12 @@ def simulate(people, seed, event, start=None):
         else:
             y = expit(signal - 2) if event else signal
         lost = 1 * (rng.logistic(size=people) < 0.3 * level - 3)
-        columns |= {f"l_{t}": level, f"a_{t}": treated, f"c_{t}": lost, f"y_{t}": y}
+        columns |= {
+            f"l_{t}": level,
+            f"a_{t}": treated,
+            f"c_{t}": lost,
+            f"y_{t}": y * (1 - lost) if event and start is None else y,
+        }
     return pl.DataFrame(columns)
 
 

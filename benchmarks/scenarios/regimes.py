@@ -59,7 +59,8 @@ def simulate(study: Study, seed: int, intervene: bool = False, expected: bool = 
         eta = -0.4 - 1.8 * study.event + 0.8 * lab + 0.3 * w - 0.5 * a
         if study.event:
             free = free * expit(-eta)
-            columns |= {f"c_{t}": coin(-3.2 + 0.3 * lab), f"y_{t}": 1 - free if expected else coin(eta)}
+            lost = coin(-3.2 + 0.3 * lab)
+            columns |= {f"c_{t}": lost, f"y_{t}": 1 - free if expected else coin(eta) * (1 - lost)}
     return columns if study.event else columns | {"y": expit(eta) if expected else coin(eta)}
 
 
