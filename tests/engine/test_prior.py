@@ -49,6 +49,13 @@ def test_a_run_says_when_the_prior_matters_and_no_fit_separates():
     assert without & {"prior-matters", "separation"} == {"separation"}
 
 
+@pytest.mark.parametrize(("certain", "severity"), [(pl.col("a_1") == 1, "note"), (pl.col("w") > 0, "warning")])
+def test_separation_by_a_decisions_own_past_is_a_note(certain, severity):
+    data = cohort(2_000).with_columns(a_2=pl.max_horizontal("a_2", certain), high=(pl.col("w") > 0).cast(int))
+    spec = CURVE.replace("baseline w", "baseline w, high").replace("a ~ w", "a ~ high + w") + "estimate always at 2"
+    assert [found.severity for found in run(spec, data).diagnostics if found.code == "separation"] == [severity]
+
+
 def test_with_plenty_of_events_it_changes_nothing():
     with_prior, without = (run(VERSUS, cohort(5_000), prior=prior) for prior in ("gaussian", "none"))
     assert_allclose(with_prior.estimates["estimate"], without.estimates["estimate"], atol=1e-9)

@@ -18,6 +18,8 @@ from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Integers, Numbers, Rows, count, indices
 from ltdsl.util.threads import parallel_map
 
+_UNBOUNDED = 10  # log odds, over one unit or two standard deviations of a column
+
 
 class Task(NamedTuple):
     """A regression to fit. Its design covers all the blocks' rows, as each may need a prediction."""
@@ -202,6 +204,9 @@ def _troubles(context: Context, regression: Regression, rows: Rows, is_thin: boo
     if summary.separated.any() and _spares_from_censoring(regression):
         message = "gives some people no chance of being lost<when>, since nobody like them was"
         yield _note(task, "separation", message, severity="note")
+    elif summary.separated.any() and _is_by_own_past(regression):
+        message = "finds past decisions after which everyone took the same one<when>, and takes that as certain"
+        yield _note(task, "separation", message, "if it is no choice there, say so with `known`", "note")
     elif summary.separated.any():
         message = "predicts some people's response perfectly<when>; their probabilities are taken as 0 or 1"
         fit = task.blocks[0].fit
@@ -211,6 +216,19 @@ def _troubles(context: Context, regression: Regression, rows: Rows, is_thin: boo
         if fit.variable.role != "decide":
             hint = f"there are few events for this many terms: merge rare levels, or {fewer}"
         yield _note(task, "separation", message, hint)
+
+
+def _is_by_own_past(regression: Regression) -> bool:
+    """Whether a decision is separated by its own lags alone, as when nobody who has just started stops."""
+    decision, summary, x = regression.task.blocks[0].fit.variable, regression.model.summary, regression.design.x
+    if decision.role != "decide" or summary.coefficients is None:
+        return False
+    sizes, shares = np.abs(np.nan_to_num(summary.coefficients)).max(axis=0), np.full(x.shape[1], 1 / x.shape[1])
+    sizes *= np.maximum(1, 2 * np.sqrt(np.abs(x.squares(shares) - x.projected(shares[None])[0] ** 2)))
+    unbounded = [name for name, size in zip(summary.columns[1:], sizes[1:], strict=True) if size > _UNBOUNDED]
+    return bool(unbounded) and all(
+        part.startswith(f"{decision.name}[") for name in unbounded for part in name.split(":")
+    )
 
 
 def _spares_from_censoring(regression: Regression) -> bool:
