@@ -251,7 +251,8 @@ def _absent(term: _Term, blocks: Sequence[Block]) -> tuple[bool, ...]:
 
 def _held_sparse(plan: list[Column]) -> list[bool]:
     """The columns of a category with many levels, and rare flags where there are many, as from code lists."""
-    rare = [len(plan) > _MANY_FLAGS and _is_rare_flag(column) for column in plan]
+    flags = sum(column[0][0].numbers.itemsize == 1 for column in plan)
+    rare = [flags > _MANY_FLAGS and _is_rare_flag(column) for column in plan]
     are_many = sum(rare) > _MANY_FLAGS
     return [
         (is_rare and are_many) or any(_has_many_levels(factor) for factor, _ in column)

@@ -34,16 +34,23 @@ def check_levels(cells: Cells, follow_up: FollowUp | None) -> Iterator[Diagnosti
         columns = [frame.column(own) for own in stored if frame.is_text(own) == is_text]
         columns = columns if is_text else list(map(plain_series, columns))
         numbers = [level for _, level in tests[name] if not isinstance(level, str)]
-        if not is_text and all(any((column == x).any() for column in columns) for x in numbers):
+        if not is_text and all(any(_holds(column, x) for column in columns) for x in numbers):
             continue
         dtype = pl.String if is_text else pl.Float64
-        counts = pl.concat(column.rename("level").value_counts().cast({"level": dtype}) for column in columns)
-        held = counts.group_by("level").sum().sort("count", "level", descending=[True, False])["level"]
+        counts = pl.concat(
+            own.to_frame("level").lazy().group_by("level").len().cast({"level": dtype}) for own in columns
+        )
+        ranked = counts.group_by("level").sum().sort("len", "level", descending=[True, False])
+        held = ranked.collect(engine="streaming")["level"]
         holders, span = partial(_holders, cells, follow_up, readings), readings[0].span
         yield from unmatched(name, held, tests[name], span, holders, [variable.name for variable in bound])
         if is_text and bound:
             unnamed = held.filter(~held.is_in([level for _, level in tests[name] if isinstance(level, str)]))
             yield from two_spellings(name, unnamed, span, holders)
+
+
+def _holds(column: pl.Series, number: float) -> bool:
+    return number == column.max() or number == column.min() or bool((column == number).any())  # the ends copy nothing
 
 
 def _holders(cells: Cells, follow_up: FollowUp | None, readings: list[ColumnRead], values: pl.Series) -> pl.Series:
