@@ -197,7 +197,7 @@ def _troubles(context: Context, regression: Regression, rows: Rows, is_thin: boo
     if names := [summary.columns[column] for column in summary.aliased]:
         message = "leaves out <names><when>: constant there, or a combination of earlier terms"
         yield _note(task, "aliased-term", message, severity="note", names=names)
-    if summary.shrunk:
+    if summary.shrunk and task.blocks[0].fit.variable.role != "censor":  # where few are lost, all weigh about 1
         message = "has under two events for each term<when>, so the prior shrinks its coefficients"
         hint = 'to see what that does to the estimates, add `variant "no prior" { set prior = none }`'
         yield _note(task, "prior-matters", message, hint, "note")
