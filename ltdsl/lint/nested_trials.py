@@ -42,7 +42,7 @@ def _against_pooling(program: Program) -> Iterator[tuple[str, Span, str]]:
 
 def _against_trials(program: Program) -> Iterator[tuple[str, Span, str]]:
     settings, spans = program.settings, program.setting_spans
-    for name, refused in {"past": "regime", "targeting": "covariate", "ipw": "ratio"}.items():
+    for name, refused in {"past": "regime", "targeting": "covariate"}.items():
         if getattr(settings, name) == refused:
             yield f"`{name} = {refused}`", spans[name], "remove this line"
     for regime in program.asked:

@@ -65,6 +65,16 @@ def test_one_trial_is_the_ordinary_study():
     assert_frame_equal(run(f"{TIMELINE}trials at 1\n{lines} after 1, 3", **settings).estimates, ordinary.estimates)
 
 
+@pytest.mark.parametrize("among", ["", " among drug[1] == 1"])
+def test_so_it_is_for_the_ratio_form_of_ipw(among):
+    settings = {"methods": "ipw, tmle", "variance": "influence", "prior": "none", "ipw": "ratio"}
+    ordinary = run(f"{TIMELINE}estimate always vs never at 1, 3{among}", **settings)
+    nested = run(
+        f"{TIMELINE}trials at 1\nestimate always vs never after 1, 3{among.replace('[1]', '[trial]')}", **settings
+    )
+    assert_frame_equal(nested.estimates.drop("subgroup"), ordinary.estimates.drop("subgroup"))
+
+
 def test_a_frequency_is_its_people_written_out():
     copies = (
         LATE.with_columns(copy=pl.int_ranges("n")).explode("copy").with_columns(id=pl.col("id") * 3 + pl.col("copy"))

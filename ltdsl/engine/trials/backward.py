@@ -46,12 +46,26 @@ class NestedPass:
 
     def run(self, horizons: Sequence[Node]) -> TrialMeans:
         """A large study's horizons go a few at a time."""
+        if self._method == "ipw" and self._context.settings.ipw == "ratio":
+            return self._ratio(horizons)
         few = max(1, _HELD_AT_ONCE // (len(self._trials) * len(self._context.folds)))
         psi, plug_in, residuals = np.zeros(len(horizons)), *np.zeros((2, len(horizons), self._context.sample.rows))
         for some in blocks(len(horizons), few):
             terms = self._backwards(horizons[some], psi[some], plug_in[some], residuals[some])
         self._following.release()
         return TrialMeans(psi, plug_in, residuals, terms, self._findings)
+
+    def _ratio(self, horizons: Sequence[Node]) -> TrialMeans:
+        """Σ W Y / Σ W, with each person-trial's W at the horizon or at its event."""
+        trials, psi = self._trials, np.zeros(len(horizons))
+        residuals, terms = np.zeros((len(horizons), self._context.sample.rows)), np.zeros(len(trials))
+        for h, (horizon, _, w, *_) in enumerate(self._following.weights(horizons)):
+            if total := trials.weighted(w).sum():
+                y = trials.outcomes(self._outcome, horizon)
+                psi[h] = trials.weighted(w) @ y / total
+                terms = w * (y - psi[h]) * (trials.total / total)
+                residuals[h : h + 1] = trials.by_person(terms) + sum(self._population_terms(terms[None]))
+        return TrialMeans(psi, np.zeros(residuals.shape), residuals, terms + psi[-1], [])
 
     def _backwards(self, horizons: Sequence[Node], psi: Floats, plug_in: Floats, residuals: Floats) -> Floats:
         context, trials, following, method = self._context, self._trials, self._following, self._method
