@@ -89,7 +89,7 @@ def test_a_frequency_is_its_people_written_out():
 
 def test_horizons_give_the_same_a_few_at_a_time(monkeypatch):
     together = run(NESTED + ASKED).estimates
-    monkeypatch.setattr(backward, "_HELD_AT_ONCE", 1)
+    monkeypatch.setattr(backward, "_HELD_AT_ONCE", 0)
     assert_frame_equal(run(NESTED + ASKED).estimates, together, rel_tol=1e-5)
 
 

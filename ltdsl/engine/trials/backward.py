@@ -24,7 +24,8 @@ from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Integers
 from ltdsl.util.threads import blocks
 
-_HELD_AT_ONCE = 2**24  # values of Z
+_HELD_AT_ONCE = 6  # values of Z for each person-period
+_SMALL = 2**22  # person-periods. A study with fewer may hold as much as one with these
 
 
 class TrialMeans(NamedTuple):
@@ -45,11 +46,13 @@ class NestedPass:
         self._findings: Log = []
 
     def run(self, horizons: Sequence[Node]) -> TrialMeans:
-        """A large study's horizons go a few at a time."""
-        if self._method == "ipw" and self._context.settings.ipw == "ratio":
+        """Many horizons go a few at a time, so that memory and time both keep in step with the person-periods."""
+        context = self._context
+        if self._method == "ipw" and context.settings.ipw == "ratio":
             return self._ratio(horizons)
-        few = max(1, _HELD_AT_ONCE // (len(self._trials) * len(self._context.folds)))
-        psi, plug_in, residuals = np.zeros(len(horizons)), *np.zeros((2, len(horizons), self._context.sample.rows))
+        periods = sum(context.sample.followed[node.position] for node in context.program.timeline.outcome.nodes)
+        few = max(1, _HELD_AT_ONCE * max(periods, _SMALL) // (len(self._trials) * len(context.folds)))
+        psi, plug_in, residuals = np.zeros(len(horizons)), *np.zeros((2, len(horizons), context.sample.rows))
         for some in blocks(len(horizons), few):
             terms = self._backwards(horizons[some], psi[some], plug_in[some], residuals[some])
         self._following.release()
