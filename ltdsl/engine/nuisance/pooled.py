@@ -275,11 +275,13 @@ def bounded(link: Link, eta: Floats) -> Floats:
 def _extrapolated(fits: Sequence[Model]) -> Model:
     """A start for the next. The coefficients of a risk within h periods are nearly linear in log h."""
     last, h = fits[-1], len(fits)
-    if h < 3 or not isinstance(last, LinearModel) or (now := last.summary.coefficients) is None:
+    if not isinstance(last, LinearModel) or (now := last.summary.coefficients) is None:
         return last
-    if (before := fits[-2].summary.coefficients) is None:
-        return last
-    ahead = now + (now - before) * log((h + 1) / h) / log(h / (h - 1))
+    if h < 3 or (before := fits[-2].summary.coefficients) is None:
+        ahead = now.copy()
+        ahead[:, 0] += log((h + 1) / h)  # a small risk grows in proportion
+    else:
+        ahead = now + (now - before) * log((h + 1) / h) / log(h / (h - 1))
     return last._replace(summary=last.summary._replace(coefficients=ahead))
 
 

@@ -24,8 +24,8 @@ from ltdsl.learners.links import Link
 from ltdsl.util.arrays import Floats, Integers
 from ltdsl.util.threads import blocks
 
-_HELD_AT_ONCE = 6  # values of Z for each person-period
-_SMALL = 2**22  # person-periods. A study with fewer may hold as much as one with these
+_HELD_AT_ONCE = 3  # values of Z for each person-period
+_SMALL = 2**23  # person-periods. A study with fewer may hold as much as one with these
 
 
 class TrialMeans(NamedTuple):
@@ -89,7 +89,9 @@ class NestedPass:
                     psi[h] += trials.weighted(w, stage.followers) @ residual / trials.total
                 if h == len(horizons) - 1:
                     terms[stage.followers] += residual * w
-        for h, q in enumerate(self._held_out(z, np.arange(len(trials)))):
+        everyone = np.arange(len(trials))
+        for h in range(len(horizons)):
+            q = self._held_out(z[:, h], everyone)
             psi[h] += trials.weighted(q) @ trials.is_member / trials.total
             plug_in[h] = trials.by_person((q - psi[h]) * trials.is_member)
         if curves is not None:

@@ -50,16 +50,22 @@ class PersonTrials:
 
     def by_trial(self, rows: Integers) -> list[Integers]:
         """The people of these person-trials."""
-        people = self.person[rows]
+        people = self.person.take(rows)
         return [people[start:end] for start, end in pairwise(rows.searchsorted(np.asarray(self.bounds)))]
 
     def by_person(self, values: Numbers, rows: Integers | slice = slice(None)) -> Floats:
         return np.asarray(np.bincount(self.person[rows], values, self.context.sample.rows), float)
 
+    def people(self, rows: Integers) -> Integers:
+        """Each once."""
+        return np.flatnonzero(np.bincount(self.person.take(rows)) > 0)
+
     def followed(self, positions: Sequence[int]) -> Flags:
         """Just before a position in each trial."""
-        stops = np.array([self.context.sample.followed[position] for position in positions])
-        return np.asarray(self.person < np.repeat(stops, np.diff(self.bounds)))
+        flags = np.zeros(len(self), bool)
+        for position, (first, stop) in zip(positions, pairwise(self.bounds), strict=True):
+            flags[first : first + self.person[first:stop].searchsorted(self.context.sample.followed[position])] = True
+        return flags
 
     def outcomes(self, outcome: Variable, horizon: Node) -> Numbers:
         timeline = self.context.program.timeline
@@ -134,9 +140,10 @@ class TrialFollowers:
             for move, people in zip(moves, trials.by_trial(arriving), strict=True):
                 if number >= self._settled_from and any(move.rules):
                     arrived.setdefault(move.step.start, (move, np.zeros(self.context.sample.rows, bool)))[1][people] = 1
-            followers, before = arriving[ratio > 0], trials.weighted(weight[arriving], arriving).sum()
+            keeping = np.flatnonzero(ratio > 0)
+            followers, before = arriving.take(keeping), trials.weighted(weight.take(arriving), arriving).sum()
             self._passed[followers] = number + 1
-            self._log_weight[followers] = logs = self._log_weight[followers] + np.log(ratio[ratio > 0])
+            self._log_weight[followers] = logs = self._log_weight.take(followers) + np.log(ratio.take(keeping))
             ip_weight = np.exp(logs.clip(-690, 690))
             cap = cap_of(self.context, ip_weight, trials.person[followers])
             weight[followers] = capped = np.minimum(ip_weight, cap)
@@ -158,7 +165,8 @@ class TrialFollowers:
             ip_weight = np.exp((logs := log_weight[followers]).clip(-690, 690))
             capped = np.minimum(ip_weight, cap)
             yield TrialStage(number, moves, arriving, followers, capped, ip_weight > cap, self._normalisers[number])
-            log_weight[followers] = logs - np.log(self.ratio(number, followers))
+            if number:
+                log_weight[followers] = logs - np.log(self.ratio(number, followers))
 
     def release(self) -> None:
         """The ratios are quick to make again, and as many as the person-periods."""
@@ -182,19 +190,19 @@ class TrialFollowers:
         trials, sample = self.trials, self.context.sample
         found: dict[Variable, dict[Node, Support]] = {outcome: {} for outcome in outcomes}
         for horizon, stage, weight, is_truncated, is_deserted in self.weights(horizons):
-            load, rows, capped = trials.by_person(weight), weight > 0, np.flatnonzero(is_truncated)
+            load, rows, capped = trials.by_person(weight), np.flatnonzero(weight > 0), np.flatnonzero(is_truncated)
             followers, size = sample.head_count(np.flatnonzero(load)), sample.effective_size(load, clustered=False)
             units = size if sample.cluster is None else sample.effective_size(load)
             late = sample.effective_size(trials.by_person(stage.ip_weight, stage.followers), clustered=False).effective
-            truncated = sample.head_count(np.unique(trials.person[capped])) / max(followers, 1)
+            truncated = sample.head_count(trials.people(capped)) / max(followers, 1)
             held = trials.weighted(weight[capped], capped).sum() / trials.weighted(weight).sum() if truncated else 0.0
             has_estimate, fewest = bool(followers) and not is_deserted, min(size.effective, late or np.inf)
             mean = float(sample.mass @ load) / trials.total
             curve = sample.weighted(load - mean * trials.counts) * (sample.people / trials.total)
             for outcome in outcomes:
-                y = trials.outcomes(outcome, horizon)
-                varies = has_estimate and bool(np.ptp(y[rows]))
-                events = sample.head_count(np.unique(trials.person[rows & (y == 1)]))
+                y = trials.outcomes(outcome, horizon).take(rows)
+                varies = has_estimate and bool(np.ptp(y))
+                events = sample.head_count(trials.people(rows[y == 1]))
                 has_interval = varies and (units.effective >= 1 + 1e-9 or self.context.settings.variance == "influence")
                 found[outcome][horizon] = Support(
                     *(followers, events if family_of(outcome).is_risk else None, truncated, float(held), size, units),
