@@ -49,7 +49,7 @@ def run(spec, table=COHORT, **settings):
     return ltdsl.compile(spec, settings).run(table, progress=False)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 2, 61])
 def test_an_exact_population_gives_its_truth(seed):
     assert against_truth(seed)[0] < 1e-7
 

@@ -95,6 +95,8 @@ class TrialFollowers:
         self.trials, self.regime, self.probabilities = trials, regime, fitted
         self.context, self.course = trials.context, trials.context.program.courses[regime]
         self._settled_from = max(self.course.settled, self.context.sample.population is not None)  # π is a trial's own
+        if len(self.course.openings) == 1:  # nothing is shared, and its rules need no value for those outside it
+            self._settled_from = len(self.course.stages)
         self._settled: dict[int, Floats] = {}  # by a step's start: the ratio of everyone at risk
         self._passed = np.zeros(len(trials), np.int16)  # stages
         self._log_weight = np.zeros(len(trials))
